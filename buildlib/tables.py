@@ -17,6 +17,7 @@ class Target:
     family: str
     wave_size: int
     dot2: str
+    has_fp8: bool
     chips: tuple[str, ...]
 
     @property
@@ -57,27 +58,34 @@ def targets() -> list[Target]:
             row["family"],
             int(row["wave"]),
             row["dot2"],
+            row["fp8"] != "NO_FP8",
             tuple(row["chips"].split()),
         )
         for row in read_table(KERNELS / "targets.def")
     ]
 
 
-def tiles(target: Target, folder: Path = KERNELS) -> dict[str, dict[str, str]]:
-    """The constants of each tile shape that the target has, by names such as 128x64."""
-    rows = [row for row in read_table(folder / "tile" / "tiles.def") if row.pop("family") == target.family]
-    return {f"{row['TILE_M']}x{row['TILE_N']}": row for row in rows}
+def tiles(target: Target, tile_set: str = "plain", folder: Path = KERNELS) -> dict[str, dict[str, str]]:
+    """The constants of each shape that the target has in a set, by names such as 128x64."""
+    if tile_set.startswith("fp8") and not target.has_fp8:
+        return {}
+    return {
+        f"{row['TILE_M']}x{row['TILE_N']}": row
+        for row in read_table(folder / "tile" / "tiles.def")
+        if row.pop("family") == target.family and tile_set in row.pop("sets").split()
+    }
 
 
 def kernels(target: Target, folder: Path = KERNELS) -> list[Kernel]:
-    """A row of a variants.def is compiled for each of its `types` and `tiles`, if it has those columns."""
-    found, shapes = [], tiles(target, folder)
-    for table in sorted(folder.glob("*/variants.def")):
+    """A row of variants is compiled for each of its `types` and `tiles`, if it has those columns."""
+    found = []
+    for table in sorted(folder.glob("*/*variants.def")):
         for row in read_table(table):
             variant, source = row.pop("name"), table.with_name(f"{row.pop('body')}.c")
-            types, listed = row.pop("types", "bf16 fp16").split(), row.pop("tiles", "").split()
-            for tile, element in product(shapes if listed == ["all"] else listed or [""], types or [""]):
+            types = row.pop("types", "bf16 fp16").split()
+            shapes = tiles(target, row.pop("tiles"), folder) if "tiles" in row else {"": {}}
+            for tile, element in product(shapes, types or [""]):
                 name = "_".join(filter(None, (table.parent.name, variant, tile, element)))
-                constants = {"KERNEL_NAME": name, **row, **shapes.get(tile, {})}
+                constants = {"KERNEL_NAME": name, **row, **shapes[tile]}
                 found.append(Kernel(name, source, constants | ({"TYPE": element.upper()} if element else {})))
     return sorted(found, key=lambda kernel: kernel.name)

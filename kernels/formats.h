@@ -9,8 +9,6 @@
 #define PORTABLE static inline __attribute__((always_inline))
 #endif
 
-// The first two are OCP's. FNUZ has a bias one higher, no infinity, and its only NaN in the place of -0.
-typedef enum { E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, E2M1 } Format;
 typedef enum { FLOOR, RCEIL, EVEN } Rounding;
 
 enum { MX_BLOCK = 32, SCALE_BLOCK = 128, NAN_SCALE = 255 };

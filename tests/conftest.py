@@ -7,6 +7,7 @@ from amdkern import _C
 
 pytest.register_assert_rewrite("support")
 
+from support import scaled  # noqa: E402
 from support.tensors import Backend  # noqa: E402
 
 
@@ -21,13 +22,17 @@ def _backends():
 
 
 BACKENDS = _backends()
-VARIANT_FIXTURES = ("variant", "dense_variant", "conv_variant")
+VARIANT_FIXTURES = ("variant", "dense_variant", "conv_variant", "scaled_variant")
+
+
+def _variants(backend, fixture):
+    return scaled.variants(backend) if fixture == "scaled_variant" else backend.variants(fixture)
 
 
 def _cases(metafunc, backend):
     dtypes = backend.dtypes if "dtype" in metafunc.fixturenames else [None]
     variants = next(
-        (backend.variants(name) for name in VARIANT_FIXTURES if name in metafunc.fixturenames), [None]
+        (_variants(backend, name) for name in VARIANT_FIXTURES if name in metafunc.fixturenames), [None]
     )
     for dtype in dtypes:
         for variant in variants:

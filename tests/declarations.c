@@ -22,6 +22,8 @@
 #include "runtime/hip_api.h"
 
 HIP_FUNCTIONS(BOTH)
+HIP_LATER_FUNCTIONS(BOTH)
+SAME_VALUE(HIP_NOT_SUPPORTED, hipErrorNotSupported);
 SAME_VALUE(HIP_OK, hipSuccess);
 SAME_VALUE(HIP_OUT_OF_MEMORY, hipErrorOutOfMemory);
 SAME_VALUE(HIP_NO_DEVICE, hipErrorNoDevice);
@@ -38,6 +40,13 @@ SAME_FIELD(HipProperties, hipDeviceProp_tR0600, name);
 SAME_FIELD(HipProperties, hipDeviceProp_tR0600, maxGridSize);
 SAME_FIELD(HipProperties, hipDeviceProp_tR0600, multiProcessorCount);
 SAME_FIELD(HipProperties, hipDeviceProp_tR0600, gcnArchName);
+SAME_LAYOUT(HipLaunchAttribute, hipLaunchAttribute);
+SAME_FIELD(HipLaunchAttribute, hipLaunchAttribute, value);
+SAME_LAYOUT(HipLaunchConfig, HIP_LAUNCH_CONFIG);
+SAME_FIELD(HipLaunchConfig, HIP_LAUNCH_CONFIG, blockDimX);
+SAME_FIELD(HipLaunchConfig, HIP_LAUNCH_CONFIG, sharedMemBytes);
+SAME_VALUE(offsetof(HipLaunchConfig, hStream), offsetof(HIP_LAUNCH_CONFIG, hStream));
+SAME_FIELD(HipLaunchConfig, HIP_LAUNCH_CONFIG, numAttrs);
 #else
 #include <cuda.h>
 

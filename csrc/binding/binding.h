@@ -25,6 +25,10 @@ PyObject *py_wvsplitk_gemm(PyObject *module, PyObject *const *args, Py_ssize_t c
 PyObject *py_wvsplitk_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_wvsplitk_variants(PyObject *module, PyObject *unused);
 
+PyObject *py_scaled_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *py_scaled_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *py_preshuffle(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
 PyObject *py_conv2d(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_conv2d_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_quantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -145,6 +145,15 @@ bool borrow_new(Operands *operands, const Tensor *wanted, const Tensor **tensor)
     return borrow_allocated(operands, library_empty(&first->library, first->object, wanted), wanted, tensor);
 }
 
+bool borrow_new_in_pieces(Operands *operands, const Tensor *wanted, const Tensor **tensor) {
+    if (!borrow_new(operands, wanted, tensor)) return false;
+    if (is_empty(*tensor) || (is_row_major(*tensor) && (uintptr_t)(*tensor)->data % PIECE_BYTES == 0))
+        return true;
+    PyErr_SetString(PyExc_ValueError,
+                    "the library allocated a result that is not contiguous and 16-byte aligned");
+    return false;
+}
+
 bool borrow_scratch(Operands *operands, int64_t bytes, const Tensor **tensor) {
     const Operand *first = &operands->all[0];
     const Tensor wanted = {.name = "the workspace",

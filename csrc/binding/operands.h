@@ -34,6 +34,9 @@ bool borrow(Operands *operands, PyObject *object, const char *name, Role role, c
 // Has the first argument's library allocate a tensor like `wanted`.
 bool borrow_new(Operands *operands, const Tensor *wanted, const Tensor **tensor);
 
+// The same for kernels that write whole rows of 16 bytes, which someone else's allocator need not allow.
+bool borrow_new_in_pieces(Operands *operands, const Tensor *wanted, const Tensor **tensor);
+
 // The same for bytes that stay the call's stream's until its work is done, even once given back.
 bool borrow_scratch(Operands *operands, int64_t bytes, const Tensor **tensor);
 

@@ -18,20 +18,10 @@ static bool open_state(State *state, PyObject *const *args, Py_ssize_t count, co
            failed_with(&error);
 }
 
-// Kernels write whole rows of 16 bytes, which an allocator of someone else's need not allow.
-static bool allocate(State *state, int index, const Tensor **result) {
-    if (!borrow_new(&state->operands, &state->call.results[index], result)) return false;
-    if (is_empty(*result) || (is_row_major(*result) && (uintptr_t)(*result)->data % PIECE_BYTES == 0))
-        return true;
-    PyErr_SetString(PyExc_ValueError,
-                    "the library allocated a result that is not contiguous and 16-byte aligned");
-    return false;
-}
-
 static PyObject *run(State *state) {
     const bool has_scales = state->call.conversion != FROM_MX;
     const Tensor *data = NULL, *scales = NULL;
-    if (!allocate(state, 0, &data) || (has_scales && !allocate(state, 1, &scales))) return NULL;
+    if (!borrow_new_in_pieces(&state->operands, &state->call.results[0], &data) || (has_scales && !borrow_new_in_pieces(&state->operands, &state->call.results[1], &scales))) return NULL;
     Error error;
     PyThreadState *thread = PyEval_SaveThread();
     const bool done =

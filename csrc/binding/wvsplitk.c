@@ -3,7 +3,7 @@
 #include "ops/wvsplitk/wvsplitk.h"
 
 // Python passes every argument, in this order. Only wvsplitk_explain takes the last.
-enum { X, WEIGHT, BIAS, X_SCALE, WEIGHT_SCALE, OUT_DTYPE, OUT, WORKSPACE, STREAM, VARIANT, TARGET };
+enum { X, WEIGHT, BIAS, OUT_DTYPE, OUT, WORKSPACE, STREAM, VARIANT, TARGET };
 
 typedef struct {
     Call common;
@@ -16,8 +16,6 @@ static bool borrow_inputs(PyObject *const *args, Operands *operands, WvsplitkCal
     return borrow_first(operands, args[X], "x", args[STREAM], &call->x) &&
            borrow(operands, args[WEIGHT], "weight", INPUT, &call->weight) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) &&
-           borrow(operands, args[X_SCALE], "x_scale", OPTIONAL_INPUT, &call->x_scale) &&
-           borrow(operands, args[WEIGHT_SCALE], "weight_scale", OPTIONAL_INPUT, &call->weight_scale) &&
            optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype);
 }
 

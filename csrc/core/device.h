@@ -12,6 +12,8 @@ typedef enum { NO_FAMILY, CDNA3, CDNA4, RDNA, GFX1250, HOPPER } Family;
 
 enum { DOT2_NONE = 0, DOT2_FP16 = 1 << FP16, DOT2_BOTH = 1 << FP16 | 1 << BF16 };
 
+#define NO_FP8 AS_BF16
+
 typedef struct {
     const char *name;
     Platform platform;
@@ -19,6 +21,7 @@ typedef struct {
     int wave_size;
     int typical_units;
     int dot2_types;    // a bit for each ElementType
+    Format fp8;        // the e4m3 of its matrix instructions
     const char *chips; // separated by spaces
 } Target;
 

@@ -100,6 +100,10 @@ bool is_empty(const Tensor *tensor) {
     return false;
 }
 
+bool same_shape(const Tensor *a, const Tensor *b) {
+    return a->rank == b->rank && memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape) == 0;
+}
+
 bool same_dtype(DLDataType a, DLDataType b) {
     return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
 }
@@ -114,6 +118,25 @@ bool element_type_of(DLDataType dtype, ElementType *type) {
         if (same_dtype(dtype, dtype_of(*type))) return true;
     }
     return false;
+}
+
+DLDataType dtype_of_format(Format format) {
+    static const DLDataType narrow[] = {[E4M3] = {kDLFloat8_e4m3fn, 8, 1},
+                                    [E5M2] = {kDLFloat8_e5m2, 8, 1},
+                                    [E4M3_FNUZ] = {kDLFloat8_e4m3fnuz, 8, 1},
+                                    [E5M2_FNUZ] = {kDLFloat8_e5m2fnuz, 8, 1},
+                                    [E2M1] = {kDLFloat4_e2m1fn, 4, 2},
+                                    [E8M0] = {kDLFloat8_e8m0fnu, 8, 1}};
+    return format <= AS_FP32 ? dtype_of((ElementType)format) : narrow[format];
+}
+
+bool format_of(DLDataType dtype, Format *format) {
+    for (int candidate = AS_BF16; candidate <= E8M0; candidate++) {
+        *format = (Format)candidate;
+        if (same_dtype(dtype, dtype_of_format(*format))) return true;
+    }
+    *format = E2M1;
+    return same_dtype(dtype, BYTE_DTYPE);
 }
 
 const char *element_name(ElementType type) {
@@ -145,6 +168,8 @@ Text dtype_text(DLDataType dtype) {
     return text;
 }
 
+Text type_text(const Tensor *tensor) { return tensor ? dtype_text(tensor->dtype) : (Text){"None"}; }
+
 Text shape_text(const Tensor *tensor) {
     Text text = {"["};
     for (int axis = 0; axis < tensor->rank; axis++)
@@ -172,8 +197,7 @@ bool check_matches(const Tensor *out, const Tensor *wanted, Error *error) {
     if (!same_dtype(out->dtype, wanted->dtype))
         return FAIL(error, TYPE_ERROR, "%s is %s, but the result is %s; out_dtype= chooses its type",
                     out->name, dtype_text(out->dtype).chars, dtype_text(wanted->dtype).chars);
-    if (out->rank != wanted->rank ||
-        memcmp(out->shape, wanted->shape, (size_t)out->rank * sizeof *out->shape) != 0)
+    if (!same_shape(out, wanted))
         return FAIL(error, VALUE_ERROR, "%s has shape %s, but the result has %s", out->name,
                     shape_text(out).chars, shape_text(wanted).chars);
     return check_same_place(out, wanted, error);

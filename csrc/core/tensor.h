@@ -7,6 +7,8 @@
 #include "core/text.h"
 #include "element.h"
 
+#define BYTE_DTYPE ((DLDataType){kDLUInt, 8, 1})
+
 enum { MAX_RANK = 64 }; // torch's and NumPy's limit too
 
 typedef struct {
@@ -40,6 +42,7 @@ bool is_row_major(const Tensor *tensor);
 
 int64_t item_bytes(const Tensor *tensor);
 bool is_empty(const Tensor *tensor);
+bool same_shape(const Tensor *a, const Tensor *b);
 bool same_dtype(DLDataType a, DLDataType b);
 
 // False for a type that is none of bf16, fp16 and fp32.
@@ -47,8 +50,14 @@ bool element_type_of(DLDataType dtype, ElementType *type);
 DLDataType dtype_of(ElementType type);
 static inline int element_bytes(ElementType type) { return type == FP32 ? 4 : 2; }
 
+// uint8 is taken for two fp4. False for a type that has no Format.
+bool format_of(DLDataType dtype, Format *format);
+DLDataType dtype_of_format(Format format);
+static inline bool is_narrow(Format format) { return format >= E4M3 && format <= E2M1; }
+
 const char *element_name(ElementType type); // as torch and NumPy spell it
 Text dtype_text(DLDataType dtype);
+Text type_text(const Tensor *tensor); // "None" if it is null
 Text shape_text(const Tensor *tensor);
 Text place_text(Place place);
 

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "cpu/kernels.h"
 #include "quantize/args.h"
+#include "scaled/args.h"
 
 typedef struct {
     const CpuKernels *kernels;
@@ -22,8 +23,10 @@ bool cpu_skinny_gemm(const Gemm *gemm, CpuPlan plan, Error *error);
 
 // On the packed GEMM of cpu/packed.h.
 bool cpu_dense_gemm(const Gemm *gemm, CpuPlan plan, Error *error);
+bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error);
 bool cpu_conv(const Conv *conv, CpuPlan plan, Error *error);
 
 void cpu_quantize_mx(const QuantizeArgs *job, CpuPlan plan);
 void cpu_dequantize_mx(const QuantizeArgs *job, CpuPlan plan);
 void cpu_quantize_blocks(const QuantizeArgs *job, CpuPlan plan);
+void cpu_shuffle(const ShuffleArgs *job, CpuPlan plan);

@@ -4,6 +4,8 @@
 
 #include "cpu/cpu.h"
 
+enum { BLOCK_DEPTH = 256 }; // the most K that is packed at once
+
 typedef struct {
     int64_t group, first_row, first_column, first_k;
     int rows, columns, depth;

@@ -3,13 +3,14 @@
 #include "cpu/cpu.h"
 #include "cpu/elements.h"
 #include "cpu/threads.h"
+#include "scaled/shuffle.h"
 
 typedef struct {
     const QuantizeArgs *job;
     const CpuKernels *kernels;
 } Work;
 
-static const char *item_at(const PixelView *view, int64_t bytes, uint32_t row, int64_t column) {
+static const char *pixel_item(const PixelView *view, int64_t bytes, uint32_t row, int64_t column) {
     const uint32_t line = row / view->width.value, height = view->height.value;
     return (const char *)view->data +
            bytes * (line / height * view->image_stride + line % height * view->line_stride +
@@ -19,7 +20,7 @@ static const char *item_at(const PixelView *view, int64_t bytes, uint32_t row, i
 // Returns the greatest magnitude_bits() among them.
 PORTABLE uint32_t load_values(const Work *work, uint32_t row, int64_t first, int64_t count, float *values) {
     const QuantizeArgs *job = work->job;
-    work->kernels->widen(job->type, item_at(&job->values, element_bytes(job->type), row, first),
+    work->kernels->widen(job->type, pixel_item(&job->values, element_bytes(job->type), row, first),
                          job->values.column_stride, count, values);
     uint32_t peak = 0;
     for (int64_t i = 0; i < count; i++) peak = greater(peak, magnitude_bits(values[i]));
@@ -61,8 +62,8 @@ static void dequantize_mx_share(const void *context, int thread) {
     for (int64_t block = 0; block < job->blocks; block++) {
         const uint32_t row = (uint32_t)block / job->row_blocks.value;
         const int64_t across = block % job->row_blocks.value;
-        const float scale = scale_value(*(const uint8_t *)item_at(&job->scales, 1, row, across));
-        const uint8_t *from = (const uint8_t *)item_at(&job->values, 1, row, across * MX_BLOCK * bits / 8);
+        const float scale = scale_value(*(const uint8_t *)pixel_item(&job->scales, 1, row, across));
+        const uint8_t *from = (const uint8_t *)pixel_item(&job->values, 1, row, across * MX_BLOCK * bits / 8);
         for (int i = 0; i < MX_BLOCK; i++) {
             const int code =
                 from[i * bits / 8 * job->values.column_stride] >> i * bits % 8 & ((1 << bits) - 1);
@@ -96,6 +97,14 @@ static void quantize_blocks_share(const void *context, int thread) {
         ((float *)job->data_scales)[block] = scale;
     }
 }
+
+static void shuffle_share(const void *context, int thread) {
+    const ShuffleArgs *job = context;
+#pragma omp for schedule(static)
+    for (int64_t run = 0; run < job->runs; run++) shuffle_run(job, run);
+}
+
+void cpu_shuffle(const ShuffleArgs *job, CpuPlan plan) { run_on_threads(plan.threads, shuffle_share, job); }
 
 void cpu_quantize_mx(const QuantizeArgs *job, CpuPlan plan) {
     run_on_threads(plan.threads, quantize_mx_share, &(Work){job, plan.kernels});

@@ -19,5 +19,17 @@ bool check_places(const Tensor *const *operands, int count, Error *error);
 bool check_memory(const Tensor *const *operands, int count, const Tensor *result, Platform platform,
                   Error *error);
 
+// A row-major result that is like `input`, but for its type and the length of its last axis.
+bool describe_like(Tensor *result, const Tensor *input, DLDataType dtype, int64_t length, Error *error);
+
+// `bias` may be null.
+bool check_bias_shape(const Tensor *bias, const Tensor *result, Error *error);
+
+// The codes of an MX operand, the elements in a row of them, and their scales, which are refused if null.
+bool check_mx_format(const Tensor *data, Format *format, Error *error);
+bool check_mx_length(const Tensor *data, Format format, int64_t *k, Error *error);
+bool check_mx_scale(const Tensor *scale, const char *name, const Tensor *data, int64_t k, Error *error);
+bool is_e8m0(DLDataType dtype);
+
 // For a tensor that has passed check_product_types().
 ElementType checked_type(const Tensor *tensor);

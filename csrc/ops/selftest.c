@@ -73,12 +73,13 @@ bool run_trial(const Tester *tester, const Trial *trial) {
     return ran;
 }
 
-// From OPERATION_VARIANT_TYPE, where a variant of the tile engine ends with its rows and columns.
+// From OPERATION_VARIANT or OPERATION_VARIANT_TYPE, where a tile's variant ends with its rows and columns.
 static bool parse_kernel(const char *kernel, const char *operation, Tester *tester) {
-    const char *variant = after_prefix(kernel, operation), *type = strrchr(kernel, '_');
-    if (!variant || type < variant) return false;
-    tester->type = strcmp(type, "_fp16") == 0 ? FP16 : BF16;
-    append(&tester->variant, "%.*s", (int)(type - variant), variant);
+    const char *variant = after_prefix(kernel, operation), *last = strrchr(kernel, '_');
+    if (!variant) return false;
+    tester->type = strcmp(last, "_fp16") == 0 ? FP16 : BF16;
+    const bool is_typed = tester->type == FP16 || strcmp(last, "_bf16") == 0;
+    append(&tester->variant, "%.*s", is_typed ? (int)(last - variant) : (int)strlen(variant), variant);
     const char *tile = strrchr(tester->variant.chars, '_');
     char *end = NULL;
     tester->tile_rows = tile ? (int)strtol(tile + 1, &end, 10) : 0;
@@ -103,10 +104,10 @@ bool selftest_kernel(Place place, const char *kernel, Verdict *verdict, Error *e
     if (parse_kernel(kernel, "wvsplitk_", &tester)) return selftest_skinny(&tester);
     if (parse_kernel(kernel, "dense_", &tester)) return selftest_dense(&tester);
     if (parse_kernel(kernel, "conv_", &tester)) return selftest_conv(&tester);
-    if (after_prefix(kernel, "quantize_")) {
-        append(&tester.variant, "%s", after_prefix(kernel, "quantize_"));
-        return selftest_quantize(&tester);
-    }
+    if (parse_kernel(kernel, "quantize_", &tester)) return selftest_quantize(&tester);
+    if (strcmp(kernel, "scaled_shuffle") == 0) return selftest_shuffle(&tester);
+    if (strcmp(kernel, "scaled_widen") == 0) kernel = "scaled_widened8_128x128"; // which needs that pass
+    if (parse_kernel(kernel, "scaled_", &tester)) return selftest_scaled(&tester);
     // The passes before and after the engine are tested with a convolution that needs them.
     const bool reduces = strcmp(kernel, "tile_reduce") == 0;
     if (!reduces && strcmp(kernel, "tile_pack") != 0)

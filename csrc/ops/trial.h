@@ -47,3 +47,5 @@ bool selftest_skinny(const Tester *tester);
 bool selftest_dense(const Tester *tester);
 bool selftest_conv(const Tester *tester);
 bool selftest_quantize(const Tester *tester);
+bool selftest_scaled(const Tester *tester);
+bool selftest_shuffle(const Tester *tester);

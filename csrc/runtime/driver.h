@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     const char *kernel;
     unsigned grid[2], threads;
+    unsigned cluster; // if more than 1, so many neighbours along x start together; for gfx1250 alone
     void *args;
     size_t args_bytes;
     unsigned large_lds_bytes; // what the kernel declares as LARGE_SHARED, which only CUDA must be told

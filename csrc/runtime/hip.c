@@ -10,10 +10,11 @@
 #define POINTER(result, name, parameters) result(*name) parameters; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
     HIP_FUNCTIONS(POINTER)
+    HIP_LATER_FUNCTIONS(POINTER)
 } Hip;
 
 #define SYMBOL(result, name, parameters) {#name, offsetof(Hip, name)},
-static const Symbol symbols[] = {HIP_FUNCTIONS(SYMBOL)};
+static const Symbol symbols[] = {HIP_FUNCTIONS(SYMBOL)}, later_symbols[] = {HIP_LATER_FUNCTIONS(SYMBOL)};
 
 static Hip hip;
 
@@ -54,6 +55,7 @@ static bool open_runtime(RuntimeInfo *info, Error *error) {
                     "%s lacks %s, so it is too old or no HIP runtime: install ROCm 6.0 or newer", info->path,
                     missing);
     }
+    bind_symbols(library, later_symbols, sizeof later_symbols / sizeof *later_symbols, &hip);
 
     int version = 0;
     HipStatus status = hip.hipRuntimeGetVersion(&version);
@@ -105,10 +107,17 @@ static int load(const void *code_object, const Launch *launch, void **function) 
     return status;
 }
 
+static int launch_clusters(void *function, const Launch *launch, void *stream, void **extra) {
+    HipLaunchAttribute cluster = {HIP_CLUSTER_DIMENSIONS, {launch->cluster, 1, 1}};
+    const HipLaunchConfig config = {launch->grid[0], launch->grid[1], 1, launch->threads, 1, 1, 0, stream, &cluster, 1};
+    return hip.hipDrvLaunchKernelEx ? hip.hipDrvLaunchKernelEx(&config, function, NULL, extra) : HIP_NOT_SUPPORTED;
+}
+
 static int launch(void *function, const Launch *launch, void *stream) {
     size_t bytes = launch->args_bytes;
     void *extra[] = {(void *)HIP_ARGS_POINTER, launch->args, (void *)HIP_ARGS_SIZE, &bytes,
                      (void *)HIP_ARGS_END};
+    if (launch->cluster > 1) return launch_clusters(function, launch, stream, extra);
     return hip.hipModuleLaunchKernel(function, launch->grid[0], launch->grid[1], 1, launch->threads, 1, 1, 0,
                                      stream, NULL, extra);
 }

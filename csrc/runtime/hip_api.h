@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 typedef int HipStatus;
-enum { HIP_OK = 0, HIP_OUT_OF_MEMORY = 2, HIP_NO_DEVICE = 100 };
+enum { HIP_OK = 0, HIP_OUT_OF_MEMORY = 2, HIP_NO_DEVICE = 100, HIP_NOT_SUPPORTED = 801 };
 enum { HIP_COPY_TO_DEVICE = 1, HIP_COPY_TO_HOST = 2 };
 enum { HIP_CAPTURE_RELAXED = 2 };
 enum { HIP_ARGS_POINTER = 1, HIP_ARGS_SIZE = 2, HIP_ARGS_END = 3 };
@@ -22,6 +22,21 @@ typedef struct {
     char gcnArchName[256];
     char rest[56];
 } HipProperties;
+
+// hipLaunchAttribute and HIP_LAUNCH_CONFIG, of HIP 7. Its first releases have no clusters, and refuse the id.
+enum { HIP_CLUSTER_DIMENSIONS = 4 };
+
+typedef struct {
+    int id;
+    _Alignas(8) unsigned value[16];
+} HipLaunchAttribute;
+
+typedef struct {
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    void *hStream;
+    HipLaunchAttribute *attrs;
+    unsigned numAttrs;
+} HipLaunchConfig;
 
 // Rows of F(result, name, parameters).
 #define HIP_FUNCTIONS(F)                                                                                     \
@@ -43,3 +58,6 @@ typedef struct {
     F(HipStatus, hipMalloc, (void **, size_t))                                                               \
     F(HipStatus, hipFree, (void *))                                                                          \
     F(HipStatus, hipMemcpy, (void *, const void *, size_t, int))
+
+// A runtime may lack these.
+#define HIP_LATER_FUNCTIONS(F) F(HipStatus, hipDrvLaunchKernelEx, (const HipLaunchConfig *, void *, void **, void **))

@@ -1,19 +1,11 @@
 // What all AMD families share. A family's header defines WAVE_SIZE and BUFFER_FLAGS first.
 #pragma once
 
-// Four waves on a gfx1250 SIMD have 256 registers each. Past those, clang 22 can switch register banks one
-// instruction too early before a barrier or a wait, and the kernel silently reads the wrong register.
-#ifdef __gfx1250__
-enum { LEAST_WAVES = 4 };
-#else
-enum { LEAST_WAVES = 1 };
-#endif
-
 #ifdef __HIP__ // the lane model, which compiles kernels for the host, brings its own
 #define KERNEL(name, threads, Args)                                                                          \
-    extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),                         \
-                              amdgpu_waves_per_eu(LEAST_WAVES))) void                                        \
-    name(const Args args)
+    extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name(const Args args)
+#define ASSEMBLY(text) asm volatile(text : : : "memory")
+#define LDS_ADDRESS(pointer) (uint32_t)(uintptr_t)(IN_LDS const void *)(pointer)
 #define INLINE static inline __attribute__((device, always_inline))
 #define SHARED __attribute__((shared))
 #define IN_LDS __attribute__((address_space(3)))
@@ -31,6 +23,9 @@ enum { LEAST_WAVES = 1 };
 #define BIT_CAST(Type, value) __builtin_bit_cast(Type, value)
 
 typedef uint32_t Piece VECTOR(4);
+typedef uint32_t HalfPiece VECTOR(2);
+typedef uint32_t PiecePair VECTOR(8);
+typedef float Float2 VECTOR(2);
 typedef short Short2 VECTOR(2);
 typedef _Float16 Half2 VECTOR(2);
 typedef _Float16 Half8 VECTOR(8);
@@ -47,6 +42,10 @@ typedef struct {
     SumVector value;
 } Sums;
 
+INLINE PiecePair join_pieces(Piece low, Piece high) {
+    return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
+}
+
 INLINE int fragment_row(int lane, int i) { return lane % 16; }
 INLINE int fragment_column(int lane, int i) { return lane / 16 + 2 * i; }
 
@@ -54,6 +53,7 @@ INLINE int fragment_column(int lane, int i) { return lane / 16 + 2 * i; }
 enum { FRAGMENT_ROW_PAD = 0 };
 INLINE int fragment_swizzle(int row, int piece) { return piece ^ (row & 15); }
 
+enum { SUM_COLUMNS = 1 };
 INLINE int sum_column(int lane, int i) { return lane % 16; }
 
 INLINE int thread_id(void) { return (int)__builtin_amdgcn_workitem_id_x(); }
@@ -64,10 +64,21 @@ INLINE int group_y(void) { return (int)__builtin_amdgcn_workgroup_id_y(); }
 // In a scalar register, and so is all that is computed from it.
 INLINE int wave_id(void) { return __builtin_amdgcn_readfirstlane(thread_id() / WAVE_SIZE); }
 
+// To reach registers past the first 256, a gfx1250 wave switches banks. After a barrier that it can see, clang 22
+// switches one instruction too early, and the kernel silently uses the wrong register.
+INLINE void bare_barrier(void) {
+#ifdef __gfx1250__
+    ASSEMBLY("s_barrier_signal -1");
+    ASSEMBLY("s_barrier_wait -1");
+#else
+    __builtin_amdgcn_s_barrier();
+#endif
+}
+
 // Without "local", the fence would also wait for every global load.
 INLINE void lds_barrier(void) {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
-    __builtin_amdgcn_s_barrier();
+    bare_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
 
@@ -95,6 +106,16 @@ INLINE void buffer_stream(Piece *piece, Buffer buffer, uint32_t offset, bool val
                                                    CACHE_NON_TEMPORAL);
 }
 
+INLINE Piece piece_or_zeros(const void *base, uint32_t offset) {
+    return __builtin_amdgcn_raw_buffer_load_b128(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
+}
+
+INLINE uint32_t item_or_zero(const void *base, uint32_t offset, int bytes) {
+    if (bytes == 1) return __builtin_amdgcn_raw_buffer_load_b8(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
+    if (bytes == 2) return __builtin_amdgcn_raw_buffer_load_b16(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
+    return __builtin_amdgcn_raw_buffer_load_b32(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
+}
+
 // HIP starts a kernel only when the one before it in the stream has ended.
 INLINE void prefetch_pieces(const void *first, int count) {}
 INLINE void await_previous_kernel(void) {}
@@ -108,11 +129,32 @@ INLINE uint16_t fp16_from_float(float value) { return BIT_CAST(uint16_t, (_Float
 #if defined(__gfx950__) || defined(__gfx1250__)
 #define HAS_BF16_PAIR
 INLINE uint32_t bf16_pair(float low, float high) {
-    typedef float Float2 VECTOR(2);
     typedef __bf16 Bfloat2 VECTOR(2);
     const Float2 pair = {low, high};
     return BIT_CAST(uint32_t, __builtin_convertvector(pair, Bfloat2));
 }
+#endif
+
+INLINE uint32_t pick_bytes(uint32_t high, uint32_t low, uint32_t selectors) {
+    return __builtin_amdgcn_perm(high, low, selectors);
+}
+
+#if defined(__gfx942__) || defined(__gfx950__) || defined(__GFX12__)
+#define HAS_FP8
+#ifdef __gfx942__
+#define NATIVE_E4M3 E4M3_FNUZ
+#else
+#define NATIVE_E4M3 E4M3
+#endif
+
+INLINE void floats_of_fp8(uint32_t word, float *values) {
+    const Float2 low = __builtin_amdgcn_cvt_pk_f32_fp8((int)word, false);
+    const Float2 high = __builtin_amdgcn_cvt_pk_f32_fp8((int)word, true);
+    values[0] = low.x, values[1] = low.y, values[2] = high.x, values[3] = high.y;
+}
+
+// How the scaled matrix instructions number the formats.
+#define MX_FORMAT(format) ((format) == E4M3 ? 0 : (format) == E5M2 ? 1 : 4)
 #endif
 
 #if defined(__gfx1250__)

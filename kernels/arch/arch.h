@@ -9,6 +9,8 @@
 //   Buffer, buffer_at(base), buffer_load(&piece, buffer, offset, valid), buffer_stream(...)
 //                                  a masked lane reads nothing: its piece is zeroed or left as it was;
 //                                  `stream` is for data that is used once
+//   piece_or_zeros(base, offset), item_or_zero(base, offset, bytes)
+//                                  16 bytes, or 1, 2 or 4; zeros if the offset has the bit BUFFER_REACH
 //   prefetch_pieces(first, count), await_previous_kernel(), admit_next_kernel()
 //                                  a kernel that was admitted early may only prefetch until it has awaited
 //   float_from_bits, bits_from_float, float_from_fp16, fp16_from_float
@@ -36,6 +38,7 @@
 //   DIES                           the L2s that workgroups are dealt to in turn
 //   row_swizzle(row)               what a piece's place in its row is XORed with
 //   SUM_RUN                        how many of a lane's sums in a row have consecutive sum_row()
+//   SUM_COLUMNS                    how many sum_column() a lane has; sum i has the (i / 2 % SUM_COLUMNS)th
 //
 // With HAS_BF16_PAIR:
 //
@@ -53,6 +56,21 @@
 //   slice_step(type, a, b, sums)   one matrix step over SLICE_PIECES of K
 //   slice_column(lane, i)          which of row lane % 16's pieces is the ith of a lane's SLICE_LANE_PIECES
 //   raise_priority(), lower_priority()
+//   pick_bytes(high, low, selectors)
+//                                  each byte of `selectors` picks one of the eight
+//
+// With HAS_FP8, where NATIVE_E4M3 is the chip's own e4m3, and fragments are a row's slices over 128 of K:
+//
+//   floats_of_fp8(word, values)    on AMD, widens four
+//   fp8_step(a, b, sums)           on AMD, one matrix step
+//
+// With HAS_MX:
+//
+//   MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums)
+//   MX_SCALE_BYTES                 a lane's scale is its row's four bytes, or only byte lane / 16 of them
+//
+// With HAS_SCALED_WIDENING, or with HAS_BF16_PRODUCT, what scaled/widen.h uses. With HAS_TENSOR_COPY, the
+// copies and barriers of arch/tensor_copy.h.
 #pragma once
 
 #include <assert.h>

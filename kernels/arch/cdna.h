@@ -28,7 +28,6 @@ INLINE SumVector mfma(ElementType type, Piece a, Piece b, SumVector sums) {
     return __builtin_amdgcn_mfma_f32_16x16x32_bf16(BIT_CAST(Bfloat8, a), BIT_CAST(Bfloat8, b), sums, 0, 0, 0);
 }
 #else
-typedef uint32_t HalfPiece VECTOR(2);
 typedef short Short4 VECTOR(4);
 typedef _Float16 Half4 VECTOR(4);
 
@@ -54,12 +53,31 @@ enum { DIES = 8 };
 #endif
 enum { SLICE_PIECES = 4, SLICE_LANE_PIECES = 1, SUM_RUN = 4 };
 
+#ifdef __gfx950__
+INLINE int row_swizzle(int row) { return row / 2 % 8; } // two rows span the 64 banks
+#else
 INLINE int row_swizzle(int row) { return row % 8; }
+#endif
 INLINE int slice_column(int lane, int i) { return lane / 16; }
 
 INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Sums *sums) {
     sums->value = mfma(type, a[0], b[0], sums->value);
 }
+
+#ifdef __gfx942__
+INLINE SumVector mfma_fp8(HalfPiece a, HalfPiece b, SumVector sums) {
+    return __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(BIT_CAST(long, a), BIT_CAST(long, b), sums, 0, 0, 0);
+}
+
+INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
+    UNROLL
+    for (int i = 0; i < 2; i++) sums->value = mfma_fp8(a[i].hi, b[i].hi, mfma_fp8(a[i].lo, b[i].lo, sums->value));
+}
+#endif
+
+#ifdef __gfx950__
+#include "arch/gfx950_mx.h"
+#endif
 
 #ifdef __gfx950__ // earlier chips copy only 4 bytes a lane
 #define HAS_COPY_TO_LDS
@@ -68,6 +86,11 @@ INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Sums *s
 INLINE void copy_to_lds(Piece *first, const char *base, uint32_t offset) {
     __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer_at(base), (IN_LDS void *)first, PIECE_BYTES, (int)offset,
                                              0, 0, CACHE_DEFAULT);
+}
+
+// Lane l fills first[l] with one byte, widened.
+INLINE void copy_byte_to_lds(uint32_t *first, const char *base, uint32_t offset) {
+    __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer_at(base), (IN_LDS void *)first, 1, (int)offset, 0, 0, CACHE_DEFAULT);
 }
 
 INLINE void end_copy_batch(void) {}

@@ -27,3 +27,13 @@ INLINE int slice_column(int lane, int i) { return lane / 16; }
 INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Sums *sums) {
     sums->value = wmma(type, a[0], b[0], sums->value);
 }
+
+INLINE SumVector wmma_fp8(HalfPiece a, HalfPiece b, SumVector sums) {
+    typedef int Int2 VECTOR(2);
+    return __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(BIT_CAST(Int2, a), BIT_CAST(Int2, b), sums);
+}
+
+INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
+    UNROLL
+    for (int i = 0; i < 4; i++) sums->value = wmma_fp8(a[i].hi, b[i].hi, wmma_fp8(a[i].lo, b[i].lo, sums->value));
+}

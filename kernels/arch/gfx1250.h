@@ -32,6 +32,26 @@ INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Sums *s
     sums->value = wmma(type, join_pieces(a[0], a[1]), join_pieces(b[0], b[1]), sums->value);
 }
 
+#define HAS_MX
+
+enum { MX_SCALE_BYTES = 4 };
+
+typedef int MxOperand VECTOR(16);
+
+// fp4 fills only two pieces, and the instruction then reads no more.
+INLINE MxOperand mx_operand(const Piece *pieces) {
+    const PiecePair low = join_pieces(pieces[0], pieces[1]), high = join_pieces(pieces[2], pieces[3]);
+    return BIT_CAST(MxOperand, __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+}
+
+// A macro, as the formats must be constants. The zeros take E8M0 scales from lanes 0 to 15, and turn off reuse.
+#define MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums) \
+    ((sums)->value = __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(MX_FORMAT(a_format), mx_operand(a), MX_FORMAT(b_format), mx_operand(b), 0, (sums)->value, 0, 0, (int)(a_scale), 0, 0, (int)(b_scale), 0, 0))
+
+INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
+    sums->value = __builtin_amdgcn_wmma_f32_16x16x128_fp8_fp8(mx_operand(a), mx_operand(b), 0, sums->value, 0, 0);
+}
+
 #define HAS_COPY_TO_LDS
 
 // This copy has no range check. Skipping a masked lane could skip a whole instruction and upset the count of
@@ -49,3 +69,5 @@ INLINE void end_copy_batch(void) {}
 #define AWAIT_COPIES(batches_left, batch_size) __builtin_amdgcn_s_wait_asynccnt((batches_left) * (batch_size))
 
 INLINE void copy_barrier(void) { lds_barrier(); }
+
+#include "arch/tensor_copy.h"

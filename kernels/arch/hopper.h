@@ -8,7 +8,7 @@
 #define INLINE static inline __attribute__((device, always_inline))
 #define SHARED __attribute__((shared))
 
-enum { WAVE_SIZE = 32, FRAGMENT_PIECES = 2, FRAGMENT_ROW_PAD = 4, LANE_SUMS = 8 };
+enum { WAVE_SIZE = 32, FRAGMENT_PIECES = 2, FRAGMENT_ROW_PAD = 4, LANE_SUMS = 8, SUM_COLUMNS = 2 };
 
 typedef struct __attribute__((aligned(PIECE_BYTES))) {
     uint32_t x, y, z, w;
@@ -40,6 +40,24 @@ INLINE void buffer_load(Piece *piece, Buffer buffer, uint32_t offset, bool valid
 
 INLINE void buffer_stream(Piece *piece, Buffer buffer, uint32_t offset, bool valid) {
     PREDICATED_LOAD("ld.global.L1::no_allocate.L2::128B.v4.b32", *piece, buffer + offset, valid);
+}
+
+#define PREDICATED_ITEM(type, item, address, valid) \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global." type " %0, [%1]; }" : "+r"(item) : "l"(address), "r"((int)(valid)))
+
+INLINE Piece piece_or_zeros(const void *base, uint32_t offset) {
+    Piece piece = {0, 0, 0, 0};
+    buffer_stream(&piece, buffer_at(base), offset, offset < BUFFER_REACH);
+    return piece;
+}
+
+INLINE uint32_t item_or_zero(const void *base, uint32_t offset, int bytes) {
+    const char *address = buffer_at(base) + offset;
+    uint32_t item = 0;
+    if (bytes == 1) PREDICATED_ITEM("u8", item, address, offset < BUFFER_REACH);
+    if (bytes == 2) PREDICATED_ITEM("u16", item, address, offset < BUFFER_REACH);
+    if (bytes == 4) PREDICATED_ITEM("u32", item, address, offset < BUFFER_REACH);
+    return item;
 }
 
 // Programmatic dependent launch. A prefetch is safe while the previous kernel may still write the data,
@@ -80,6 +98,25 @@ INLINE uint32_t bf16_pair(float low, float high) {
     uint32_t bits;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
     return bits;
+}
+
+#define HAS_FP8
+#define NATIVE_E4M3 E4M3
+#define HAS_BF16_PRODUCT
+
+// Of both halves. Subnormals are kept.
+INLINE uint32_t bf16_product(uint32_t a, uint32_t b) {
+    uint32_t product;
+    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+    return product;
+}
+
+// One byte of each word, sign-extended to the two halves of the result.
+INLINE uint32_t signed_pair(uint32_t low, int low_byte, uint32_t high, int high_byte) {
+    const uint32_t selectors = (0x80 + 0x11 * low_byte) | (0xC4 + 0x11 * high_byte) << 8;
+    uint32_t pair;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(pair) : "r"(low), "r"(high), "r"(selectors));
+    return pair;
 }
 
 INLINE bool has_dot2(ElementType type) { return false; }

@@ -5,12 +5,7 @@ enum { WAVE_SIZE = 32 };
 
 #include "arch/amd.h"
 
-typedef uint32_t PiecePair VECTOR(8);
 typedef _Float16 Half16 VECTOR(16);
-
-INLINE PiecePair join_pieces(Piece low, Piece high) {
-    return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
-}
 
 // Lane l gets the value of lane l ^ 16.
 INLINE uint32_t from_other_half(uint32_t value) {

@@ -26,7 +26,7 @@ INLINE void copy_to_lds(Piece *first, const char *base, uint32_t offset) {
 INLINE void end_copy_batch(void) { asm volatile("cp.async.commit_group;" : : : "memory"); }
 
 #define AWAIT_COPIES(batches_left, batch_size)                                                               \
-    asm volatile("cp.async.wait_group %0;" : : "n"(batches_left) : "memory")
+    asm volatile("cp.async.wait_group %0;" : : "n"((int)(batches_left)) : "memory")
 
 // wgmma reads through another proxy than the one that copies and stores write through.
 INLINE void copy_barrier(void) {
@@ -45,7 +45,7 @@ INLINE void begin_product_batch(void) { asm volatile("wgmma.fence.sync.aligned;"
 INLINE void end_product_batch(void) { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
 
 #define AWAIT_PRODUCTS(batches_left)                                                                         \
-    asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"(batches_left) : "memory")
+    asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"((int)(batches_left)) : "memory")
 
 // The compiler does not know that sums change until the wait. This keeps its own uses of them outside.
 INLINE void hold_sums(Sums *sums, int count) {
@@ -80,23 +80,27 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
     "{" FIRST_60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10)                                                         \
         TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129"
 
-// The last five say: add to the sums, negate neither operand, and transpose neither.
-#define WGMMA(columns, count, type, sums, a, b)                                                              \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type " " OPERANDS_##count  \
-                 ", 1, 1, 1, 0, 0;"                                                                          \
-                 : SUMS_##count(sums)                                                                        \
-                 : "l"(a), "l"(b))
+#define ADDS_32 "%34"
+#define ADDS_64 "%66"
+#define ADDS_128 "%130"
 
-// Starts 64 rows of `a` by 16 * `blocks` rows of `b`, over 16 of K. The offsets are in pieces.
+// `shape` ends with K and the types. `options` say: negate neither operand and, for 16 bits, transpose neither.
+#define WGMMA(columns, count, shape, options, adds, sums, a, b) \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADDS_##count ", 0; wgmma.mma_async.sync.aligned.m64n" #columns shape " " OPERANDS_##count ", p, " options "; }" : SUMS_##count(sums) : "l"(a), "l"(b), "r"((int)(adds)))
+#define WGMMA_16(columns, count, type, ...) WGMMA(columns, count, "k16.f32." type "." type, "1, 1, 0, 0", __VA_ARGS__)
+
+// Starts 64 rows of `a` by 16 * `blocks` rows of `b`, over two pieces of K. The offsets are in pieces. The
+// product is added to the sums, or takes their place. E4M3 is for 8 blocks only.
 // NOLINTBEGIN(bugprone-branch-clone): it does not read the assembly
-INLINE void start_product(ElementType type, int blocks, const Piece *a, const Piece *b, int a_offset,
+INLINE void start_product(Format format, int blocks, bool adds, const Piece *a, const Piece *b, int a_offset,
                           int b_offset, Sums *sums) {
     const uint64_t rows = matrix_descriptor(a, a_offset), columns = matrix_descriptor(b, b_offset);
-    if (blocks == 4 && type == FP16) WGMMA(64, 32, "f16", sums, rows, columns);
-    if (blocks == 4 && type == BF16) WGMMA(64, 32, "bf16", sums, rows, columns);
-    if (blocks == 8 && type == FP16) WGMMA(128, 64, "f16", sums, rows, columns);
-    if (blocks == 8 && type == BF16) WGMMA(128, 64, "bf16", sums, rows, columns);
-    if (blocks == 16 && type == FP16) WGMMA(256, 128, "f16", sums, rows, columns);
-    if (blocks == 16 && type == BF16) WGMMA(256, 128, "bf16", sums, rows, columns);
+    if (blocks == 4 && format == AS_FP16) WGMMA_16(64, 32, "f16", adds, sums, rows, columns);
+    if (blocks == 4 && format == AS_BF16) WGMMA_16(64, 32, "bf16", adds, sums, rows, columns);
+    if (blocks == 8 && format == AS_FP16) WGMMA_16(128, 64, "f16", adds, sums, rows, columns);
+    if (blocks == 8 && format == AS_BF16) WGMMA_16(128, 64, "bf16", adds, sums, rows, columns);
+    if (blocks == 8 && format == E4M3) WGMMA(128, 64, "k32.f32.e4m3.e4m3", "1, 1", adds, sums, rows, columns);
+    if (blocks == 16 && format == AS_FP16) WGMMA_16(256, 128, "f16", adds, sums, rows, columns);
+    if (blocks == 16 && format == AS_BF16) WGMMA_16(256, 128, "bf16", adds, sums, rows, columns);
 }
 // NOLINTEND(bugprone-branch-clone)

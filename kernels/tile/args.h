@@ -11,7 +11,9 @@ enum { STEP_PIECES = 8, STEP_ELEMENTS = STEP_PIECES * PIECE_ELEMENTS };
 typedef struct {
     PixelView view;
     MatrixView bias; // its data is null if there is none
+    MatrixView scale; // one row that multiplies the columns first, or null data; for scaled kernels alone
     ElementType type, bias_type;
+    Format scale_format;
     int32_t along_rows; // neighbours in memory are the next row's, as in NCHW, and not the next column's
     int32_t in_pieces;  // eight such neighbours are always one aligned run, and the bias is one row
 } Output;
@@ -20,7 +22,7 @@ typedef struct {
 typedef struct {
     Output out;
     int32_t rows, columns, k; // of one group
-    int32_t splits, split_steps;
+    int32_t splits, split_k;
     int64_t split_stride; // elements from one split's output to the next one's
 } TileArgs;
 

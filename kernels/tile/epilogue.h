@@ -19,7 +19,8 @@ enum {
 
 static_assert(BATCH_ROWS <= ROWS_THAT_FIT && BATCH_ROWS % STRIP_ROWS == 0 && BATCH_ROWS % RUN_ROWS == 0,
               "LDS must hold whole strips and runs");
-static_assert(ROW_PIECES % 8 == 0 && THREAD_COLUMNS <= PIECE_ELEMENTS, "the swizzle and the bias must fit");
+static_assert(ROW_PIECES % 8 == 0, "the swizzle must stay within a row");
+static_assert(!STRIPS_ADJOIN || BATCH_ROWS == TILE_M, "a batch must take the same strips from every wave");
 
 // The two halves of each piece go to the two halves of a row, and the swizzle follows both a row and its
 // run of eight. That spreads the banks for the sums' own layout and for reads along either axis.
@@ -40,8 +41,8 @@ INLINE void write_run(uint32_t *to, const float *run) {
 INLINE void write_batch(uint32_t *lds, const TileSums *sums, int wave, int batch_top) {
     UNROLL
     for (int strip = 0; strip < STRIPS; strip++) {
-        if (strip * STRIP_ROWS / BATCH_ROWS * BATCH_ROWS != batch_top) continue;
-        const int top = strip * STRIP_ROWS % BATCH_ROWS + wave_first_row(wave);
+        if (strip * STRIP_GAP / BATCH_ROWS * BATCH_ROWS != batch_top) continue;
+        const int top = strip * STRIP_GAP % BATCH_ROWS + wave_first_row(wave);
         UNROLL
         for (int block = 0; block < BLOCKS; block++) {
             const int left = wave_first_column(wave) + block * MATRIX_SIDE;
@@ -56,27 +57,41 @@ INLINE void write_batch(uint32_t *lds, const TileSums *sums, int wave, int batch
     }
 }
 
-// The bias of the columns that a thread stores pieces of, loaded before the stores that might alias it.
-INLINE Octet own_bias(const Output *out, Tile tile) {
-    const int first = out->along_rows ? thread_id() / RUN_LANES : thread_id() % ROW_PIECES * PIECE_ELEMENTS;
-    return load_bias(out, tile.first_column + first, out->along_rows ? COLUMN_GAP : 1,
-                     tile.first_column + tile.columns);
+// Of the columns that a thread stores pieces of, loaded before the stores that might alias them.
+typedef struct {
+    Octet scale, bias;
+} Columns;
+
+INLINE Columns own_columns(const Output *out, Tile tile) {
+    const int first = tile.first_column + (out->along_rows ? thread_id() / RUN_LANES : thread_id() % ROW_PIECES * PIECE_ELEMENTS);
+    const int gap = out->along_rows ? COLUMN_GAP : 1, end = tile.first_column + tile.columns;
+    Columns columns = {{{0}}, load_bias(out, first, gap, end)};
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i++)
+        columns.scale.value[i] = SCALES_COLUMNS ? column_scale(out, lesser(first + i * gap, end - 1)) : 1;
+    return columns;
 }
 
-INLINE void store_pieces_along_columns(const Output *out, Tile batch, Octet bias, const uint32_t *lds) {
+INLINE float finished(float sum, const Columns *columns, int i) {
+    return sum * columns->scale.value[i] + columns->bias.value[i];
+}
+
+INLINE void store_pieces_along_columns(const Output *out, Tile batch, const Columns *columns, const uint32_t *lds) {
     const int column = thread_id() % ROW_PIECES * PIECE_ELEMENTS;
     if (column >= batch.columns) return;
     NO_UNROLL
     for (int row = thread_id() / ROW_PIECES; row < batch.rows; row += THREADS / ROW_PIECES) {
-        const Octet sums = octet_of(*(const Piece *)(lds + sum_slot(row, column)),
+        Octet sums = octet_of(*(const Piece *)(lds + sum_slot(row, column)),
                                     *(const Piece *)(lds + sum_slot(row, column + 4)));
+        UNROLL
+        for (int i = 0; i < PIECE_ELEMENTS; i++) sums.value[i] = finished(sums.value[i], columns, i);
         store_octet(out->type, out->view.data,
                     row_offset(&out->view, batch.first_row + row) + batch.first_column + column,
-                    add_octets(sums, bias));
+                    sums);
     }
 }
 
-INLINE void store_pieces_along_rows(const Output *out, Tile batch, Octet bias, const uint32_t *lds) {
+INLINE void store_pieces_along_rows(const Output *out, Tile batch, const Columns *columns, const uint32_t *lds) {
     NO_UNROLL
     for (int row = thread_id() % RUN_LANES * PIECE_ELEMENTS; row < batch.rows; row += RUN_ROWS) {
         const int64_t offset = row_offset(&out->view, batch.first_row + row);
@@ -86,7 +101,7 @@ INLINE void store_pieces_along_rows(const Output *out, Tile batch, Octet bias, c
             Octet sums;
             UNROLL
             for (int i = 0; i < PIECE_ELEMENTS; i++)
-                sums.value[i] = float_from_bits(lds[sum_slot(row + i, column)]) + bias.value[j];
+                sums.value[i] = finished(float_from_bits(lds[sum_slot(row + i, column)]), columns, j);
             if (column < batch.columns)
                 store_octet(out->type, out->view.data,
                             offset + (batch.first_column + column) * out->view.column_stride, sums);
@@ -105,14 +120,13 @@ INLINE void store_elements(const Output *out, Tile batch, const uint32_t *lds) {
         for (int column = out->along_rows ? run : in_run; column < batch.columns;
              column += out->along_rows ? RUNS : RUN)
             store_sum(out, offset, batch.first_row + row, batch.first_column + column,
-                      float_from_bits(lds[sum_slot(row, column)]));
+                      float_from_bits(lds[sum_slot(row, column)]) * (SCALES_COLUMNS ? column_scale(out, batch.first_column + column) : 1));
     }
 }
 
 INLINE void store_tile(const TileArgs *args, Tile tile, const TileSums *sums, Lds *lds) {
-    Output out = args->out;
-    out.view.data = (float *)out.view.data + tile.split * args->split_stride;
-    const Octet bias = own_bias(&out, tile);
+    const Output out = output_of_split(args, tile);
+    const Columns columns = own_columns(&out, tile);
     const int wave = wave_id();
     NO_UNROLL
     for (int top = 0; top < (BATCH_ROWS < TILE_M ? tile.rows : 1); top += BATCH_ROWS) {
@@ -122,11 +136,11 @@ INLINE void store_tile(const TileArgs *args, Tile tile, const TileSums *sums, Ld
         if (top) lds_barrier(); // the last batch has been read
         write_batch(lds->sums, sums, wave, top);
         lds_barrier(); // this one has been written
-        if (!out.in_pieces)
+        if (!out.in_pieces || (out.along_rows && (int)THREAD_COLUMNS > PIECE_ELEMENTS))
             store_elements(&out, batch, lds->sums);
-        else if (out.along_rows)
-            store_pieces_along_rows(&out, batch, bias, lds->sums);
+        else if (out.along_rows && (int)THREAD_COLUMNS <= PIECE_ELEMENTS)
+            store_pieces_along_rows(&out, batch, &columns, lds->sums);
         else
-            store_pieces_along_columns(&out, batch, bias, lds->sums);
+            store_pieces_along_columns(&out, batch, &columns, lds->sums);
     }
 }

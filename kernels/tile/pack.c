@@ -3,10 +3,6 @@
 #include "tile/pixels.h"
 #include "tile/scalar.h"
 
-INLINE uint32_t word_of(Piece piece, int index) {
-    return index == 0 ? piece.x : index == 1 ? piece.y : index == 2 ? piece.z : piece.w;
-}
-
 // Element `index` of two pieces, as one word.
 INLINE uint32_t pair_at(Piece low, Piece high, int index) {
     const uint32_t first = word_of(low, index / 2), second = word_of(high, index / 2);

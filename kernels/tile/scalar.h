@@ -25,12 +25,27 @@ INLINE uint32_t narrow_pair(ElementType type, float low, float high) {
     return narrow(type, low) | (uint32_t)narrow(type, high) << 16;
 }
 
+INLINE uint32_t word_of(Piece piece, int index) {
+    return index == 0 ? piece.x : index == 1 ? piece.y : index == 2 ? piece.z : piece.w;
+}
+
 // Up to eight elements, `stride` apart, and then zeros. What lies past `count` is not read.
 INLINE Piece gather_piece(const uint16_t *first, int64_t stride, int count) {
     uint32_t at[PIECE_ELEMENTS];
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++) at[i] = i < count ? first[i * stride] : 0;
     const Piece piece = {at[0] | at[1] << 16, at[2] | at[3] << 16, at[4] | at[5] << 16, at[6] | at[7] << 16};
+    return piece;
+}
+
+// The same for up to sixteen neighbouring bytes.
+INLINE Piece gather_bytes(const char *first, int count) {
+    Piece piece = {0, 0, 0, 0};
+    NO_UNROLL
+    for (int i = count - 1; i >= 0; i--) {
+        const Piece moved = {piece.x << 8 | (uint8_t)first[i], piece.y << 8 | piece.x >> 24, piece.z << 8 | piece.y >> 24, piece.w << 8 | piece.z >> 24};
+        piece = moved;
+    }
     return piece;
 }
 

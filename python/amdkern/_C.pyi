@@ -4,8 +4,6 @@ def wvsplitk_gemm(
     x: Any,
     weight: Any,
     bias: Any,
-    x_scale: Any,
-    weight_scale: Any,
     out_dtype: str | None,
     out: Any,
     workspace: Any,
@@ -17,8 +15,6 @@ def wvsplitk_explain(
     x: Any,
     weight: Any,
     bias: Any,
-    x_scale: Any,
-    weight_scale: Any,
     out_dtype: str | None,
     out: Any,
     workspace: Any,
@@ -28,6 +24,42 @@ def wvsplitk_explain(
     /,
 ) -> tuple[str, int]:
     """The plan in words, and the bytes of workspace that it needs."""
+
+def scaled_gemm(
+    operation: int,
+    a: Any,
+    b: Any,
+    a_scale: Any,
+    b_scale: Any,
+    shuffled_shape: tuple[int, int] | None,
+    bias: Any,
+    split_k: int | None,
+    out_dtype: str | None,
+    out: Any,
+    workspace: Any,
+    stream: int | None,
+    variant: str | None,
+    /,
+) -> Any: ...
+def scaled_explain(
+    operation: int,
+    a: Any,
+    b: Any,
+    a_scale: Any,
+    b_scale: Any,
+    shuffled_shape: tuple[int, int] | None,
+    bias: Any,
+    split_k: int | None,
+    out_dtype: str | None,
+    out: Any,
+    workspace: Any,
+    stream: int | None,
+    variant: str | None,
+    target: str | None,
+    /,
+) -> tuple[str, int]: ...
+def preshuffle(weight: Any, scale: Any, stream: int | None, /) -> tuple[Any, Any, tuple[int, int]]:
+    """The data, the scales, and the last two sizes of the weight."""
 
 def conv2d(
     input: Any,

@@ -7,21 +7,27 @@ from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx1
 from amdkern._explain import explain, workspace_size
 from amdkern._linear import linear
 from amdkern._ops import conv2d, wvsplitk_gemm
+from amdkern._preshuffle import Preshuffled, preshuffle
 from amdkern._quantize import dequantize_mx, quantize_block, quantize_mx
+from amdkern._scaled import blockscale_gemm, mxfp8_gemm
 
 __version__ = "0.1.0"
 __all__ = [
     "DeviceInfo",
+    "Preshuffled",
+    "blockscale_gemm",
     "conv2d",
     "dequantize_mx",
     "device_info",
     "explain",
     "linear",
+    "mxfp8_gemm",
     "on_gfx9",
     "on_gfx11",
     "on_gfx12",
     "on_gfx950",
     "on_gfx1250",
+    "preshuffle",
     "quantize_block",
     "quantize_mx",
     "workspace_size",

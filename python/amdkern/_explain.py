@@ -9,6 +9,8 @@ from amdkern import _C
 from amdkern._libraries import dtype_name, speaks_torch
 from amdkern._linear import linear
 from amdkern._ops import conv2d, wvsplitk_gemm
+from amdkern._preshuffle import Preshuffled
+from amdkern._scaled import BLOCKSCALE_GEMM, MXFP8_GEMM, WVSPLITK_GEMM, blockscale_gemm, mxfp8_gemm, scaled_arguments
 
 Operation = Callable[..., Any]
 Answer = tuple[str, int]  # the plan in words, and the bytes of workspace that it needs
@@ -25,6 +27,21 @@ def _ask_conv(target: str | None, arguments: dict[str, Any]) -> Answer:
     return _ask_extension(_C.conv2d_explain, target, {**arguments, "channels_last": None, **options})
 
 
+def _ask_scaled(operation: int, target: str | None, arguments: dict[str, Any]) -> Answer:
+    a, b, a_scale, b_scale, bias, out_dtype, split_k, *options = arguments.values()
+    call = (*scaled_arguments(operation, a, b, a_scale, b_scale, bias, split_k, out_dtype, *options), target)
+    return _C.scaled_explain(*call)
+
+
+def _ask_wvsplitk(target: str | None, arguments: dict[str, Any]) -> Answer:
+    scales = arguments.pop("x_scale"), arguments.pop("weight_scale")
+    x, weight, bias, *options = arguments.values()
+    if all(scale is None for scale in scales) and not isinstance(weight, Preshuffled):
+        return _ask_extension(_C.wvsplitk_explain, target, arguments)
+    call = (*scaled_arguments(WVSPLITK_GEMM, x, weight, *scales, bias, None, *options), target)
+    return _C.scaled_explain(*call)
+
+
 def _ask_linear(target: str | None, arguments: dict[str, Any]) -> Answer:
     if speaks_torch(type(arguments["x"])):
         from amdkern import _gate
@@ -36,7 +53,9 @@ def _ask_linear(target: str | None, arguments: dict[str, Any]) -> Answer:
 
 _EXPLAINERS: dict[Operation, Callable[[str | None, dict[str, Any]], Answer]] = {
     conv2d: _ask_conv,
-    wvsplitk_gemm: partial(_ask_extension, _C.wvsplitk_explain),
+    wvsplitk_gemm: _ask_wvsplitk,
+    mxfp8_gemm: partial(_ask_scaled, MXFP8_GEMM),
+    blockscale_gemm: partial(_ask_scaled, BLOCKSCALE_GEMM),
     linear: _ask_linear,
 }
 

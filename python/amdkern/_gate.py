@@ -126,6 +126,11 @@ def why_not_linear(x: Any, weight: Any, bias: Any, target: str | None = None) ->
     return _why_not_call(x, weight, bias, target) or _why_not_shape(x, weight, bias, target)
 
 
+def why_not_quantized(x: Any, bias: Any) -> str | None:
+    """Any strides and any number of tokens beat a weight that torch must first dequantise."""
+    return _why_not_call(x, x, bias, None)
+
+
 def _why_not_filters(weight: torch.Tensor, groups: int) -> str | None:
     if not weight.numel():
         return "the weight is empty"
@@ -147,4 +152,4 @@ def linear(x: Any, weight: Any, bias: Any) -> Any:
     if reason := why_not_linear(x, weight, bias):
         log_fallback("linear", reason)
         return torch.nn.functional.linear(x, weight, bias)
-    return _C.wvsplitk_gemm(x, weight, bias, None, None, None, None, None, None, None)
+    return _C.wvsplitk_gemm(x, weight, bias, None, None, None, None, None)

@@ -5,6 +5,8 @@ from typing import Any
 
 from amdkern import _C
 from amdkern._libraries import dtype_name
+from amdkern._preshuffle import Preshuffled
+from amdkern._scaled import WVSPLITK_GEMM, scaled_arguments
 
 
 def wvsplitk_gemm(
@@ -24,14 +26,14 @@ def wvsplitk_gemm(
 
     Args:
         x: [..., K] in bfloat16 or float16, or float32 on the CPU, with any strides.
-        weight: [N, K], of x's type and device.
+        weight: [N, K] of x's type, or in fp8, and then x may be fp8 too; or a Preshuffled.
         bias: [N], or any shape that broadcasts to the result; of x's type or the result's.
-        x_scale: Must be None: 16-bit operands take no scale.
-        weight_scale: Likewise.
-        out_dtype: bfloat16, float16 or float32; x's type by default. Sums are float32, rounded once.
+        x_scale: For an fp8 x, float32: one value, or [..., 1] for each token.
+        weight_scale: For an fp8 weight: one value, or [N] or [N, 1] for each output channel.
+        out_dtype: bfloat16, float16 or float32. By default x's type, or bfloat16 if that is fp8.
+            Sums are float32, rounded once.
         out: Receives the result and is returned. It may not overlap an input.
-        workspace: `workspace_size` bytes of scratch, which only a GPU with over 16 tokens may need.
-            By default they come from x's library.
+        workspace: `workspace_size` bytes of scratch. By default they come from x's library.
         stream: An integer handle. By default, the current stream of x's library.
         variant: A kernel by name, in place of the plan's choice.
 
@@ -42,8 +44,11 @@ def wvsplitk_gemm(
         TypeError, ValueError: For a bad argument, before anything is written.
         RuntimeError: For a missing runtime, an unsupported chip or a driver's failure.
     """
+    if x_scale is not None or weight_scale is not None or isinstance(weight, Preshuffled):
+        options = out_dtype, out, workspace, stream, variant
+        return _C.scaled_gemm(*scaled_arguments(WVSPLITK_GEMM, x, weight, x_scale, weight_scale, bias, None, *options))
     name = None if out_dtype is None else dtype_name(out_dtype)
-    return _C.wvsplitk_gemm(x, weight, bias, x_scale, weight_scale, name, out, workspace, stream, variant)
+    return _C.wvsplitk_gemm(x, weight, bias, name, out, workspace, stream, variant)
 
 
 def conv2d(

@@ -1,13 +1,17 @@
 """Drop-in torch layers. They hold their parameters as torch's own do, and no copy of them."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
-from amdkern import _C, _gate
+from amdkern import _C, _checkpoints, _gate
+from amdkern._explain import explain
+from amdkern._quantize import quantize_block, quantize_mx
+from amdkern._scaled import blockscale_gemm, mxfp8_gemm
 
-__all__ = ["SERVED", "Conv2d", "Linear", "calls", "replace"]
+__all__ = ["SERVED", "Conv2d", "Linear", "QuantLinear", "calls", "replace"]
 
 SERVED = "amdkern"
 """The key in `calls` for those that amdkern served. Every other key is a reason why torch did."""
@@ -69,7 +73,7 @@ class Linear(_Layer, torch.nn.Linear):
                 _gate.log_fallback("linear", reason)
                 result: torch.Tensor = torch.nn.Linear.forward(self, input)
             else:
-                result = _C.wvsplitk_gemm(input, weight, bias, None, None, None, None, None, None, None)
+                result = _C.wvsplitk_gemm(input, weight, bias, None, None, None, None, None)
             if not torch.compiler.is_compiling():
                 self.calls[reason or SERVED] += 1
             return result
@@ -106,6 +110,107 @@ class Conv2d(_Layer, torch.nn.Conv2d):
             if not torch.compiler.is_compiling():
                 self.calls[reason or SERVED] += 1
             return result
+
+
+class QuantLinear(_Layer, torch.nn.Module):
+    """A linear layer on an fp8 or MX weight, which it holds and reads as the checkpoint stored it.
+
+    Args:
+        weight: [N, K] in fp8; or packed fp4, [N, K / 2] or [N, K / 32, 16].
+        weight_scale: What mxfp8_gemm or blockscale_gemm takes with that weight.
+        bias: [N], or None.
+        quantize_activations: Whether the input is quantised too, for the chip's fp8 or MX instructions.
+    """
+
+    weight: torch.Tensor
+    weight_scale: torch.Tensor
+    _STORED = ("weight", "weight_scale")
+
+    def __init__(
+        self, weight: torch.Tensor, weight_scale: torch.Tensor, bias: torch.Tensor | None = None, *, quantize_activations: bool = False
+    ) -> None:
+        super().__init__()
+        for name, given in (("weight", weight), ("weight_scale", weight_scale), ("bias", weight if bias is None else bias)):
+            if not isinstance(given, torch.Tensor):
+                raise TypeError(f"{name} is a {type(given).__name__}, but must be a torch.Tensor")
+        if weight.dim() == 3 and _checkpoints.is_fp4(weight):
+            weight = weight.flatten(1)
+        if weight.dim() != 2:
+            raise ValueError(f"weight has shape {list(weight.shape)}, but must be [N, K]")
+        self.register_buffer("weight", weight.detach())
+        self.register_buffer("weight_scale", weight_scale.detach())
+        self.bias = None if bias is None else torch.nn.Parameter(bias.detach(), requires_grad=False)
+        self.out_features = weight.shape[0]
+        self.in_features = weight.shape[1] * (2 if _checkpoints.is_fp4(weight) else 1)
+        self.is_mx = _checkpoints.is_mx(weight, weight_scale)
+        self.quantize_activations = quantize_activations
+        if not weight.is_meta:  # so that a wrong scale is refused here, and not at the first call
+            token = weight.new_empty((1, self.in_features), dtype=torch.bfloat16)
+            explain(self._gemm(), token, self.weight, None, self.weight_scale, self.bias, target="cpu")
+
+    @classmethod
+    def from_linear(
+        cls, linear: torch.nn.Linear, format: str = "mxfp8", *, rounding: str = "rceil", quantize_activations: bool = False
+    ) -> "QuantLinear":
+        """Quantise a layer's weight to "mxfp8", "mxfp8_e5m2", "mxfp4" or "fp8_block". The layer is unchanged."""
+        if not isinstance(linear, torch.nn.Linear):
+            raise TypeError(f"linear is a {type(linear).__name__}, but must be a torch.nn.Linear")
+        weight, scale = _checkpoints.quantize(linear.weight, format, rounding)
+        return cls(weight, scale, linear.bias, quantize_activations=quantize_activations)
+
+    def _gemm(self) -> Callable[..., torch.Tensor]:
+        return mxfp8_gemm if self.is_mx else blockscale_gemm
+
+    def _operands(self, input: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        kind = input.device.type
+        if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind):
+            return input, self.bias
+        dtype = torch.get_autocast_dtype(kind)
+        return input.to(dtype), None if self.bias is None else self.bias.to(dtype)
+
+    def why_not(self, input: torch.Tensor) -> str | None:
+        """Why torch would serve this input, or None if amdkern would."""
+        return _gate.why_not_quantized(*self._operands(input))
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        x, bias = self._operands(input)
+        reason = _gate.why_not_quantized(x, bias)
+        if not torch.compiler.is_compiling():
+            self.calls[reason or SERVED] += 1
+        if reason:
+            _gate.log_fallback("QuantLinear", reason)
+            weight = _checkpoints.dequantize(self.weight, self.weight_scale).to(x.dtype)
+            return torch.nn.functional.linear(x, weight, None if bias is None else bias.to(x.dtype))
+        a, a_scale = (quantize_mx if self.is_mx else quantize_block)(x) if self.quantize_activations else (x, None)
+        return self._gemm()(a, self.weight, a_scale, self.weight_scale, bias, out_dtype=x.dtype)
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "QuantLinear":
+        """half() and to() convert every float, so the stored tensors pass through them as integers."""
+        dtypes = {name: getattr(self, name).dtype for name in self._STORED}
+        for name, dtype in dtypes.items():
+            setattr(self, name, getattr(self, name).view(getattr(torch, f"int{8 * dtype.itemsize}")))
+        try:
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            for name, dtype in dtypes.items():
+                setattr(self, name, getattr(self, name).view(dtype))
+        return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        """torch would convert a tensor of another type by value, which makes nonsense of codes."""
+        if f"{prefix}weight_scale_inv" in state_dict:
+            state_dict[f"{prefix}weight_scale"] = state_dict.pop(f"{prefix}weight_scale_inv")
+        for name in self._STORED:
+            given, wanted = state_dict.get(prefix + name), getattr(self, name).dtype
+            if given is not None and given.dtype is not wanted:
+                raise TypeError(f"{prefix}{name} is {given.dtype}, but this layer holds {wanted}")
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}, "
+            f"weight={self.weight.dtype}, quantize_activations={self.quantize_activations}"
+        )
 
 
 _REPLACEMENTS = {torch.nn.Linear: Linear, torch.nn.Conv2d: Conv2d}

@@ -8,6 +8,9 @@
 
 #define DECLARE(result, name, parameters) result name parameters; // NOLINT(bugprone-macro-parentheses)
 HIP_FUNCTIONS(DECLARE)
+HIP_LATER_FUNCTIONS(DECLARE)
+
+extern _Thread_local unsigned standin_cluster; // of the launch in progress
 
 enum {
     HIP_INVALID_VALUE = 1,

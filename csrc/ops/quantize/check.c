@@ -5,28 +5,11 @@
 #include "ops/checks.h"
 #include "ops/quantize/quantize.h"
 
-static const DLDataType BYTE = {kDLUInt, 8, 1}, E8M0 = {kDLFloat8_e8m0fnu, 8, 1};
-static const DLDataType dtypes[] = {[E4M3] = {kDLFloat8_e4m3fn, 8, 1},
-                                    [E5M2] = {kDLFloat8_e5m2, 8, 1},
-                                    [E4M3_FNUZ] = {kDLFloat8_e4m3fnuz, 8, 1},
-                                    [E5M2_FNUZ] = {kDLFloat8_e5m2fnuz, 8, 1},
-                                    [E2M1] = {kDLFloat4_e2m1fn, 4, 2}};
-
 // The index of `name` among `names`, some of which may be null; or -1.
 static int index_of(const char *name, const char *const *names, int count) {
     for (int i = 0; i < count; i++)
         if (name && names[i] && strcmp(name, names[i]) == 0) return i;
     return -1;
-}
-
-// Like `input`, but for its type and its last axis.
-static bool describe(Tensor *result, const Tensor *input, DLDataType dtype, int64_t length, Error *error) {
-    begin_result(result, input->place);
-    result->dtype = dtype;
-    result->rank = input->rank;
-    memcpy(result->shape, input->shape, (size_t)input->rank * sizeof *input->shape);
-    result->shape[input->rank - 1] = length;
-    return make_contiguous(result, error);
 }
 
 // Kernels count rows, columns and blocks in 32 bits.
@@ -75,39 +58,15 @@ bool check_quantize_mx(const Tensor *x, const char *format, const char *rounding
     call->block_rows = 1;
     const bool is_packed = call->format == E2M1;
     return check_size(call, MX_BLOCK, error) &&
-           describe(&call->results[0], x, is_packed ? BYTE : dtypes[call->format],
+           describe_like(&call->results[0], x, is_packed ? BYTE_DTYPE : dtype_of_format(call->format),
                     call->k / (is_packed ? 2 : 1), error) &&
-           describe(&call->results[1], x, BYTE, call->k / MX_BLOCK, error);
-}
-
-static bool find_format(const Tensor *data, Format *format, Error *error) {
-    for (int candidate = E4M3; candidate <= E2M1; candidate++) {
-        *format = (Format)candidate;
-        if (same_dtype(data->dtype, dtypes[candidate])) return true;
-    }
-    return same_dtype(data->dtype, BYTE) ||
-           FAIL(error, TYPE_ERROR,
-                "%s is %s, but must be a float8 type, or uint8 or float4_e2m1fn_x2 for packed fp4",
-                data->name, dtype_text(data->dtype).chars);
-}
-
-static bool check_mx_scale(const Tensor *scale, const Tensor *data, int64_t k, Error *error) {
-    Tensor wanted;
-    if (!describe(&wanted, data, BYTE, k / MX_BLOCK, error)) return false;
-    if (!same_dtype(scale->dtype, BYTE) && !same_dtype(scale->dtype, E8M0))
-        return FAIL(error, TYPE_ERROR, "%s is %s, but must be uint8 or float8_e8m0fnu, of shape %s",
-                    scale->name, dtype_text(scale->dtype).chars, shape_text(&wanted).chars);
-    if (scale->rank != wanted.rank ||
-        memcmp(scale->shape, wanted.shape, (size_t)wanted.rank * sizeof *wanted.shape) != 0)
-        return FAIL(error, VALUE_ERROR, "%s has shape %s, but must be %s: one for each 32 elements of %s",
-                    scale->name, shape_text(scale).chars, shape_text(&wanted).chars, data->name);
-    return check_same_place(scale, data, error);
+           describe_like(&call->results[1], x, BYTE_DTYPE, call->k / MX_BLOCK, error);
 }
 
 bool check_dequantize_mx(const Tensor *data, const Tensor *scale, const char *out_dtype, QuantizeCall *call,
                          Error *error) {
     call->type = BF16;
-    if (!find_format(data, &call->format, error) ||
+    if (!check_mx_format(data, &call->format, error) ||
         (out_dtype && !parse_out_dtype(out_dtype, &call->type, error)))
         return false;
     call->conversion = FROM_MX;
@@ -115,13 +74,8 @@ bool check_dequantize_mx(const Tensor *data, const Tensor *scale, const char *ou
     call->scales = scale;
     call->rounding = FLOOR;
     call->block_rows = 1;
-    call->k = data->rank ? data->shape[data->rank - 1] * (8 / code_bits(call->format)) : 0;
-    if (!data->rank || call->k % MX_BLOCK)
-        return FAIL(error, VALUE_ERROR,
-                    "data has shape %s, but its last axis must hold whole blocks of %d bytes",
-                    shape_text(data).chars, MX_BLOCK * code_bits(call->format) / 8);
-    return check_mx_scale(scale, data, call->k, error) && check_size(call, MX_BLOCK, error) &&
-           describe(&call->results[0], data, dtype_of(call->type), call->k, error);
+    return check_mx_length(data, call->format, &call->k, error) && check_mx_scale(scale, scale->name, data, call->k, error) && check_size(call, MX_BLOCK, error) &&
+           describe_like(&call->results[0], data, dtype_of(call->type), call->k, error);
 }
 
 bool check_quantize_block(const Tensor *x, const int64_t block[2], Platform platform, QuantizeCall *call,
@@ -141,8 +95,8 @@ bool check_quantize_block(const Tensor *x, const int64_t block[2], Platform plat
     call->block_rows = smaller(block[0], larger(rows, 1));
     Tensor *scales = &call->results[1];
     if (!check_size(call, SCALE_BLOCK, error) ||
-        !describe(&call->results[0], x, dtypes[E4M3], call->k, error) ||
-        !describe(scales, x, dtype_of(FP32), ceil_div(call->k, SCALE_BLOCK), error))
+        !describe_like(&call->results[0], x, dtype_of_format(E4M3), call->k, error) ||
+        !describe_like(scales, x, dtype_of(FP32), ceil_div(call->k, SCALE_BLOCK), error))
         return false;
     if (x->rank > 1) scales->shape[x->rank - 2] = ceil_div(rows, call->block_rows);
     return make_contiguous(scales, error);

@@ -16,10 +16,12 @@ static Output with_store_order(Output out, TileProblem problem) {
     return out;
 }
 
-static Output partial_output(void *data, TileProblem problem, bool along_rows) {
+// Columns are scaled here, and the reduction adds only the bias.
+static Output partial_output(void *data, TileProblem problem, const Output *whole) {
+    const bool along_rows = whole->along_rows;
     const PixelAxis axes[] = {
         {1, 0}, {1, 0}, {problem.rows, along_rows ? 1 : problem.groups * problem.columns}};
-    const Output out = {.view = view_of(data, axes, along_rows ? problem.rows : 1), .type = FP32};
+    const Output out = {.view = view_of(data, axes, along_rows ? problem.rows : 1), .scale = whole->scale, .type = FP32, .scale_format = whole->scale_format};
     return with_store_order(out, problem);
 }
 
@@ -37,29 +39,35 @@ static bool launch_reduce(const TileLaunch *product, Output out, int splits, con
     return gpu_launch(queue->gpu, &launch, queue->stream, error);
 }
 
+static Text kernel_name(TilePlan plan, ElementType type) {
+    Text name = {""};
+    append(&name, "%s_%s", plan.variant->operation, plan.variant->name);
+    if (plan.shape->name) append(&name, "_%s", plan.shape->name);
+    if (plan.variant->is_typed) append(&name, type == FP16 ? "_fp16" : "_bf16");
+    return name;
+}
+
 bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     const TileProblem problem = product->problem;
     const TilePlan plan = product->plan;
     const TileShape *shape = plan.shape;
     const Output out = with_store_order(product->out, problem);
     *product->args = (TileArgs){
-        .out = plan.splits > 1 ? partial_output(product->partial_sums, problem, out.along_rows) : out,
+        .out = plan.splits > 1 ? partial_output(product->partial_sums, problem, &out) : out,
         .rows = (int32_t)problem.rows,
         .columns = (int32_t)problem.columns,
         .k = (int32_t)problem.k,
         .splits = plan.splits,
-        .split_steps = plan.split_steps,
+        .split_k = plan.split_k,
         .split_stride = problem.groups * problem.rows * problem.columns};
 
-    Text kernel = {""};
-    append(&kernel, "%s_%s_%s_%s", plan.variant->operation, plan.variant->name, shape->name,
-           product->type == FP16 ? "fp16" : "bf16");
-    const int64_t tiles = ceil_div(problem.rows, shape->rows) * ceil_div(problem.columns, shape->columns);
+    const Text kernel = kernel_name(plan, product->type);
+    const int64_t cluster = plan.variant->cluster;
+    const int64_t tiles = round_up(ceil_div(problem.rows, shape->rows), cluster) * ceil_div(problem.columns, shape->columns);
     const Launch launch = {.kernel = kernel.chars,
                            .grid = {(unsigned)tiles, (unsigned)(problem.groups * plan.splits)},
                            .threads = (unsigned)(shape->waves * queue->device.target->wave_size),
-                           .args = product->args,
-                           .args_bytes = product->args_bytes,
+                           .cluster = (unsigned)cluster, .args = product->args, .args_bytes = product->args_bytes,
                            .large_lds_bytes = (unsigned)(shape->stages * (shape->rows + shape->columns) *
                                                          STEP_PIECES * PIECE_BYTES)};
     return gpu_launch(queue->gpu, &launch, queue->stream, error) &&

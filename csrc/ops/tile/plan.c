@@ -1,13 +1,12 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "ops/tile/tile.h"
 
 static const TileShape shapes[] = {
-#define TILE(family, rows, columns, waves_m, waves_n, stages)                                                \
-    {family, #rows "x" #columns, rows, columns, (waves_m) * (waves_n), stages},
+#define TILE(family, rows, columns, waves_m, waves_n, stages, sets)                                                \
+    {family, #rows "x" #columns, sets, rows, columns, (waves_m) * (waves_n), stages},
 #include "tile/tiles.def"
 #undef TILE
 };
@@ -17,7 +16,14 @@ enum { MAX_SPLITS = 32 };
 
 static bool is_built(const TileShape *shape, const TileVariant *variant, const Device *device) {
     return shape->family == device->target->family &&
-           (strcmp(variant->tiles, "all") == 0 || has_word(variant->tiles, shape->name));
+           has_word(shape->sets, variant->tiles) &&
+           (device->target->fp8 != NO_FP8 || !after_prefix(variant->tiles, "fp8"));
+}
+
+bool has_tiles(const TileVariant *variant, const Device *device) {
+    for (const TileShape *shape = shapes; shape < shapes_end; shape++)
+        if (is_built(shape, variant, device)) return true;
+    return false;
 }
 
 static bool parse_splits(const char *suffix, int *splits) {
@@ -57,10 +63,10 @@ static int64_t tile_count(TileProblem problem, const TileShape *shape) {
 
 // As near to `splits` as leaves none empty, and lets both the product and its reduction fit one grid.
 static TilePlan with_splits(TileProblem problem, const Device *device, TilePlan plan, int64_t splits) {
-    const int64_t steps = ceil_div(problem.k, STEP_ELEMENTS);
+    const int64_t unit = plan.variant->split_unit, units = larger(ceil_div(problem.k, unit), 1);
     if (ceil_div(output_count(problem), PASS_THREADS) > device->max_grid) splits = 1;
-    plan.split_steps = (int)ceil_div(steps, smaller(splits, device->max_grid / problem.groups));
-    plan.splits = (int)ceil_div(steps, plan.split_steps);
+    plan.split_k = (int)(ceil_div(units, smaller(splits, device->max_grid / problem.groups)) * unit);
+    plan.splits = (int)ceil_div(units * unit, plan.split_k);
     return plan;
 }
 
@@ -72,7 +78,7 @@ static double estimated_cycles(TileProblem problem, const Device *device, TilePl
     const TileShape *shape = plan.shape;
     const double area = shape->rows * shape->columns, step = area / 96 + (shape->rows + shape->columns) * 2;
     const double rounds = (double)ceil_div(tile_count(problem, shape) * plan.splits, device->units);
-    const double product = fmax(rounds * step, step + 150) * (plan.split_steps + EXTRA_STEPS);
+    const double product = fmax(rounds * step, step + 150) * ((double)plan.split_k / STEP_ELEMENTS + EXTRA_STEPS);
     const double partial_sums = (double)output_count(problem) * plan.splits / device->units;
     if (plan.splits == 1) return product;
     return product + REDUCE_LAUNCH_CYCLES + plan.splits * SPLIT_CYCLES +
@@ -80,6 +86,7 @@ static double estimated_cycles(TileProblem problem, const Device *device, TilePl
 }
 
 TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
+    if (plan.shape && plan.splits) return with_splits(problem, device, plan, plan.splits);
     TilePlan best = plan;
     double least = INFINITY;
     for (const TileShape *shape = shapes; shape < shapes_end; shape++) {
@@ -104,7 +111,8 @@ int64_t partial_sums_bytes(TileProblem problem, TilePlan plan) {
 }
 
 void describe_tiles(Text *text, TileProblem problem, TilePlan plan) {
-    append(text, "variant %s_%s", plan.variant->name, plan.shape->name);
+    append(text, "variant %s", plan.variant->name);
+    if (plan.shape->name) append(text, "_%s", plan.shape->name);
     if (plan.splits > 1) append(text, "_split%d", plan.splits);
     append(text, ", %" PRId64 " workgroups of %d waves", tile_count(problem, plan.shape) * plan.splits,
            plan.shape->waves);

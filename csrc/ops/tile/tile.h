@@ -8,10 +8,10 @@
 // Bounds on tiles.def, for sizing a launch before its tile is chosen. Kernels count K in 32 bits.
 enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 };
 
-// A row of kernels/tile/tiles.def.
+// A row of kernels/tile/tiles.def; or, with no name and no stages, the one shape of some other kernel.
 typedef struct {
     Family family;
-    const char *name;
+    const char *name, *sets;
     int rows, columns, waves, stages;
 } TileShape;
 
@@ -23,18 +23,23 @@ typedef struct {
 // A row of an operation's variants.def.
 typedef struct {
     const char *operation, *name, *tiles;
+    bool is_typed;  // it is built for bf16 and for fp16
+    int split_unit; // elements of K that no split cuts
+    int cluster;    // workgroups that start together, one above the other
 } TileVariant;
 
 // A null shape, or no splits, leaves that to plan_tiles().
 typedef struct {
     const TileVariant *variant;
     const TileShape *shape;
-    int splits, split_steps;
+    int splits, split_k;
 } TilePlan;
 
 // Whether `name` is one of the variant's on this device, such as uniform_128x64 or uniform_128x64_split4.
 bool parse_tile_variant(const char *name, const TileVariant *variant, const Device *device, TilePlan *plan);
 void list_tile_variants(Text *names, const TileVariant *variant, const Device *device);
+
+bool has_tiles(const TileVariant *variant, const Device *device);
 
 // A pure function, which completes `plan`.
 TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan);

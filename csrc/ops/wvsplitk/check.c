@@ -1,22 +1,12 @@
 #include <inttypes.h>
-#include <string.h>
 
 #include "ops/checks.h"
 #include "ops/wvsplitk/wvsplitk.h"
 
-static bool check_no_scale(const WvsplitkCall *call, Error *error) {
-    const Tensor *scale = call->x_scale ? call->x_scale : call->weight_scale;
-    return !scale || FAIL(error, TYPE_ERROR, "%s was given, but must be None: %s operands take no scale",
-                          scale->name, dtype_text(call->x->dtype).chars);
-}
-
-static bool broadcasts_to(const Tensor *bias, const Tensor *result) {
-    if (bias->rank > result->rank) return false;
-    for (int back = 1; back <= bias->rank; back++) {
-        const int64_t size = bias->shape[bias->rank - back];
-        if (size != 1 && size != result->shape[result->rank - back]) return false;
-    }
-    return true;
+static bool check_not_fp8(const Tensor *weight, Error *error) {
+    Format format = AS_BF16;
+    return !format_of(weight->dtype, &format) || !is_narrow(format) || format == E2M1 ||
+           FAIL(error, TYPE_ERROR, "weight is %s, but weight_scale is None: an fp8 weight needs one value, or [N]", dtype_text(weight->dtype).chars);
 }
 
 static bool check_shapes(const WvsplitkCall *call, Tensor *result, Error *error) {
@@ -27,22 +17,15 @@ static bool check_shapes(const WvsplitkCall *call, Tensor *result, Error *error)
         return FAIL(error, VALUE_ERROR, "weight has shape %s, but must be [N, %" PRId64 "] for x of shape %s",
                     shape_text(weight).chars, k, shape_text(x).chars);
 
-    result->rank = x->rank;
-    memcpy(result->shape, x->shape, (size_t)x->rank * sizeof *x->shape);
-    result->shape[x->rank - 1] = weight->shape[0];
-    if (call->bias && !broadcasts_to(call->bias, result))
-        return FAIL(error, VALUE_ERROR, "bias has shape %s, but must be [%" PRId64 "] or broadcast to %s",
-                    shape_text(call->bias).chars, weight->shape[0], shape_text(result).chars);
-    return make_contiguous(result, error);
+    return describe_like(result, x, result->dtype, weight->shape[0], error) && check_bias_shape(call->bias, result, error);
 }
 
 bool wvsplitk_check(const WvsplitkCall *call, Platform platform, Tensor *result, Error *error) {
     const Tensor *const operands[] = {call->x, call->weight, call->bias, call->out, call->workspace};
     const int count = sizeof operands / sizeof operands[0];
-    begin_result(result, call->x->place);
-    return check_places(operands, count, error) &&
+    return check_places(operands, count, error) && check_not_fp8(call->weight, error) &&
            check_product_types(call->x, call->weight, call->bias, call->out_dtype, platform, &result->dtype,
                                error) &&
-           check_no_scale(call, error) && check_shapes(call, result, error) &&
+           check_shapes(call, result, error) &&
            check_memory(operands, count, result, platform, error);
 }

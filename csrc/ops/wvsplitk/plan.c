@@ -19,7 +19,7 @@ const WvsplitkVariant wvsplitk_variants[] = {
 const int wvsplitk_variant_count = sizeof wvsplitk_variants / sizeof *wvsplitk_variants;
 
 static const TileVariant dense =
-#define VARIANT(name, body, tiles) {"dense", #name, tiles}
+#define VARIANT(name, body, tiles) {"dense", #name, tiles, true, STEP_ELEMENTS, 1}
 #include "dense/variants.def"
 #undef VARIANT
     ;
@@ -37,8 +37,8 @@ static bool has_aligned_rows(MatrixView matrix, int window_rows) {
 }
 
 static bool all_rows_are_aligned(const WvsplitkProblem *problem, int window_rows) {
-    for (int i = 0; i < problem->outer_count; i++)
-        if (problem->outer[i].x % PIECE_ELEMENTS) return false;
+    for (int i = 0; i < problem->repeats.count; i++)
+        if (problem->repeats.axes[i].x % PIECE_ELEMENTS) return false;
     return has_aligned_rows(problem->gemm.x, window_rows) &&
            has_aligned_rows(problem->gemm.weight, window_rows);
 }
@@ -164,7 +164,6 @@ Text wvsplitk_plan_text(const WvsplitkProblem *problem, const Device *device, co
                " workgroups of %d threads, %d rows each, K in chunks of %d",
                variant->name, ceil_div(gemm->tokens, variant->tokens), ceil_div(gemm->rows, plan->group_rows),
                variant->waves * device->target->wave_size, plan->group_rows, variant->chunk);
-    for (int i = 0; i < problem->outer_count; i++)
-        append(&text, ", repeated over an axis of %" PRId64, problem->outer[i].size);
+    describe_repeats(&text, &problem->repeats);
     return text;
 }

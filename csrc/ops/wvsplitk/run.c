@@ -3,10 +3,6 @@
 #include "ops/wvsplitk/wvsplitk.h"
 #include "wvsplitk/args.h"
 
-static void advance(MatrixView *view, ElementType type, int64_t elements) {
-    if (elements) view->data = (char *)view->data + elements * element_bytes(type);
-}
-
 static void advance_tokens(Gemm *gemm, TokenAxis axis, int64_t steps) {
     advance(&gemm->x, gemm->type, steps * axis.x);
     advance(&gemm->bias, gemm->bias_type, steps * axis.bias);
@@ -15,7 +11,7 @@ static void advance_tokens(Gemm *gemm, TokenAxis axis, int64_t steps) {
 
 // The part of a GEMM that starts at a token and a row, and is no larger than given.
 static Gemm slice(Gemm gemm, int64_t token, int64_t tokens, int64_t row, int64_t rows) {
-    advance_tokens(&gemm, (TokenAxis){0, gemm.x.row_stride, gemm.bias.row_stride, gemm.out.row_stride},
+    advance_tokens(&gemm, (TokenAxis){.x = gemm.x.row_stride, .bias = gemm.bias.row_stride, .out = gemm.out.row_stride},
                    token);
     advance(&gemm.weight, gemm.type, row * gemm.weight.row_stride);
     advance(&gemm.bias, gemm.bias_type, row * gemm.bias.column_stride);
@@ -81,27 +77,13 @@ static bool run_gemm(const Gemm *gemm, const WvsplitkPlan *plan, char *workspace
     return true;
 }
 
-static int64_t repeat_count(const WvsplitkProblem *problem) {
-    int64_t count = 1;
-    for (int i = 0; i < problem->outer_count; i++) count *= problem->outer[i].size;
-    return count;
-}
-
-static Gemm nth_repeat(const WvsplitkProblem *problem, int64_t index) {
-    Gemm gemm = problem->gemm;
-    for (const TokenAxis *axis = problem->outer; axis < problem->outer + problem->outer_count; axis++) {
-        advance_tokens(&gemm, *axis, index % axis->size);
-        index /= axis->size;
-    }
-    return gemm;
-}
-
 bool wvsplitk_run(const WvsplitkProblem *problem, const WvsplitkPlan *plan, char *workspace,
                   const Queue *queue, Error *error) {
     if (log_enabled()) log_once(wvsplitk_plan_text(problem, &queue->device, plan).chars);
     if (!problem->gemm.tokens || !problem->gemm.rows) return true;
-    for (int64_t index = 0; index < repeat_count(problem); index++) {
-        const Gemm gemm = nth_repeat(problem, index);
+    for (int64_t index = 0; index < repeat_count(&problem->repeats); index++) {
+        Gemm gemm = problem->gemm;
+        advance_tokens(&gemm, repeat_offsets(&problem->repeats, index), 1);
         if (!run_gemm(&gemm, plan, workspace, queue, error)) return false;
     }
     return finish_queue(queue, error);

@@ -1,28 +1,22 @@
-// wvsplitk_gemm: out = x * weight^T + bias. A call goes check, fold, plan, run.
+// wvsplitk_gemm on plain operands: out = x * weight^T + bias. A call goes check, fold, plan, run.
 #pragma once
 
 #include "cpu/cpu.h"
 #include "ops/tile/tile.h"
+#include "ops/tokens.h"
 
 typedef struct {
     const Tensor *x, *weight;
-    const Tensor *bias, *x_scale, *weight_scale, *out, *workspace; // null if left out
+    const Tensor *bias, *out, *workspace; // null if left out
     const char *out_dtype;                                         // null for x's
 } WvsplitkCall;
 
 // Checks a call for a platform and describes its result: row-major, with no memory yet.
 bool wvsplitk_check(const WvsplitkCall *call, Platform platform, Tensor *result, Error *error);
 
-// A leading axis of x, with its strides in the three operands that have it.
-typedef struct {
-    int64_t size, x, bias, out;
-} TokenAxis;
-
-// One GEMM, repeated over the leading axes that do not merge into its tokens. As a rule there are none.
 typedef struct {
     Gemm gemm;
-    int outer_count;
-    TokenAxis outer[MAX_RANK];
+    Repeats repeats;
 } WvsplitkProblem;
 
 void wvsplitk_fold(const WvsplitkCall *call, const Tensor *out, WvsplitkProblem *problem);

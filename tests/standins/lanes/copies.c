@@ -10,6 +10,7 @@ enum { COPY_BYTES = 16, MAX_IN_FLIGHT = 63 }; // what the counters hold
 
 typedef struct {
     char *to;
+    size_t bytes;
     char data[COPY_BYTES];
 } LaneCopy;
 
@@ -35,7 +36,7 @@ static void start_copy(void *const operands[MODEL_WAVE_SIZE]) {
     LaneCopy *copies = queues[wave].ring[queues[wave].started++ % MAX_IN_FLIGHT];
     for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++) {
         copies[lane] = *(const LaneCopy *)operands[lane];
-        lds_start_copy(copies[lane].to, COPY_BYTES);
+        lds_start_copy(copies[lane].to, copies[lane].bytes);
     }
 }
 
@@ -45,22 +46,22 @@ static void start_wave_copy(void *const operands[MODEL_WAVE_SIZE]) {
     for (size_t lane = 0; lane < MODEL_WAVE_SIZE; lane++) {
         LaneCopy *own = operands[lane];
         if (own->to != first) fault("lanes 0 and %zu give a buffer load to LDS different addresses", lane);
-        own->to += lane * COPY_BYTES;
+        own->to += lane * own->bytes;
     }
     start_copy(operands);
 }
 
 void model_buffer_copy(ModelBuffer buffer, void *lds, int bytes, uint32_t offset, int other_offsets,
                        int line) {
-    if (bytes != COPY_BYTES) fault("a buffer load to LDS of %d bytes is not modelled", bytes);
-    LaneCopy own = {lds, {0}};
-    model_buffer_load(buffer, offset, other_offsets, own.data, COPY_BYTES);
+    if (bytes != COPY_BYTES && bytes != 1) fault("a buffer load to LDS of %d bytes is not modelled", bytes);
+    LaneCopy own = {lds, bytes == 1 ? sizeof(uint32_t) : COPY_BYTES, {0}}; // a byte is widened to a word
+    model_buffer_load(buffer, offset, other_offsets, own.data, (size_t)bytes);
     across_wave(start_wave_copy, &own, line);
 }
 
 void model_async_copy(const void *from, void *lds, int offset, int line) {
     if (offset || (uintptr_t)from % COPY_BYTES) fault("an async copy has an offset, or is misaligned");
-    LaneCopy own = {lds, {0}};
+    LaneCopy own = {lds, COPY_BYTES, {0}};
     memcpy(own.data, from, COPY_BYTES);
     across_wave(start_copy, &own, line);
 }
@@ -70,7 +71,7 @@ static void land_copies(void *const operands[MODEL_WAVE_SIZE]) {
     while (queues[wave].started - queues[wave].landed > left) {
         const LaneCopy *copies = queues[wave].ring[queues[wave].landed++ % MAX_IN_FLIGHT];
         for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++)
-            lds_land_copy(copies[lane].to, copies[lane].data, COPY_BYTES);
+            lds_land_copy(copies[lane].to, copies[lane].data, copies[lane].bytes);
     }
 }
 

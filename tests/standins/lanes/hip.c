@@ -91,7 +91,7 @@ HipStatus hipModuleLaunchKernel(void *function, unsigned gx, unsigned gy, unsign
     pthread_mutex_lock(&lock);
     model_last_device = device;
     model_last_stream = stream;
-    const char *fault_text = run_grid(module->kernel, args, gx, gy);
+    const char *fault_text = run_grid(module->kernel, args, gx, gy, standin_cluster);
     const HipStatus status = fault_text ? standin_fail(HIP_LAUNCH_FAILED, fault_text) : HIP_OK;
     pthread_mutex_unlock(&lock);
     return status;

@@ -1,11 +1,10 @@
 // The instructions, written from AMD's register layouts and not from kernels/arch/.
 #include <string.h>
 
-#include "banks.h"
 #include "cpu/elements.h"
 #include "waves.h"
 
-enum { ROW = 16, SIDE = 16, MAX_K = 32 };
+enum { ROW = 16 };
 
 typedef struct {
     uint32_t value, result;
@@ -55,8 +54,47 @@ uint32_t model_permlanex16(uint32_t value, uint32_t low_selects, uint32_t high_s
     return move_from((lane / ROW ^ 1) * ROW + (int)(selects >> (4 * (lane % 8)) & 0xF), value, 0, line);
 }
 
-static float element(ModelFormat format, const void *vector, int index) {
+// A sign, an exponent and a mantissa, as the OCP's specification and AMD's manuals give them.
+static float narrow_float(ModelFormat format, unsigned code) {
+    const bool is_fnuz = format == MODEL_FP8 && MODEL_FP8_IS_FNUZ;
+    const int bits = format == MODEL_FP4 ? 4 : 8, fraction_bits = format == MODEL_FP4 ? 1 : format == MODEL_FP8 ? 3 : 2;
+    const int bias = format == MODEL_FP4 ? 1 : format == MODEL_BF8 ? 15 : 7 + is_fnuz;
+    const unsigned magnitude = code % (1U << (bits - 1)), fraction = code % (1U << fraction_bits);
+    const int exponent = (int)(magnitude >> fraction_bits);
+    float value = exponent ? ldexpf((float)((1U << fraction_bits) + fraction), exponent - bias - fraction_bits) : ldexpf((float)fraction, 1 - bias - fraction_bits);
+    if (format == MODEL_BF8 && exponent == 31) value = fraction ? NAN : INFINITY;
+    if (format == MODEL_FP8 && (is_fnuz ? code == 0x80 : magnitude == 0x7F)) value = NAN;
+    return code == magnitude ? value : -value;
+}
+
+static float narrow_floats[MODEL_FP4 + 1][UINT8_MAX + 1];
+
+__attribute__((constructor)) static void tabulate_narrow_floats(void) {
+    for (int format = MODEL_FP8; format <= MODEL_FP4; format++)
+        for (unsigned code = 0; code < (format == MODEL_FP4 ? 16U : 256U); code++)
+            narrow_floats[format][code] = narrow_float((ModelFormat)format, code);
+}
+
+float model_element(ModelFormat format, const void *vector, int index) {
+    const uint8_t *bytes = vector;
+    if (format == MODEL_FP4) return narrow_floats[format][bytes[index / 2] >> index % 2 * 4 & 15];
+    if (format == MODEL_FP8 || format == MODEL_BF8) return narrow_floats[format][bytes[index]];
     return read_element(format == MODEL_F16 ? FP16 : BF16, (const uint16_t *)vector + index);
+}
+
+// Only the scale's exponent counts.
+uint32_t model_widen_pair(ModelFormat format, uint32_t word, float scale, int pair) {
+    uint16_t halves[2];
+    for (int i = 0; i < 2; i++)
+        write_element(BF16, &halves[i], ldexpf(model_element(format, &word, 2 * pair + i), (int)(bits_of_float(scale) >> 23 & 0xFF) - 127));
+    return halves[0] | (uint32_t)halves[1] << 16;
+}
+
+uint32_t model_permute_bytes(uint32_t high, uint32_t low, uint32_t selectors) {
+    if (selectors & 0xF8F8F8F8U) fault("v_perm_b32's selectors above 7 are not modelled");
+    uint32_t result = 0;
+    for (int i = 0; i < 4; i++) result |= (uint32_t)(((uint64_t)high << 32 | low) >> 8 * (selectors >> 8 * i & 7) & 0xFF) << 8 * i;
+    return result;
 }
 
 // What the host's compiler calls to narrow to __bf16, and older libgccs lack. The result travels in the low
@@ -68,72 +106,8 @@ float __truncsfbf2(float value) { // NOLINT(bugprone-reserved-identifier)
 }
 
 float model_dot2(ModelFormat format, uint32_t a, uint32_t b, float sum) {
-    return sum + element(format, &a, 0) * element(format, &b, 0) +
-           element(format, &a, 1) * element(format, &b, 1);
-}
-
-typedef struct {
-    ModelMatrix instruction;
-    ModelFormat format;
-    const void *a, *b;
-    float *sums;
-} MatrixOperands;
-
-static const struct {
-    int k, lane_elements;
-} shapes[] = {[MFMA_K16] = {16, 4},
-              [MFMA_K32] = {32, 8},
-              [WMMA_GFX11] = {16, 16},
-              [WMMA_GFX12] = {16, 8},
-              [WMMA_K32] = {32, 16}};
-
-// In all of them lane l holds row l % 16 of A, and column l % 16 of B and of the sums. `group` is l / 16.
-static int k_of(ModelMatrix instruction, int group, int index) {
-    if (instruction == WMMA_GFX11) return index;
-    if (instruction == WMMA_K32) return 16 * (index / 8) + 8 * group + index % 8;
-    return shapes[instruction].lane_elements * group + index;
-}
-
-static int sum_row_of(ModelMatrix instruction, int group, int index) {
-    if (instruction == WMMA_GFX11) return 2 * index + group;
-    return (MODEL_WAVE_SIZE == 64 ? 4 : 8) * group + index;
-}
-
-static void check_halves_match(void *const operands[MODEL_WAVE_SIZE]) {
-    for (int lane = 0; lane < SIDE; lane++) {
-        const MatrixOperands *low = operands[lane], *high = operands[lane + SIDE];
-        if (memcmp(low->a, high->a, SIDE * sizeof(uint16_t)) != 0 ||
-            memcmp(low->b, high->b, SIDE * sizeof(uint16_t)) != 0)
-            fault("WMMA operands differ between lanes %d and %d", lane, lane + SIDE);
-    }
-}
-
-static void multiply(void *const operands[MODEL_WAVE_SIZE]) {
-    const ModelMatrix instruction = ((const MatrixOperands *)operands[0])->instruction;
-    banks_note_matrix_instruction();
-    if (instruction == WMMA_GFX11) check_halves_match(operands);
-    float a[MAX_K][SIDE] = {{0}}, b[MAX_K][SIDE] = {{0}}, product[SIDE][SIDE] = {{0}};
-    for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++) {
-        const MatrixOperands *own = operands[lane];
-        for (int index = 0; index < shapes[instruction].lane_elements; index++) {
-            const int k = k_of(instruction, lane / SIDE, index);
-            a[k][lane % SIDE] = element(own->format, own->a, index);
-            b[k][lane % SIDE] = element(own->format, own->b, index);
-        }
-    }
-    for (int row = 0; row < SIDE; row++)
-        for (int k = 0; k < shapes[instruction].k; k++)
-            for (int column = 0; column < SIDE; column++) product[row][column] += a[k][row] * b[k][column];
-    for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++)
-        for (int index = 0; index < SIDE * SIDE / MODEL_WAVE_SIZE; index++)
-            ((MatrixOperands *)operands[lane])->sums[index] +=
-                product[sum_row_of(instruction, lane / SIDE, index)][lane % SIDE];
-}
-
-void model_matrix(ModelMatrix instruction, ModelFormat format, const void *a, const void *b, void *sums,
-                  int line) {
-    MatrixOperands own = {instruction, format, a, b, sums};
-    across_wave(multiply, &own, line);
+    return sum + model_element(format, &a, 0) * model_element(format, &b, 0) +
+           model_element(format, &a, 1) * model_element(format, &b, 1);
 }
 
 ModelBuffer model_buffer(const void *base, int stride, uint64_t bytes, uint32_t flags) {

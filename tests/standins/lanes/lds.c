@@ -14,7 +14,7 @@ enum { WORD = 4, POISON = 0xFF }; // a NaN in every format
 
 // A wave's accesses are pending until it waits for them, and ordered before other waves' only by a barrier
 // after that wait. Each access is stamped with the number of waits that its wave has made.
-static uint32_t waits[MAX_WAVES], ordered_below[MAX_WAVES];
+static uint32_t waits[MAX_WAVES], ordered_below[MAX_WAVES], signalled[MAX_WAVES];
 static uint32_t group_number, barriers_passed;
 
 typedef struct {
@@ -24,8 +24,20 @@ typedef struct {
 } History;
 static History *histories; // one for each word
 
-void lds_barrier_passed(void) {
-    memcpy(ordered_below, waits, sizeof waits);
+char *lds_at(size_t address) { return __start_model_lds + address; }
+uint32_t model_lds_address(const void *pointer) { return (uint32_t)((const char *)pointer - __start_model_lds); }
+
+void lds_barrier_signalled(void) {
+    if (signalled[current_wave()]) fault("wave %d signals a barrier twice", current_wave());
+    signalled[current_wave()] = waits[current_wave()];
+}
+
+void lds_barrier_passed(int waves) {
+    for (int wave = 0; wave < waves; wave++) {
+        if (!signalled[wave]) fault("wave %d waits at a barrier that it has not signalled", wave);
+        ordered_below[wave] = signalled[wave];
+        signalled[wave] = 0;
+    }
     barriers_passed++;
 }
 
@@ -67,6 +79,7 @@ void lds_start_group(void) {
     if (!histories) histories = calloc(bytes / WORD + 1, sizeof *histories);
     if (!histories) fault("no memory to watch LDS");
     group_number++;
+    memset(signalled, 0, sizeof signalled);
     for (int wave = 0; wave < MAX_WAVES; wave++) waits[wave] = ordered_below[wave] = 1;
 }
 
@@ -80,7 +93,7 @@ static inline void watch(const char *address, int bytes, bool is_write) {
 }
 
 static size_t first_word_of_copy(const char *to, size_t bytes) {
-    if (to < __start_model_lds || to + bytes > __stop_model_lds || (uintptr_t)to % bytes)
+    if (to < __start_model_lds || to + bytes > __stop_model_lds || (uintptr_t)to % (bytes < 16 ? bytes : 16))
         fault("a copy's destination is misaligned, or not in LDS");
     return (size_t)(to - __start_model_lds) / WORD;
 }
@@ -102,7 +115,7 @@ void lds_land_copy(char *to, const char *data, size_t bytes) {
     for (History *history = &histories[first]; history < &histories[first + bytes / WORD]; history++) {
         history->copy_in_flight = false;
         history->written = 0;
-        history->copy_ordered_at = barriers_passed + 1;
+        history->copy_ordered_at = barriers_passed + (signalled[current_wave()] ? 2 : 1);
     }
 }
 

@@ -4,7 +4,11 @@
 #include <stddef.h>
 
 void lds_start_group(void);
-void lds_barrier_passed(void);
+char *lds_at(size_t address);
+
+// A barrier orders what each wave had waited for when it signalled, and not what it has done since.
+void lds_barrier_signalled(void);
+void lds_barrier_passed(int waves);
 
 // Between these two, no wave may touch the bytes.
 void lds_start_copy(const char *to, size_t bytes);

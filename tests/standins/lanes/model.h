@@ -21,19 +21,39 @@ typedef struct {
 unsigned model_thread_id(void);
 unsigned model_group_id(int axis);
 void model_barrier(int line);
+void model_assembly(const char *text, int line);
+uint32_t model_lds_address(const void *pointer);
 void model_fence(int order, const char *scope, int line);
 
 uint32_t model_read_lane(uint32_t value, int lane, int line);
 uint32_t model_dpp(uint32_t old, uint32_t value, int control, int row_mask, int bank_mask, bool zero_unbound,
                    int line);
 uint32_t model_permlanex16(uint32_t value, uint32_t low_selects, uint32_t high_selects, int line);
+uint32_t model_permute_bytes(uint32_t high, uint32_t low, uint32_t selectors);
 
-typedef enum { MODEL_F16, MODEL_BF16 } ModelFormat;
-typedef enum { MFMA_K16, MFMA_K32, WMMA_GFX11, WMMA_GFX12, WMMA_K32 } ModelMatrix;
+// In AMD's names, fp8 is the chip's e4m3 and bf8 its e5m2.
+typedef enum { MODEL_F16, MODEL_BF16, MODEL_FP8, MODEL_BF8, MODEL_FP4 } ModelFormat;
+#ifdef __gfx942__
+enum { MODEL_FP8_IS_FNUZ = true };
+#else
+enum { MODEL_FP8_IS_FNUZ = false };
+#endif
 
+float model_element(ModelFormat format, const void *vector, int index);
+uint32_t model_widen_pair(ModelFormat format, uint32_t word, float scale, int pair);
 float model_dot2(ModelFormat format, uint32_t a, uint32_t b, float sum);
-void model_matrix(ModelMatrix instruction, ModelFormat format, const void *a, const void *b, void *sums,
-                  int line);
+
+typedef enum { MFMA_K16, MFMA_K32, MFMA_K128, WMMA_GFX11, WMMA_GFX12, WMMA_K32, WMMA_K128 } ModelMatrix;
+
+typedef struct {
+    const void *data;
+    ModelFormat format;
+    bool is_scaled;
+    uint32_t scale;
+    int selector;
+} ModelOperand;
+
+void model_matrix(ModelMatrix instruction, ModelOperand a, ModelOperand b, void *sums, int line);
 
 typedef struct {
     const char *base;
@@ -49,3 +69,7 @@ void model_buffer_copy(ModelBuffer buffer, void *lds, int bytes, uint32_t offset
 void model_async_copy(const void *from, void *lds, int offset, int line);
 void model_await_copies(int left, int line);
 void model_waitcnt(int fields, int line);
+
+// The tensor data mover's, given by the 4 and the 8 words of a descriptor.
+void model_tensor_copy(const void *ends, const void *shape, int line);
+void model_await_tensors(int left, int line);

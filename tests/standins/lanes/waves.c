@@ -9,6 +9,7 @@
 #include "banks.h"
 #include "copies.h"
 #include "lds.h"
+#include "tensors.h"
 
 // Not a power of two, which would put the tops of all stacks in the same cache sets.
 enum { STACK_BYTES = 32 * 1024 + 320 };
@@ -59,7 +60,12 @@ void across_wave(WaveInstruction *instruction, void *operands, int line) {
 }
 
 static void barrier(void *const operands[MODEL_WAVE_SIZE]) {}
-void model_barrier(int line) { across_wave(barrier, NULL, line); }
+void model_await_barrier(int line) { across_wave(barrier, NULL, line); }
+
+void model_barrier(int line) {
+    if (now.thread % MODEL_WAVE_SIZE == MODEL_WAVE_SIZE - 1) lds_barrier_signalled(); // the last to run
+    model_await_barrier(line);
+}
 
 static void lane_main(void) {
     for (;;) {
@@ -116,13 +122,13 @@ static void run_group(unsigned turn) {
         if (!waiting) break;
         if (waiting < waves)
             fault("%d of %d waves ended while the others wait at a barrier", waves - waiting, waves);
-        lds_barrier_passed();
+        lds_barrier_passed(waves);
     }
     copies_end_group();
     banks_end_group();
 }
 
-const char *run_grid(const ModelKernel *kernel, const void *args, unsigned groups_x, unsigned groups_y) {
+const char *run_grid(const ModelKernel *kernel, const void *args, unsigned groups_x, unsigned groups_y, unsigned cluster) {
     now.kernel = kernel;
     now.args = args;
     if (_setjmp(grid_start)) {
@@ -133,7 +139,9 @@ const char *run_grid(const ModelKernel *kernel, const void *args, unsigned group
         for (unsigned x = groups_x; x--;) {
             now.group[0] = x;
             now.group[1] = y;
+            tensors_start_group(x % cluster, cluster);
             run_group(x + y);
+            tensors_end_group();
         }
     return NULL;
 }

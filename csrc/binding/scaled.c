@@ -1,0 +1,117 @@
+#include "binding/call.h"
+
+#include "binding/integers.h"
+#include "ops/scaled/scaled.h"
+#include "ops/scaled/shuffle.h"
+
+// Python passes every argument, in this order. Only scaled_explain takes the last.
+enum { OPERATION, A, B, A_SCALE, B_SCALE, SHUFFLED_SHAPE, BIAS, SPLIT_K, OUT_DTYPE, OUT, WORKSPACE, STREAM, VARIANT, TARGET };
+
+typedef struct {
+    Call common;
+    ScaledCall call;
+    ScaledProblem problem;
+    ScaledPlan plan;
+} State;
+
+static bool parse_splits(PyObject *object, int *splits) {
+    const Argument argument = {"split_k", "None, or an int from 1 to 8", object};
+    int64_t count = 0;
+    if (object != Py_None && !parse_int(argument, object, &count)) return false;
+    *splits = (int)count;
+    return object == Py_None || (count >= 1 && count <= MAX_SPLIT_K) || refuse(argument, PyExc_ValueError);
+}
+
+static bool borrow_inputs(PyObject *const *args, Operands *operands, ScaledCall *call) {
+    const long operation = PyLong_AsLong(args[OPERATION]);
+    PyErr_Clear();
+    call->operation = operation >= 0 && operation < SCALED_OPERATIONS ? (ScaledOperation)operation : MXFP8_GEMM;
+    const ScaledNames *names = &scaled_names[call->operation];
+    call->a = (ScaledOperand){.scales_name = names->a_scale};
+    call->b = (ScaledOperand){.scales_name = names->b_scale, .is_shuffled = args[SHUFFLED_SHAPE] != Py_None};
+    const Argument shape = {"a preshuffled weight's shape", "two ints", args[SHUFFLED_SHAPE]};
+    return borrow_first(operands, args[A], names->a, args[STREAM], &call->a.codes) &&
+           borrow(operands, args[B], names->b, INPUT, &call->b.codes) &&
+           borrow(operands, args[A_SCALE], names->a_scale, OPTIONAL_INPUT, &call->a.scales) &&
+           borrow(operands, args[B_SCALE], names->b_scale, OPTIONAL_INPUT, &call->b.scales) &&
+           borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) &&
+           (!call->b.is_shuffled || parse_pair(shape, shape.object, call->b.shuffled_shape)) &&
+           optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype);
+}
+
+// Everything short of allocating and running.
+static bool prepare(State *state, PyObject *const *args, PyObject *target) {
+    Call *common = &state->common;
+    ScaledCall *call = &state->call;
+    int splits = 0;
+    if (!borrow_inputs(args, &common->operands, call) || !parse_splits(args[SPLIT_K], &splits) || !open_call(common, args + OUT, target)) return false;
+    call->out = common->out;
+    call->workspace = common->workspace;
+    const Device *device = &common->queue.device;
+    Error error;
+    if (!scaled_check(call, device->target->platform, &common->result, &error)) return failed_with(&error);
+    scaled_fold(call, call->out ? call->out : &common->result, &state->problem);
+    return scaled_plan(&state->problem, device, common->variant, splits, &state->plan, &error) || failed_with(&error);
+}
+
+static PyObject *run(State *state) {
+    Call *common = &state->common;
+    if (!provide_memory(common, state->plan.workspace_bytes)) return NULL;
+    if (!state->call.out) scaled_fold(&state->call, common->out, &state->problem); // now that it has memory
+    Error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    const bool done = scaled_run(&state->problem, &state->plan, common->scratch, &common->queue, &error);
+    PyEval_RestoreThread(thread);
+    return done ? object_of(common->out) : raise_error(&error);
+}
+
+PyObject *py_scaled_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (!expect_arguments(count, VARIANT + 1)) return NULL;
+    State state;
+    PyObject *result = prepare(&state, args, Py_None) ? run(&state) : NULL;
+    release_operands(&state.common.operands);
+    return result;
+}
+
+PyObject *py_scaled_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (!expect_arguments(count, TARGET + 1)) return NULL;
+    State state;
+    PyObject *answer = NULL;
+    if (prepare(&state, args, args[TARGET]))
+        answer = explanation(scaled_plan_text(&state.problem, &state.common.queue.device, &state.plan), state.plan.workspace_bytes);
+    release_operands(&state.common.operands);
+    return answer;
+}
+
+static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wanted, const Queue *queue, const Tensor **result) {
+    if (!borrow_new_in_pieces(operands, wanted, result)) return false;
+    Error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    const bool done = shuffle_into(from, *result, queue, &error);
+    PyEval_RestoreThread(thread);
+    return done || failed_with(&error);
+}
+
+static PyObject *preshuffle(Operands *operands, PyObject *const *args) {
+    ScaledOperand weight = {.scales_name = "scale"};
+    if (!borrow_first(operands, args[0], "weight", args[2], &weight.codes) || !borrow(operands, args[1], "scale", OPTIONAL_INPUT, &weight.scales))
+        return NULL;
+    Queue queue;
+    Tensor wanted[2];
+    Error error;
+    if (!open_queue(weight.codes->place, operands->stream, &queue, &error) || !shuffle_check(&weight, queue.device.target->platform, wanted, &error))
+        return raise_error(&error);
+    const Tensor *codes = NULL, *scales = NULL;
+    if (!shuffle_one(operands, weight.codes, &wanted[0], &queue, &codes) || (weight.scaling == MX_SCALED && !shuffle_one(operands, weight.scales, &wanted[1], &queue, &scales)))
+        return NULL;
+    const int64_t *shape = weight.codes->shape + weight.codes->rank - 2;
+    return Py_BuildValue("NN(LL)", object_of(codes), scales ? object_of(scales) : Py_NewRef(args[1]), (long long)shape[0], (long long)shape[1]);
+}
+
+PyObject *py_preshuffle(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (!expect_arguments(count, 3)) return NULL;
+    Operands operands;
+    PyObject *result = preshuffle(&operands, args);
+    release_operands(&operands);
+    return result;
+}

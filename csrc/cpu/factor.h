@@ -1,0 +1,20 @@
+// Reading an operand of a scaled product on the CPU.
+#pragma once
+
+#include "cpu/cpu.h"
+
+typedef struct {
+    Factor factor;
+    const CpuKernels *kernels;
+    float values[UINT8_MAX + 1]; // of each code
+} FactorReader;
+
+void open_factor(FactorReader *reader, const Factor *factor, const CpuKernels *kernels);
+
+float read_scale(Format format, const char *address);
+
+// Elements times their scales, from a `k` that is a multiple of 128. One that a float cannot hold exactly is NaN.
+void read_factor(const FactorReader *reader, int64_t row, int64_t k, int count, float *to);
+
+// The slow way to a sum that those floats made NaN or infinite, which it may well not be.
+double exact_dot(const FactorReader *a, int64_t a_row, const FactorReader *b, int64_t b_row, int64_t k);

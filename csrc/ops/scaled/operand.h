@@ -1,0 +1,43 @@
+// One side of a scaled product, from the caller's tensors to a Factor.
+#pragma once
+
+#include "core/tensor.h"
+#include "factor.h"
+
+typedef struct {
+    const Tensor *codes, *scales; // the scales may be null
+    const char *scales_name;
+    int64_t shuffled_shape[2]; // of a preshuffled matrix as it was; zeros, with `is_shuffled` false, for a plain one
+    bool is_shuffled;
+    // The checks fill in the rest.
+    Format format, scale_format;
+    Scaling scaling;
+    bool has_row_scales; // of a weight: they do not change along K, and `scaling` is UNSCALED
+    int64_t rows, k;
+} ScaledOperand;
+
+// A weight's codes have the axes [..., rows, K], and `leading` of the first kind.
+bool check_mx_weight(ScaledOperand *weight, int leading, Error *error);
+bool check_fp8_weight(ScaledOperand *weight, int leading, Error *error);
+bool check_unscaled_weight(ScaledOperand *weight, int leading, Error *error);
+
+// For activations that hold K elements in a row.
+bool check_mx_activations(ScaledOperand *x, Platform platform, Error *error);
+bool check_fp8_activations(ScaledOperand *x, Platform platform, Error *error);
+bool check_no_scales(const ScaledOperand *operand, Error *error);
+
+// Strides count bytes. A preshuffled view has whole steps of 128 of K.
+ItemView plain_view(const char *data, int64_t row_stride, int64_t item_stride, int run_log2);
+ItemView shuffled_view(const char *data, int64_t row_runs, int64_t item_bytes, int run_log2);
+int code_run_log2(Format format);
+enum { SCALE_RUN_LOG2 = 2 };
+
+// The view of a tensor's last two axes, whose rows are `row_stride` elements apart.
+ItemView view_of_items(const Tensor *tensor, int64_t row_stride, int run_log2);
+
+// Of the first matrix, if there are leading axes.
+Factor weight_factor(const ScaledOperand *weight);
+
+// The shapes that preshuffle gives: [..., bands, runs, 16, items in a run].
+bool describe_shuffled_codes(Tensor *result, const Tensor *like, int leading, Format format, int64_t rows, int64_t k, Error *error);
+bool describe_shuffled_scales(Tensor *result, const Tensor *like, int leading, int64_t rows, int64_t k, Error *error);

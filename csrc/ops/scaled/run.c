@@ -1,0 +1,104 @@
+#include "core/log.h"
+#include "ops/scaled/scaled.h"
+
+// Offsets count elements.
+static void advance_tokens(ScaledGemm *gemm, TokenAxis offsets) {
+    if (offsets.x) gemm->a.codes.data += offsets.x * (PIECE_BYTES >> gemm->a.codes.run_log2);
+    if (offsets.scale) gemm->a.scales.data += offsets.scale * (FORMAT_BITS(gemm->a.scale_format) / 8);
+    advance(&gemm->bias, gemm->bias_type, offsets.bias);
+    advance(&gemm->out, gemm->out_type, offsets.out);
+}
+
+static void advance_factor(Factor *factor, int64_t rows) {
+    if (factor->codes.data) factor->codes.data = item_at(&factor->codes, rows, 0);
+    if (factor->scales.data) factor->scales.data = scale_at(factor, rows, 0);
+}
+
+static ScaledGemm tokens_from(ScaledGemm gemm, int64_t token, int64_t most) {
+    advance_factor(&gemm.a, token);
+    advance_tokens(&gemm, (TokenAxis){.bias = token * gemm.bias.row_stride, .out = token * gemm.out.row_stride});
+    gemm.tokens = smaller(gemm.tokens - token, most);
+    return gemm;
+}
+
+static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
+    advance_factor(&gemm.b, row);
+    if (gemm.row_scale.data)
+        gemm.row_scale.data = (char *)gemm.row_scale.data + row * gemm.row_scale.column_stride * (FORMAT_BITS(gemm.row_scale_format) / 8);
+    advance(&gemm.bias, gemm.bias_type, row * gemm.bias.column_stride);
+    advance(&gemm.out, gemm.out_type, row * gemm.out.column_stride);
+    gemm.rows = smaller(gemm.rows - row, most);
+    return gemm;
+}
+
+// Leaves in `args` what the tiles then read.
+static bool widen(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan, char *workspace, ScaledArgs *args, const Queue *queue, Error *error) {
+    const int64_t row_pieces = round_up(gemm->k, MX_BLOCK) / PIECE_ELEMENTS;
+    WidenArgs pass = {.from = gemm->a,
+                      .to = workspace,
+                      .inexact_rows = (uint32_t *)(workspace + plan->marks_offset),
+                      .low_plane = plan->planes == 2 ? plan->plane_bytes : 0,
+                      .rows = (int32_t)gemm->tokens,
+                      .k = (int32_t)gemm->k,
+                      .row_pieces = (int32_t)row_pieces,
+                      .workgroups = (int32_t)smaller(gemm->tokens, queue->device.max_grid),
+                      .is_aligned = is_aligned};
+    args->a.codes = plain_view(workspace, row_pieces * PIECE_BYTES, 2, code_run_log2(AS_BF16));
+    args->inexact_rows = gemm->a.scaling == MX_SCALED ? pass.inexact_rows : NULL;
+    args->low_plane = pass.low_plane;
+    const Launch launch = {.kernel = "scaled_widen",
+                           .grid = {(unsigned)pass.workgroups, 1},
+                           .threads = (unsigned)(WIDEN_WAVES * queue->device.target->wave_size),
+                           .args = &pass,
+                           .args_bytes = sizeof pass};
+    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+}
+
+static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args, const Queue *queue, Error *error) {
+    const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm->tokens, gemm->out.row_stride}};
+    TileShape shape = *plan->tiles.shape;
+    if (plan->variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format)) shape.rows /= 2;
+    TileLaunch launch = {.problem = {1, gemm->tokens, gemm->rows, gemm->k},
+                         .plan = plan->tiles,
+                         .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
+                         .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),
+                                 .bias = gemm->bias,
+                                 .scale = gemm->row_scale,
+                                 .type = gemm->out_type,
+                                 .bias_type = gemm->bias_type,
+                                 .scale_format = gemm->row_scale_format},
+                         .args = &args->tile,
+                         .args_bytes = sizeof *args,
+                         .partial_sums = workspace ? workspace + plan->partial_offset : NULL};
+    launch.plan.shape = &shape;
+    args->b = gemm->b;
+    // About what memory can deliver in the gap between two kernels.
+    args->early_groups = gemm->tokens <= shape.rows && plan->tiles.splits == 1 ? 2 * queue->device.units : 0;
+    return launch_tiles(&launch, queue, error);
+}
+
+static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan, char *workspace, const Queue *queue, Error *error) {
+    for (int64_t token = 0; token < gemm->tokens; token += plan->launch_tokens) {
+        const ScaledGemm tokens = tokens_from(*gemm, token, plan->launch_tokens);
+        ScaledArgs args = {.a = tokens.a, .given_a = tokens.a};
+        if (plan->planes && !widen(&tokens, is_aligned, plan, workspace, &args, queue, error)) return false;
+        for (int64_t row = 0; row < gemm->rows; row += plan->launch_rows) {
+            const ScaledGemm part = rows_from(tokens, row, plan->launch_rows);
+            if (!multiply(&part, plan, workspace, &args, queue, error)) return false;
+        }
+    }
+    return true;
+}
+
+bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *workspace, const Queue *queue, Error *error) {
+    if (log_enabled()) log_once(scaled_plan_text(problem, &queue->device, plan).chars);
+    if (!problem->gemm.tokens || !problem->gemm.rows) return true;
+    const bool is_aligned = has_loadable_codes(problem, &problem->gemm.a);
+    for (int64_t index = 0; index < repeat_count(&problem->repeats); index++) {
+        ScaledGemm gemm = problem->gemm;
+        advance_tokens(&gemm, repeat_offsets(&problem->repeats, index));
+        if (!(plan->cpu.kernels ? cpu_scaled_gemm(&gemm, plan->cpu, error) : run_on_gpu(&gemm, is_aligned, plan, workspace, queue, error)))
+            return false;
+    }
+    return finish_queue(queue, error);
+}

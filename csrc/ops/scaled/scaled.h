@@ -1,0 +1,72 @@
+// mxfp8_gemm, blockscale_gemm, and wvsplitk_gemm with scales or a preshuffled weight. A call goes check, fold,
+// plan, run.
+#pragma once
+
+#include "cpu/cpu.h"
+#include "ops/scaled/operand.h"
+#include "ops/tile/tile.h"
+#include "ops/tokens.h"
+
+typedef enum { MXFP8_GEMM, BLOCKSCALE_GEMM, WVSPLITK_GEMM, SCALED_OPERATIONS } ScaledOperation;
+
+typedef struct {
+    const char *function, *a, *b, *a_scale, *b_scale;
+} ScaledNames;
+extern const ScaledNames scaled_names[SCALED_OPERATIONS];
+
+typedef struct {
+    ScaledOperation operation;
+    ScaledOperand a, b;
+    const Tensor *bias, *out, *workspace; // null if left out
+    const char *out_dtype;                // null for the default
+} ScaledCall;
+
+// Checks a call for a platform, completes its operands, and describes its result.
+bool scaled_check(ScaledCall *call, Platform platform, Tensor *result, Error *error);
+
+typedef struct {
+    ScaledOperation operation;
+    ScaledGemm gemm;
+    Repeats repeats;
+} ScaledProblem;
+
+void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *problem);
+
+typedef enum { STREAMED, TILED, GATHERED } ScaledKind;
+
+// A row of one of the tables in kernels/scaled/.
+typedef struct {
+    TileVariant tile;
+    ScaledKind kind;
+    TileShape shape; // unless it is TILED
+    int product;
+    Format a_format, b_format;
+    Scaling b_scaling;
+    bool b_direct, scales_direct;
+} ScaledVariant;
+
+extern const ScaledVariant scaled_variants[];
+extern const int scaled_variant_count;
+
+// `name` is null for the best that can take the operands. Sets the variant of `tiles`, and what the name fixes.
+const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const Device *device, const char *name, TilePlan *tiles, Error *error);
+
+// Whether rows have unit stride, start at whole pieces and lie within a buffer's reach.
+bool has_loadable_codes(const ScaledProblem *problem, const Factor *factor);
+
+enum { MAX_SPLIT_K = 8, MAX_SCALED_WORKSPACE = 255 << 20 };
+
+typedef struct {
+    CpuPlan cpu;
+    const ScaledVariant *variant;
+    TilePlan tiles;
+    int planes;                         // 16-bit copies that a pass first makes of `a`: 0, 1, or 2 of fp16
+    int64_t launch_tokens, launch_rows; // the most that one grid and the workspace take
+    int64_t plane_bytes, marks_offset, partial_offset, workspace_bytes;
+} ScaledPlan;
+
+// A pure function. `variant` may be null, and `splits` zero, for the plan's own choice.
+bool scaled_plan(const ScaledProblem *problem, const Device *device, const char *variant, int splits, ScaledPlan *plan, Error *error);
+Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const ScaledPlan *plan);
+
+bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *workspace, const Queue *queue, Error *error);

@@ -1,0 +1,143 @@
+#include <inttypes.h>
+#include <string.h>
+
+#include "cpu/elements.h"
+#include "ops/scaled/scaled.h"
+#include "ops/scaled/shuffle.h"
+#include "ops/trial.h"
+#include "ops/workspace.h"
+
+// A problem whose data are offsets into one block of memory, which has the same layout on host and device.
+typedef struct {
+    ScaledGemm gemm;
+    size_t a, a_scales, b, b_scales, bias, workspace, out, end;
+} Layout;
+
+static size_t reserve(Layout *layout, int64_t bytes) {
+    const size_t start = layout->end;
+    layout->end += (size_t)round_up(bytes, WORKSPACE_ALIGNMENT);
+    return start;
+}
+
+static size_t lay_out_items(Layout *layout, ItemView *view, int64_t rows, int64_t items, int64_t bytes, int run_log2, bool is_shuffled) {
+    *view = is_shuffled ? shuffled_view(NULL, items >> run_log2, bytes, run_log2) : plain_view(NULL, (items + PIECE_BYTES) * bytes, bytes, run_log2);
+    return reserve(layout, ceil_div(rows, BAND_ROWS) * view->band_stride);
+}
+
+static void lay_out_factor(Layout *layout, Factor *factor, int64_t rows, bool is_shuffled, size_t *codes, size_t *scales) {
+    const int64_t k = round_up(layout->gemm.k, SCALE_BLOCK);
+    const bool is_mx = factor->scaling == MX_SCALED;
+    factor->scale_format = is_mx ? E8M0 : AS_FP32;
+    *codes = lay_out_items(layout, &factor->codes, rows, k >> (factor->format == E2M1), is_narrow(factor->format) ? 1 : 2, code_run_log2(factor->format), is_shuffled);
+    *scales = lay_out_items(layout, &factor->scales, rows, k / MX_BLOCK, is_mx ? 1 : 4, SCALE_RUN_LOG2, is_shuffled && is_mx);
+}
+
+static Layout lay_out(ScaledGemm gemm) {
+    Layout layout = {.gemm = gemm};
+    lay_out_factor(&layout, &layout.gemm.a, gemm.tokens, false, &layout.a, &layout.a_scales);
+    lay_out_factor(&layout, &layout.gemm.b, gemm.rows, gemm.is_shuffled, &layout.b, &layout.b_scales);
+    layout.bias = reserve(&layout, 2 * gemm.rows);
+    layout.workspace = reserve(&layout, gemm.tokens * (2 * gemm.k + SCALE_BLOCK));
+    layout.out = reserve(&layout, (gemm.tokens + 1) * pitch_for(gemm.rows) * element_bytes(gemm.out_type));
+    return layout;
+}
+
+static ScaledGemm gemm_in(char *block, const Layout *layout) {
+    ScaledGemm gemm = layout->gemm;
+    gemm.a.codes.data = block + layout->a;
+    gemm.a.scales.data = block + layout->a_scales;
+    gemm.b.codes.data = block + layout->b;
+    gemm.b.scales.data = block + layout->b_scales;
+    gemm.bias = (MatrixView){block + layout->bias, 0, 1};
+    gemm.out = (MatrixView){block + layout->out, pitch_for(gemm.rows), 1};
+    return gemm;
+}
+
+static void put_code(const Factor *factor, int64_t row, int64_t k, float value) {
+    uint8_t *to = (uint8_t *)code_at(factor, row, k);
+    if (!is_narrow(factor->format))
+        write_element((ElementType)factor->format, to, value);
+    else
+        *to = (uint8_t)(factor->format == E2M1 && k % 2 ? *to | encode(E2M1, value) << 4 : encode(factor->format, value));
+}
+
+// Small integers, and scales of 1, 2 and 4. Preshuffling pads with zeros.
+static void fill_factor(const Factor *factor, int64_t rows, int64_t k, bool is_shuffled, uint64_t *seed) {
+    for (int64_t row = 0; row < (is_shuffled ? round_up(rows, BAND_ROWS) : rows); row++)
+        for (int64_t at = 0; at < (is_shuffled ? round_up(k, SCALE_BLOCK) : k); at++) {
+            const bool exists = row < rows && at < k;
+            put_code(factor, row, at, exists ? (float)((int)(next_random(seed) % 5) - 2) : 0);
+            if (at % MX_BLOCK || factor->scaling == UNSCALED) continue;
+            const uint32_t exponent = UNIT_SCALE + next_random(seed) % 3;
+            char *scale = (char *)scale_at(factor, row, at);
+            if (factor->scaling == MX_SCALED)
+                *scale = (char)(exists ? exponent : 0);
+            else
+                write_element(FP32, scale, scale_value(exponent));
+        }
+}
+
+static void fill(const Trial *trial, char *block) {
+    const ScaledGemm gemm = gemm_in(block, trial->layout);
+    uint64_t seed = trial->end;
+    fill_factor(&gemm.a, gemm.tokens, gemm.k, false, &seed);
+    fill_factor(&gemm.b, gemm.rows, gemm.k, gemm.is_shuffled, &seed);
+    fill_with_integers(BF16, gemm.bias, 1, gemm.rows, &seed);
+}
+
+static bool run(const Trial *trial, char *block, const char *variant, const Queue *queue, Error *error) {
+    const Layout *layout = trial->layout;
+    const ScaledProblem problem = {.gemm = gemm_in(block, layout)};
+    ScaledPlan plan;
+    return scaled_plan(&problem, &queue->device, variant, 1, &plan, error) && scaled_run(&problem, &plan, block + layout->workspace, queue, error);
+}
+
+static bool try_case(const Tester *tester, ScaledGemm gemm, int64_t tokens, int64_t rows, int64_t k, ElementType out_type) {
+    gemm.tokens = tokens, gemm.rows = rows, gemm.k = k, gemm.out_type = out_type;
+    const Layout layout = lay_out(gemm);
+    Trial trial = {.layout = &layout, .out = layout.out, .end = layout.end, .out_type = out_type, .out_pitch = pitch_for(rows), .fill = fill, .run = run};
+    append(&trial.name, "M=%" PRId64 " N=%" PRId64 " K=%" PRId64, tokens, rows, k);
+    return run_trial(tester, &trial);
+}
+
+static ScaledGemm operands_for(const ScaledVariant *variant, ElementType type) {
+    if (variant->tile.is_typed) return (ScaledGemm){.a.format = (Format)type, .b.format = (Format)type, .is_shuffled = true};
+    const Scaling scaling = variant->kind == GATHERED ? MX_SCALED : variant->b_scaling;
+    return (ScaledGemm){.a = {.format = is_narrow(variant->a_format) ? variant->a_format : E4M3, .scaling = scaling},
+                        .b = {.format = variant->kind == GATHERED ? E2M1 : variant->b_format, .scaling = scaling, .scale_rows_log2 = scaling == BLOCK_SCALED ? __builtin_ctz(SCALE_BLOCK) : 0},
+                        .is_shuffled = variant->b_direct};
+}
+
+bool selftest_scaled(const Tester *tester) {
+    const ScaledVariant *variant = NULL; // the longest name that the kernel's starts with
+    for (const ScaledVariant *each = scaled_variants; each < scaled_variants + scaled_variant_count; each++)
+        if (after_prefix(tester->variant.chars, each->tile.name) && (!variant || strlen(each->tile.name) > strlen(variant->tile.name)))
+            variant = each;
+    if (!variant) return FAIL(tester->error, VALUE_ERROR, "there is no self-test for %s", tester->variant.chars);
+    const ScaledGemm gemm = operands_for(variant, tester->type);
+    const bool is_tiled = variant->kind == TILED;
+    const int64_t tokens = is_tiled ? tester->tile_rows : variant->shape.rows, rows = is_tiled ? tester->tile_columns : variant->shape.columns;
+    const int64_t whole_k = variant->kind == STREAMED ? 2048 + SCALE_BLOCK : (PIPELINE_STEPS + 1) * (variant->product >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS);
+    return try_case(tester, gemm, tokens, rows, whole_k, BF16) &&
+           try_case(tester, gemm, tokens + 1, 3, SCALE_BLOCK + (variant->scales_direct ? 0 : MX_BLOCK), FP32);
+}
+
+enum { SHUFFLED_ROWS = 19, SHUFFLED_K = 150, SHUFFLED_START = 4096, SHUFFLED_END = SHUFFLED_START + 2 * BAND_ROWS * 2 * SCALE_BLOCK };
+
+static void fill_with_bytes(const Trial *trial, char *block) {
+    uint64_t seed = trial->end;
+    for (size_t i = 0; i < trial->out; i++) block[i] = (char)next_random(&seed);
+}
+
+static bool shuffle(const Trial *trial, char *block, const char *variant, const Queue *queue, Error *error) {
+    const Tensor from = {.data = block, .dtype = BYTE_DTYPE, .rank = 2, .shape = {SHUFFLED_ROWS, SHUFFLED_K}, .strides = {SHUFFLED_K + 1, 1}};
+    Tensor to;
+    if (!describe_shuffled_codes(&to, &from, 0, E4M3, SHUFFLED_ROWS, SHUFFLED_K, error)) return false;
+    to.data = block + trial->out;
+    return shuffle_into(&from, &to, queue, error);
+}
+
+bool selftest_shuffle(const Tester *tester) {
+    const Trial trial = {.name = {"bytes"}, .out = SHUFFLED_START, .end = SHUFFLED_END, .is_bytes = true, .out_pitch = PIECE_BYTES, .fill = fill_with_bytes, .run = shuffle};
+    return run_trial(tester, &trial);
+}

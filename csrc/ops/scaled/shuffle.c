@@ -1,0 +1,56 @@
+#include "ops/scaled/shuffle.h"
+
+#include "core/integers.h"
+#include "cpu/cpu.h"
+#include "ops/checks.h"
+#include "ops/tokens.h"
+
+// The scales decide what fp8 is. Where a shape could be of both kinds, K is 32 and they mean the same.
+static bool is_mx(const ScaledOperand *weight, Format format) {
+    const Tensor *codes = weight->codes, *scales = weight->scales;
+    if (format == E2M1) return true;
+    return scales && is_e8m0(scales->dtype) && scales->rank == codes->rank && codes->rank >= 2 &&
+           scales->shape[codes->rank - 2] == codes->shape[codes->rank - 2] &&
+           scales->shape[codes->rank - 1] * MX_BLOCK == codes->shape[codes->rank - 1];
+}
+
+bool shuffle_check(ScaledOperand *weight, Platform platform, Tensor results[2], Error *error) {
+    const Tensor *codes = weight->codes;
+    const int leading = codes->rank == 3;
+    Format format = AS_BF16;
+    const bool is_scaled = format_of(codes->dtype, &format) && is_narrow(format);
+    const bool is_checked = (!is_scaled ? check_unscaled_weight : is_mx(weight, format) ? check_mx_weight : check_fp8_weight)(weight, leading, error);
+    return is_checked && check_same_place(weight->scales, codes, error) && (platform == CPU || check_aligned(codes, error)) &&
+           describe_shuffled_codes(&results[0], codes, leading, weight->format, weight->rows, weight->k, error) &&
+           (weight->scaling != MX_SCALED || describe_shuffled_scales(&results[1], weight->scales, leading, weight->rows, weight->k, error));
+}
+
+static bool run_job(ShuffleArgs job, const Queue *queue, Error *error) {
+    if (!queue->gpu) {
+        CpuPlan plan;
+        if (!plan_cpu((double)job.runs * PIECE_BYTES, &queue->device, NULL, &plan, error)) return false;
+        cpu_shuffle(&job, plan);
+        return true;
+    }
+    job.workgroups = (int32_t)smaller(ceil_div(job.runs, PASS_THREADS), queue->device.max_grid);
+    const Launch launch = {.kernel = "scaled_shuffle", .grid = {(unsigned)job.workgroups, 1}, .threads = PASS_THREADS, .args = &job, .args_bytes = sizeof job};
+    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+}
+
+bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Error *error) {
+    if (is_empty(to)) return true;
+    const int leading = from->rank - 2;
+    const int64_t *bands = to->shape + leading, bytes = item_bytes(from);
+    ShuffleArgs job = {.from = view_of_items(from, stride_from_end(from, 2), __builtin_ctzll((uint64_t)bands[3])),
+                       .rows = from->shape[leading],
+                       .items = from->shape[leading + 1],
+                       .row_runs = bands[1],
+                       .runs = bands[0] * bands[1] * BAND_ROWS,
+                       .item_bytes = (int32_t)bytes};
+    for (int64_t matrix = 0; matrix < (leading ? from->shape[0] : 1); matrix++) {
+        job.from.data = from->data + matrix * stride_from_end(from, 3) * bytes;
+        job.to = to->data + matrix * job.runs * bands[3] * bytes;
+        if (!run_job(job, queue, error)) return false;
+    }
+    return finish_queue(queue, error);
+}

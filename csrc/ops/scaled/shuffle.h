@@ -1,0 +1,11 @@
+// preshuffle: a weight, and its scales if they are MX, put into bands.
+#pragma once
+
+#include "ops/queue.h"
+#include "ops/scaled/operand.h"
+
+// Describes the results: the codes, and the scales if `weight` turns out to be MX_SCALED.
+bool shuffle_check(ScaledOperand *weight, Platform platform, Tensor results[2], Error *error);
+
+// Into contiguous memory that one of those results describes.
+bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Error *error);

@@ -1,0 +1,55 @@
+// gfx1250's tensor data mover, which copies a box of bytes to LDS on one wave's order, and the barriers round it.
+#pragma once
+
+#define HAS_TENSOR_COPY
+
+// Waves that read one segment of LDS at the same time wait for each other.
+enum { LDS_SEGMENT_BYTES = 64 * 1024 };
+
+typedef struct {
+    int width, height;             // of the box; `width` is 4, 64 or 128 bytes
+    int valid_width, valid_height; // at least 1; the rest of the box is filled with zeros, and not read
+    uint32_t row_stride;
+    bool pads;     // whether each row is followed by a piece of padding in LDS
+    int multicast; // a bit for each workgroup of the cluster that asks for the same box, or 0
+} Box;
+
+// Every argument must be the same in all lanes.
+INLINE void copy_box_to_lds(void *to, const char *from, Box box) {
+    typedef int Int4 VECTOR(4);
+    typedef int Int8 VECTOR(8);
+    // With the early timeout, workgroups that have asked do not wait for one that is late.
+    enum { IS_VALID = 1, IS_IMAGE = (int)(2U << 30), PADS = 1 << 20, EARLY_TIMEOUT = 1 << 21 };
+    const int interval = box.width == 128 ? 4 : 3, amount = PIECE_BYTES / 4 - 1;
+    const int modes = (box.pads ? PADS | interval << 22 | amount << 25 : 0) | (box.multicast ? EARLY_TIMEOUT | box.multicast : 0);
+    const uint64_t address = (uintptr_t)from;
+    const Int4 ends = {IS_VALID, (int)LDS_ADDRESS(to), (int)address, (int)(address >> 32) | IS_IMAGE};
+    const Int8 shape = {modes, box.valid_width << 16, box.valid_height << 16, box.width << 16, box.height, (int)box.row_stride, 0, 0};
+    __builtin_amdgcn_tensor_load_to_lds_d2(ends, shape, CACHE_DEFAULT);
+}
+
+// No fence waits for these copies.
+#define AWAIT_BOXES(left) __builtin_amdgcn_s_wait_tensorcnt(left)
+
+// The two halves of an lds_barrier(). In assembly, for the reason that bare_barrier() gives.
+INLINE void arrive_at_barrier(void) {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+    ASSEMBLY("s_barrier_signal -1");
+}
+
+INLINE void await_barrier(void) {
+    ASSEMBLY("s_barrier_wait -1");
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+}
+
+// Follows a workgroup's own barrier, so that one wave can speak for it.
+INLINE void cluster_barrier(int wave) {
+    if (wave == 0) ASSEMBLY("s_barrier_signal -3");
+    ASSEMBLY("s_barrier_wait -3");
+}
+
+// The next 8 KB of code, so that the main loop's first trip does not miss the instruction cache.
+INLINE void prefetch_instructions(void) {
+    ASSEMBLY("s_prefetch_inst_pc_rel 0, null, 31");
+    ASSEMBLY("s_prefetch_inst_pc_rel 4096, null, 31");
+}

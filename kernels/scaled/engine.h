@@ -1,0 +1,51 @@
+// The tile engine for scaled operands: this chip's feed and main loop for the variant, and the epilogue.
+//
+// A feed has start_feed(), and four calls that a loop makes in each turn:
+//
+//   release_b()            the wave has read the stage's B
+//   release_stage()        and the rest of it
+//   acquire_next_stage()   returns when the next can be read
+//   refill_stage()         follows that, while there is a turn TURNS_AHEAD to load
+#pragma once
+
+#include "scaled/stage.h"
+
+#ifdef HAS_WARPGROUPS
+enum { READS_LDS_LATE = true };
+#else
+enum { READS_LDS_LATE = false };
+#endif
+
+// OCP's e4m3 on a chip whose own is FNUZ. The codes stay, and are then worth half.
+#if PRODUCT == NATIVE_FP8 && !defined(HAS_WARPGROUPS)
+enum { RECODES = NATIVE_E4M3 == E4M3_FNUZ };
+#else
+enum { RECODES = false };
+#endif
+
+INLINE Piece recoded(Piece codes, uint32_t *marks) {
+    mark_special_codes(E4M3, codes, marks);
+    const Piece piece = {without_negative_zeros(codes.x), without_negative_zeros(codes.y), without_negative_zeros(codes.z), without_negative_zeros(codes.w)};
+    return piece;
+}
+
+#ifdef FEEDS_BOXES
+enum { COPIES_SHARE_COUNTER = false };
+#include "scaled/feed_boxes.h"
+#elif defined(HAS_COPY_TO_LDS) && PRODUCT != WIDENED
+enum { COPIES_SHARE_COUNTER = true };
+#include "scaled/feed_copied.h"
+#else
+enum { COPIES_SHARE_COUNTER = false };
+#include "scaled/feed_staged.h"
+#endif
+
+#include "scaled/block_scales.h"
+
+#ifdef HAS_WARPGROUPS
+#include "scaled/loop_warpgroups.h"
+#else
+#include "scaled/loop_strips.h"
+#endif
+
+#include "tile/epilogue.h"

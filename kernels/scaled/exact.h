@@ -1,0 +1,129 @@
+// The slow way to a tile, which is right for any strides, formats, codes and scales. Elements are gathered one
+// by one and widened under the nearest safe scale. What is left of the scales multiplies each 32 of K in fp32.
+#pragma once
+
+#include "scaled/widen.h"
+
+#include "scaled/args.h"
+#include "tile/order.h"
+#include "tile/output.h"
+
+// From a `k` that is a multiple of 8, so that they share a run. Those from `end_k` on are zeros.
+INLINE Octet gather_values(const Factor *factor, int row, int k, int end_k) {
+    const char *first = code_at(factor, row, k);
+    const int64_t stride = factor->codes.item_stride;
+    const Format format = factor->format;
+    const int pairs = format == E2M1;
+    Octet values = {{0}};
+    if (k >= end_k) return values;
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i++) {
+        const uint8_t *at = (const uint8_t *)first + (lesser(i, end_k - k - 1) >> pairs) * stride;
+        const uint32_t low = at[0], high = at[format < AS_FP32];
+        const float value = format < AS_FP32 ? widen((ElementType)format, (uint16_t)(low | high << 8))
+                                             : decode(format, pairs ? low >> i % 2 * 4 & 15 : low);
+        values.value[i] = k + i < end_k ? value : 0;
+    }
+    return values;
+}
+
+INLINE uint32_t mx_scale_at(const Factor *factor, int row, int k) {
+    return factor->scaling == MX_SCALED ? *(const uint8_t *)scale_at(factor, row, k) : (uint32_t)UNIT_SCALE;
+}
+
+// What widening leaves of an element's scale.
+INLINE float scale_left(const Factor *factor, int row, int k) {
+    if (factor->scaling == BLOCK_SCALED) return load_scale(factor->scale_format, scale_at(factor, row, k));
+    const uint32_t scale = mx_scale_at(factor, row, k);
+    return scale_value(scale == NAN_SCALE ? scale : scale - nearest_safe_scale(scale) + UNIT_SCALE);
+}
+
+INLINE Octet times(Octet values, float factor) {
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i++) values.value[i] *= factor;
+    return values;
+}
+
+// Rows past the end repeat the last.
+INLINE Fragment gather_fragment(const Factor *factor, ElementType type, int first_row, int rows, int k, int end_k) {
+    Fragment fragment = {{{0}}};
+    NO_UNROLL
+    for (int i = 0; i < FRAGMENT_PIECES; i++) {
+        const int row = first_row + lesser(fragment_row(lane_id(), i), rows - 1);
+        const Octet values = times(gather_values(factor, row, k + fragment_column(lane_id(), i) * PIECE_ELEMENTS, end_k), scale_value(nearest_safe_scale(mx_scale_at(factor, row, k))));
+        fragment.piece[0] = fragment.piece[FRAGMENT_PIECES - 1];
+        fragment.piece[FRAGMENT_PIECES - 1] = type == FP16 ? narrowed(FP16, values.value) : narrowed(BF16, values.value);
+    }
+    return fragment;
+}
+
+INLINE uint32_t finite_pair(uint32_t pair) {
+    return pair & ~((((pair & 0x7F807F80U) + 0x00800080U) >> 15 & 0x10001U) * 0xFFFFU);
+}
+
+// An fp16 `a` meets a bf16 `b` in two parts. The low one may be zero, so it must not meet an infinity.
+INLINE void multiply_parts(Fragment a, Fragment b, Sums *sums) {
+    Fragment high, low, finite;
+    UNROLL
+    for (int i = 0; i < FRAGMENT_PIECES; i++) {
+        const Piece own = b.piece[i];
+        const Piece cleaned = {finite_pair(own.x), finite_pair(own.y), finite_pair(own.z), finite_pair(own.w)};
+        high.piece[i] = fp16_parts(a.piece[i], false);
+        low.piece[i] = fp16_parts(a.piece[i], true);
+        finite.piece[i] = cleaned;
+    }
+    matrix_step(BF16, b, high, sums);
+    matrix_step(BF16, finite, low, sums);
+}
+
+// One wave computes and stores `block`, which is at most 16 by 16.
+INLINE void exact_block(const TileArgs *args, const Factor *a, const Factor *b, Tile block) {
+    const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16, b_type = b->format == AS_FP16 ? FP16 : BF16;
+    float sums[LANE_SUMS] = {0};
+    NO_UNROLL
+    for (int k = block.first_k; k < block.end_k; k += MX_BLOCK) {
+        const Fragment rows = gather_fragment(a, a_type, block.first_row, block.rows, k, block.end_k);
+        const Fragment columns = gather_fragment(b, b_type, block.first_column, block.columns, k, block.end_k);
+        Sums part = {{0}};
+        if (b_type == FP16)
+            matrix_step(FP16, columns, rows, &part);
+        else if (a_type == FP16)
+            multiply_parts(rows, columns, &part);
+        else
+            matrix_step(BF16, columns, rows, &part);
+        // A band of B shares its block scale, and has a row of MX scales for each sum.
+        const float shared = b->scaling == BLOCK_SCALED ? scale_left(b, block.first_column, k) : 1;
+        float of_row[SUM_COLUMNS];
+        UNROLL
+        for (int i = 0; i < SUM_COLUMNS; i++)
+            of_row[i] = shared * scale_left(a, block.first_row + lesser(sum_column(lane_id(), 2 * i), block.rows - 1), k);
+        UNROLL
+        for (int i = 0; i < LANE_SUMS; i++) {
+            const int column = block.first_column + lesser(sum_row(lane_id(), i), block.columns - 1);
+            sums[i] += part.value[i] * (of_row[i / 2 % SUM_COLUMNS] * (b->scaling == MX_SCALED ? scale_left(b, column, k) : 1));
+        }
+    }
+    const Output out = output_of_split(args, block);
+    NO_UNROLL
+    for (int i = 0; i < LANE_SUMS; i++) {
+        const int row = block.first_row + sum_column(lane_id(), i), column = block.first_column + sum_row(lane_id(), i);
+        if (row < block.first_row + block.rows && column < block.first_column + block.columns)
+            store_sum(&out, row_offset(&out.view, row), row, column, sums[0] * column_scale(&out, column));
+        UNROLL
+        for (int j = 1; j < LANE_SUMS; j++) sums[j - 1] = sums[j]; // an index would put them in memory
+    }
+}
+
+INLINE void exact_tile(const TileArgs *args, const Factor *a, const Factor *b, Tile tile, int waves) {
+    const int across = (tile.columns + MATRIX_SIDE - 1) / MATRIX_SIDE;
+    NO_UNROLL
+    for (int index = wave_id(); index / across * MATRIX_SIDE < tile.rows; index += waves) {
+        const int top = index / across * MATRIX_SIDE, left = index % across * MATRIX_SIDE;
+        Tile block = tile;
+        block.first_row += top;
+        block.rows = lesser(tile.rows - top, MATRIX_SIDE);
+        block.first_column += left;
+        block.columns = lesser(tile.columns - left, MATRIX_SIDE);
+        exact_block(args, a, b, block);
+    }
+}

@@ -1,0 +1,126 @@
+// Feeds the main loop through registers, which hold the next step while this one is multiplied. On the way to
+// LDS, B is widened, or both operands are put into the chip's own e4m3.
+#pragma once
+
+#include "scaled/loads.h"
+
+enum {
+    TURNS_AHEAD = 2, // when a turn refills, the turn that it loads is this far ahead
+    GROWTH = PRODUCT == WIDENED ? 16 / B_BITS : 1,
+    WIDENS_SCALES = PRODUCT == WIDENED && !PROMOTES,
+};
+
+static_assert(!READS_LDS_LATE || STAGES >= 3, "a stage is written while the two before it may be read");
+
+typedef struct {
+    const Steps *steps;
+    Lds *lds;
+    Offsets pieces[2], scales;
+    Piece fetched[2][MOST_LOADS];
+    uint32_t fetched_scales[MOST_LOADS];
+    uint32_t marks;
+} Feed;
+
+INLINE Offsets scale_offsets(const Steps *steps) {
+    Offsets offsets = {{0}};
+    UNROLL
+    for (int i = 0; i < B_LOADS; i++) {
+        const int row = loaded_row(OF_B, i);
+        offsets.of[i] = steps->b.scaling == MX_SCALED && has_row(steps, OF_B, row) ? scale_offset(&steps->b.scales, row, loaded_piece(OF_B) * piece_k(OF_B) / MX_BLOCK) : BUFFER_REACH;
+    }
+    return offsets;
+}
+
+INLINE void fetch_side(Feed *feed, Side side, int step, uint32_t mask) {
+    UNROLL
+    for (int i = 0; i < load_count(side); i++) {
+        const uint32_t offset = feed->pieces[side].of[i] | mask;
+        feed->fetched[side][i] = piece_or_zeros(step_base(feed->steps, side, step), offset);
+        if (side == OF_B && WIDENS_SCALES)
+            feed->fetched_scales[i] = item_or_zero(scale_base(&feed->steps->b.scales, step * STEP_SCALES), feed->scales.of[i] | mask, 1);
+    }
+}
+
+INLINE void fetch_step(Feed *feed, int step) {
+    fetch_side(feed, OF_B, step, 0);
+    fetch_side(feed, OF_A, step, 0);
+}
+
+// Only a widened B may end inside a piece, and a 16-byte load would read past its row.
+INLINE void fetch_tail(Feed *feed) {
+    const Steps *steps = feed->steps;
+    const int left = steps->tail_k - loaded_piece(OF_B) * piece_k(OF_B);
+    fetch_side(feed, OF_A, tail_step(steps), mask_past(loaded_piece(OF_A) * piece_k(OF_A), steps->tail_k));
+    fetch_side(feed, OF_B, tail_step(steps), mask_past(GROWTH == 2 ? PIECE_BYTES - 1 : 0, left));
+    if (GROWTH != 2 || left <= 0 || left >= PIECE_BYTES) return;
+    UNROLL
+    for (int i = 0; i < B_LOADS; i++)
+        if (feed->pieces[OF_B].of[i] < BUFFER_REACH)
+            feed->fetched[OF_B][i] = gather_bytes(step_base(steps, OF_B, tail_step(steps)) + feed->pieces[OF_B].of[i], left);
+}
+
+INLINE void write_as_fetched(Feed *feed, Side side, char *stage) {
+    Piece *slots = (Piece *)(stage + row_place(side, 0)) + thread_id();
+    if (RECODES && factor_of(feed->steps, side)->format == E4M3) {
+        UNROLL
+        for (int i = 0; i < load_count(side); i++) slots[i * THREADS] = recoded(feed->fetched[side][i], &feed->marks);
+        return;
+    }
+    UNROLL
+    for (int i = 0; i < load_count(side); i++) slots[i * THREADS] = feed->fetched[side][i];
+}
+
+INLINE void write_widened(Feed *feed, Format format, char *stage) {
+    const uint32_t unit = feed->steps->b.scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
+    UNROLL
+    for (int i = 0; i < B_LOADS; i++) {
+        const Widened widened = widen_piece(format, B_BITS, feed->fetched[OF_B][i], WIDENS_SCALES, feed->fetched_scales[i] | unit, &feed->marks);
+        char *rows = stage + row_place(OF_B, i * THREADS / B_PIECES);
+        UNROLL
+        for (int j = 0; j < GROWTH; j++)
+            *(Piece *)(rows + lane_place(OF_B, loaded_row(OF_B, 0), loaded_piece(OF_B) * GROWTH + j)) = widened.piece[j];
+    }
+}
+
+INLINE void write_stage(Feed *feed, int stage) {
+    char *to = stage_at(feed->lds, stage);
+    if (PRODUCT != WIDENED)
+        write_as_fetched(feed, OF_B, to);
+    else if (B_BITS == 8 && feed->steps->b.format == E4M3) // one branch for the step, not one for each piece
+        write_widened(feed, E4M3, to);
+    else
+        write_widened(feed, feed->steps->b.format, to);
+    write_as_fetched(feed, OF_A, to);
+}
+
+INLINE void stage_barrier(void) {
+#ifdef HAS_WARPGROUPS
+    copy_barrier();
+#else
+    lds_barrier();
+#endif
+}
+
+// Returns when turn 0 is in stage 0 for all to read.
+INLINE Feed start_feed(const Steps *steps, Lds *lds) {
+    Feed feed = {steps, lds, {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)}, scale_offsets(steps), {{{0}}}, {0}, 0};
+    fetch_tail(&feed);
+    write_stage(&feed, 0);
+    if (steps->count > 1) fetch_step(&feed, steps->first);
+    stage_barrier();
+    return feed;
+}
+
+INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {}
+
+INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {
+    if (STAGES == 1) lds_barrier(); // every wave has read the stage
+    write_stage(feed, next_stage(stage));
+    if (refill) fetch_step(feed, feed->steps->first + turn + TURNS_AHEAD - 1);
+}
+
+INLINE void acquire_next_stage(Feed *feed, bool refill) {
+    stage_barrier(); // every wave has written its part
+}
+
+INLINE void refill_stage(Feed *feed, int stage, int turn) {}

@@ -1,0 +1,8 @@
+// The scaled GEMM for operands that no other kernel can load, such as a weight that is not stored along K.
+#include "scaled/exact.h"
+
+KERNEL(KERNEL_NAME, GATHER_WAVES *WAVE_SIZE, ScaledArgs) {
+    const Tile tile = tile_in_order(&args.tile, (uint32_t)group_x(), GATHER_ROWS, GATHER_COLUMNS);
+    await_previous_kernel();
+    exact_tile(&args.tile, &args.a, &args.b, tile, GATHER_WAVES);
+}

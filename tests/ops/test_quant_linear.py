@@ -1,0 +1,96 @@
+"""amdkern.nn.QuantLinear."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from amdkern import dequantize_mx, quantize_mx
+from amdkern.nn import SERVED, QuantLinear, calls
+from support.scaled import assert_exact, fp8, mx
+from support.tensors import assert_close, integers
+
+
+def checkpoint(backend, kind):
+    if kind in ("e4m3", "e2m1"):
+        return mx(backend, (20, 160), kind)
+    block, scale_type = {
+        "blocks": ((128, 128), torch.float32),
+        "e8m0 blocks": ((128, 128), torch.float8_e8m0fnu),
+        "rows": ((1, None), torch.bfloat16),
+        "tensor": ((None, None), torch.float32),
+    }[kind]
+    return fp8(backend, (130, 160), block=block, scale_type=scale_type)
+
+
+each_kind = pytest.mark.parametrize("kind", ["e4m3", "e2m1", "blocks", "e8m0 blocks", "rows", "tensor"])
+
+
+@each_kind
+def test_a_checkpoints_tensors_are_used_as_stored(backend, kind):
+    weight, x = checkpoint(backend, kind), mx(backend, (2, 3, 160), "fp16")
+    bias = backend.place(integers(len(weight.codes), dtype=torch.float16))
+    layer = QuantLinear(weight.codes.unflatten(1, (-1, 16)) if kind == "e2m1" else weight.codes, weight.scale, bias)
+    assert (layer.weight.data_ptr(), layer.in_features) == (weight.codes.data_ptr(), 160)
+    assert_exact(layer(x.codes), x, weight, bias)
+    assert calls(layer) == {SERVED: 1}
+
+
+@each_kind
+def test_a_call_that_needs_gradients_gets_them_from_torch(backend, kind):
+    weight, x = checkpoint(backend, kind), mx(backend, (2, 160), "fp16")
+    layer = QuantLinear(weight.codes, weight.scale)
+    result = layer(x.codes.requires_grad_())
+    result.sum().backward()
+    assert calls(layer) == {"the call needs gradients": 1}
+    assert_exact(result.detach(), x, weight)
+    assert torch.equal(x.codes.grad[0].cpu(), weight.values.sum(0).half())
+
+
+@pytest.mark.parametrize("quantize_activations", [False, True])
+@pytest.mark.parametrize(("format", "error"), [("mxfp8", 2**-4), ("mxfp8_e5m2", 2**-3), ("mxfp4", 2**-2), ("fp8_block", 2**-4)])
+def test_quantising_a_linear(backend, format, error, quantize_activations):
+    linear, x = torch.nn.Linear(160, 24, device=backend.device, dtype=torch.bfloat16), backend.normal(3, 160)
+    result, wanted = QuantLinear.from_linear(linear, format, quantize_activations=quantize_activations)(x), linear(x)
+    assert result.dtype is x.dtype
+    assert 0 < (result - wanted).norm() < error * wanted.norm()
+
+
+def test_activations_are_quantised_only_on_request(backend):
+    weight, x = checkpoint(backend, "e4m3"), backend.normal(3, 160)
+    assert_close(QuantLinear(weight.codes, weight.scale)(x), x, weight.values)
+    result = QuantLinear(weight.codes, weight.scale, quantize_activations=True)(x)
+    assert_close(result, dequantize_mx(*quantize_mx(x)), weight.values)
+
+
+@pytest.mark.parametrize("kind", ["e4m3", "blocks"])
+def test_conversions_copies_and_autocast_leave_the_weight_as_it_is(backend, kind):
+    weight, x = checkpoint(backend, kind), mx(backend, (2, 160), "bf16")
+    bias = backend.place(integers(len(weight.codes), dtype=torch.float32))
+    model = torch.nn.Sequential(QuantLinear(weight.codes.clone(), weight.scale.clone(), bias)).half().to(torch.bfloat16)
+    assert (model[0].weight.dtype, model[0].weight_scale.dtype, model[0].bias.dtype) == (weight.codes.dtype, weight.scale.dtype, torch.bfloat16)
+    assert_exact(copy.deepcopy(model)(x.codes), x, weight, bias)
+    with torch.autocast(backend.device, torch.bfloat16):
+        assert_exact(model.float()(x.codes.float()), x, weight, bias)
+    assert calls(model) == {SERVED: 1}
+    assert pickle.loads(pickle.dumps(QuantLinear)) is QuantLinear
+
+
+def test_loading_takes_weight_scale_inv_and_refuses_other_types(backend):
+    first, second, x = checkpoint(backend, "blocks"), checkpoint(backend, "blocks"), mx(backend, (2, 160), "bf16")
+    layer = QuantLinear(first.codes.to("meta"), first.scale.to("meta")).to_empty(device=backend.device)
+    layer.load_state_dict({"weight": second.codes, "weight_scale_inv": second.scale})
+    with pytest.raises(TypeError, match=r"weight is torch\.bfloat16, but this layer holds torch\.float8_e4m3fn"):
+        layer.load_state_dict({"weight": first.codes.bfloat16(), "weight_scale": first.scale})
+    assert list(layer.state_dict()) == ["weight", "weight_scale"]
+    assert_exact(layer(x.codes), x, second)
+
+
+def test_bad_layers_are_refused_when_they_are_made(backend):
+    weight = checkpoint(backend, "blocks")
+    with pytest.raises(ValueError, match=r"must be \[2, 2\] for blocks"):
+        QuantLinear(weight.codes, weight.scale[:1])
+    with pytest.raises(TypeError, match="weight_scale is a float"):
+        QuantLinear(weight.codes, 1.0)
+    with pytest.raises(ValueError, match="format is 'int4'"):
+        QuantLinear.from_linear(torch.nn.Linear(32, 2), "int4")
