@@ -60,13 +60,18 @@ def machine_code(target: str, kernel: tables.Kernel) -> MachineCode:
     return MachineCode.read(code_objects.FOLDER / target / f"{kernel.name}.hsaco")
 
 
+def multiplies(kernel: tables.Kernel) -> bool:
+    """In a main loop, which the passes and the exact scaled kernel do not have."""
+    return "TYPE" in kernel.constants or "TILE_M" in kernel.constants
+
+
 def is_pipelined(kernel: tables.Kernel) -> bool:
-    return kernel.constants.get("STRIDED") != "1"  # a gather must wait for its elements in order to pack them
+    """A gather must wait for its elements in order to pack them."""
+    return kernel.constants.get("STRIDED") != "1" and multiplies(kernel)
 
 
 def faults_of(kernel: tables.Kernel, code: MachineCode) -> list[str]:
-    """Kernels that are built for no one type multiply nothing, and so need no main loop."""
-    return code.faults(pipelined=is_pipelined(kernel), has_loop="TYPE" in kernel.constants)
+    return code.faults(pipelined=is_pipelined(kernel), has_loop=multiplies(kernel))
 
 
 def waves_per_simd(target: str, metadata: dict[str, int]) -> int:
@@ -124,7 +129,7 @@ def report(target: tables.Target) -> list[str]:
             if counts["matrix"]
             else ("", "")
         )
-        shares = (f"{share:.0%}" if "TYPE" in kernel.constants else "" for share in conflicts[kernel.name])
+        shares = (f"{share:.0%}" if multiplies(kernel) else "" for share in conflicts[kernel.name])
         _row(
             kernel.name,
             *resources,

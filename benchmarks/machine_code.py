@@ -38,8 +38,12 @@ def count_classes(instructions: list[str]) -> Counter[str]:
     return Counter(map(class_of, instructions))
 
 
+def wide_loads(instructions: list[str]) -> int:
+    return sum(class_of(line) == "loads" and bool(re.match(r"tensor|\S+(x4|b128) ", line)) for line in instructions)
+
+
 def find_main_loop(lines: list[str]) -> list[str]:
-    """Of the innermost loops that multiply or read LDS, the busiest: first by loads, then by arithmetic."""
+    """Of the innermost loops that multiply or read LDS, the busiest: first by 16-byte loads, then by arithmetic."""
     labels, instructions, spans = {}, [], []
     for line in lines:
         if label := re.fullmatch(r"<(L\d+)>:", line):
@@ -57,7 +61,7 @@ def find_main_loop(lines: list[str]) -> list[str]:
     ]
     return max(
         loops,
-        key=lambda loop: (count_classes(loop)["loads"] > 0, count_classes(loop)[work], -len(loop)),
+        key=lambda loop: (wide_loads(loop), count_classes(loop)[work], -len(loop)),
         default=[],
     )
 
@@ -66,7 +70,8 @@ def _registers(instruction: str) -> list[set[str]]:
     """The vector registers of each operand, in order. An operand of another kind has none."""
     operands = []
     for operand in instruction.partition(" ")[2].split(", "):
-        match = re.match(r"([va])\[?(\d+)(?::(\d+))?", operand)
+        # A register in another bank has its real number in a comment.
+        match = re.match(r"([va])\[?(\d+)(?::(\d+))?", operand.rpartition("/*")[2])
         operands.append(
             {f"{match[1]}{n}" for n in range(int(match[2]), int(match[3] or match[2]) + 1)}
             if match
@@ -166,7 +171,7 @@ class MachineCode:
             found.append("it switches register banks, which clang 22 can get wrong")
         if has_loop and not self.loop:
             found.append("no main loop was found")
-        if copies := accumulator_copies(self.loop):
+        if has_loop and (copies := accumulator_copies(self.loop)):
             found.append(f"accumulator copy: {copies[0]}")
         cover = least_cover(self.loop)
         if pipelined and cover is not None and cover < k_step(self.loop):

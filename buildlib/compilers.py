@@ -43,6 +43,7 @@ class Compiler:
                 "-nogpulib",
                 "-nogpuinc",
                 "-O3",
+                "-Wno-constant-logical-operand",  # variants switch code off by constants
             ),
             f"-mcode-object-version={6 if target.is_generic else 5}",
         ]

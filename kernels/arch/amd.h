@@ -5,6 +5,9 @@
 #define KERNEL(name, threads, Args)                                                                          \
     extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name(const Args args)
 #define ASSEMBLY(text) asm volatile(text : : : "memory")
+#define HOLD(value) asm volatile("" : "+v"(value))
+#define HOLD_APART(sums) asm volatile("" : "+a"(sums)) // in CDNA's second file of registers
+#define HOLD_SCALAR(value) asm volatile("" : "+s"(value))
 #define LDS_ADDRESS(pointer) (uint32_t)(uintptr_t)(IN_LDS const void *)(pointer)
 #define INLINE static inline __attribute__((device, always_inline))
 #define SHARED __attribute__((shared))
@@ -84,6 +87,10 @@ INLINE void lds_barrier(void) {
 
 INLINE void keep_order(void) { __builtin_amdgcn_sched_barrier(0); }
 
+// A buffer's base and its offsets are apart as they are.
+INLINE uint32_t opaque_offset(uint32_t offset) { return offset; }
+INLINE const char *opaque_address(const char *address) { return address; }
+
 INLINE void raise_priority(void) { __builtin_amdgcn_s_setprio(1); }
 INLINE void lower_priority(void) { __builtin_amdgcn_s_setprio(0); }
 
@@ -104,6 +111,10 @@ INLINE void buffer_load(Piece *piece, Buffer buffer, uint32_t offset, bool valid
 INLINE void buffer_stream(Piece *piece, Buffer buffer, uint32_t offset, bool valid) {
     *piece = __builtin_amdgcn_raw_buffer_load_b128(buffer, (int)(valid ? offset : BUFFER_REACH), 0,
                                                    CACHE_NON_TEMPORAL);
+}
+
+INLINE void load_byte(uint32_t *byte, Buffer buffer, uint32_t offset, bool valid) {
+    *byte = __builtin_amdgcn_raw_buffer_load_b8(buffer, (int)(valid ? offset : BUFFER_REACH), 0, CACHE_DEFAULT);
 }
 
 INLINE Piece piece_or_zeros(const void *base, uint32_t offset) {

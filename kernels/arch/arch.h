@@ -5,8 +5,12 @@
 //   WAVE_SIZE, thread_id(), lane_id(), wave_id(), group_x(), group_y()
 //   lds_barrier()                  orders a workgroup's LDS accesses and leaves global loads in flight
 //   keep_order()                   the compiler schedules nothing across it
+//   HOLD(value), HOLD_SCALAR(value)
+//                                  the value is computed by now, and the compiler forgets how
+//   opaque_offset(offset), opaque_address(address)
+//                                  keep the compiler from working a load's address out afresh in each trip
 //   Piece                          16 bytes, as the words x, y, z and w
-//   Buffer, buffer_at(base), buffer_load(&piece, buffer, offset, valid), buffer_stream(...)
+//   Buffer, buffer_at(base), buffer_load(&piece, buffer, offset, valid), buffer_stream(...), load_byte(...)
 //                                  a masked lane reads nothing: its piece is zeroed or left as it was;
 //                                  `stream` is for data that is used once
 //   piece_or_zeros(base, offset), item_or_zero(base, offset, bytes)
@@ -68,6 +72,8 @@
 //
 //   MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums)
 //   MX_SCALE_BYTES                 a lane's scale is its row's four bytes, or only byte lane / 16 of them
+//
+// With HAS_SUM_REGISTERS, HOLD_APART(sums) puts them in a file of registers that only matrix instructions use.
 //
 // With HAS_SCALED_WIDENING, or with HAS_BF16_PRODUCT, what scaled/widen.h uses. With HAS_TENSOR_COPY, the
 // copies and barriers of arch/tensor_copy.h.

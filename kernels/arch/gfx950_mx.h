@@ -2,6 +2,7 @@
 #pragma once
 
 #define HAS_MX
+#define HAS_SUM_REGISTERS
 #define HAS_SCALED_WIDENING
 
 enum { MX_SCALE_BYTES = 1 };

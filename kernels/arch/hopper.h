@@ -7,6 +7,8 @@
     extern "C" __attribute__((global, launch_bounds(threads, workgroups))) void name(const Args args)
 #define INLINE static inline __attribute__((device, always_inline))
 #define SHARED __attribute__((shared))
+#define HOLD(value) ((void)0) // ptxas would see through it
+#define HOLD_SCALAR(value) ((void)0)
 
 enum { WAVE_SIZE = 32, FRAGMENT_PIECES = 2, FRAGMENT_ROW_PAD = 4, LANE_SUMS = 8, SUM_COLUMNS = 2 };
 
@@ -21,6 +23,16 @@ INLINE int wave_id(void) { return thread_id() / WAVE_SIZE; }
 INLINE int group_x(void) { return (int)blockIdx.x; }
 INLINE int group_y(void) { return (int)blockIdx.y; }
 INLINE void lds_barrier(void) { __syncthreads(); }
+
+INLINE uint32_t opaque_offset(uint32_t offset) {
+    asm("" : "+r"(offset));
+    return offset;
+}
+
+INLINE const char *opaque_address(const char *address) {
+    asm("" : "+l"(address));
+    return address;
+}
 
 INLINE void keep_order(void) {} // the loads are volatile, which orders them
 
@@ -44,6 +56,10 @@ INLINE void buffer_stream(Piece *piece, Buffer buffer, uint32_t offset, bool val
 
 #define PREDICATED_ITEM(type, item, address, valid) \
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global." type " %0, [%1]; }" : "+r"(item) : "l"(address), "r"((int)(valid)))
+
+INLINE void load_byte(uint32_t *byte, Buffer buffer, uint32_t offset, bool valid) {
+    PREDICATED_ITEM("u8", *byte, buffer + offset, valid);
+}
 
 INLINE Piece piece_or_zeros(const void *base, uint32_t offset) {
     Piece piece = {0, 0, 0, 0};

@@ -29,8 +29,10 @@ INLINE void end_copy_batch(void) { asm volatile("cp.async.commit_group;" : : : "
     asm volatile("cp.async.wait_group %0;" : : "n"((int)(batches_left)) : "memory")
 
 // wgmma reads through another proxy than the one that copies and stores write through.
+INLINE void show_to_products(void) { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
+
 INLINE void copy_barrier(void) {
-    asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+    show_to_products();
     lds_barrier();
 }
 
@@ -90,13 +92,14 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
 #define WGMMA_16(columns, count, type, ...) WGMMA(columns, count, "k16.f32." type "." type, "1, 1, 0, 0", __VA_ARGS__)
 
 // Starts 64 rows of `a` by 16 * `blocks` rows of `b`, over two pieces of K. The offsets are in pieces. The
-// product is added to the sums, or takes their place. E4M3 is for 8 blocks only.
+// product is added to the sums, or takes their place. E4M3 is for 4 or 8 blocks.
 // NOLINTBEGIN(bugprone-branch-clone): it does not read the assembly
 INLINE void start_product(Format format, int blocks, bool adds, const Piece *a, const Piece *b, int a_offset,
                           int b_offset, Sums *sums) {
     const uint64_t rows = matrix_descriptor(a, a_offset), columns = matrix_descriptor(b, b_offset);
     if (blocks == 4 && format == AS_FP16) WGMMA_16(64, 32, "f16", adds, sums, rows, columns);
     if (blocks == 4 && format == AS_BF16) WGMMA_16(64, 32, "bf16", adds, sums, rows, columns);
+    if (blocks == 4 && format == E4M3) WGMMA(64, 32, "k32.f32.e4m3.e4m3", "1, 1", adds, sums, rows, columns);
     if (blocks == 8 && format == AS_FP16) WGMMA_16(128, 64, "f16", adds, sums, rows, columns);
     if (blocks == 8 && format == AS_BF16) WGMMA_16(128, 64, "bf16", adds, sums, rows, columns);
     if (blocks == 8 && format == E4M3) WGMMA(128, 64, "k32.f32.e4m3.e4m3", "1, 1", adds, sums, rows, columns);

@@ -4,7 +4,7 @@
 typedef struct {
     uint32_t offset[STRIPS][SUM_COLUMNS];
     uint32_t a[STRIPS][SUM_COLUMNS];
-    RawScale b;
+    WeightScale b;
 } BlockScales;
 
 // What a lane's sums of one step are multiplied by.
@@ -17,17 +17,19 @@ INLINE void fetch_block_scales(BlockScales *scales, const Steps *steps, int step
     const int index = step / (SCALE_BLOCK / STEP_K);
     UNROLL
     for (int i = 0; i < STRIPS * SUM_COLUMNS; i++)
-        scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS] = item_or_zero(scale_base(&steps->a.scales, index), scales->offset[i / SUM_COLUMNS][i % SUM_COLUMNS], sizeof(float));
-    scales->b = fetch_block_scale(&steps->b, scale_base(&steps->b.scales, index), 0);
+        scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS] = item_or_zero(block_scale_base(&steps->a.scales, index), scales->offset[i / SUM_COLUMNS][i % SUM_COLUMNS], sizeof(float));
+    fetch_weight_scale(&scales->b, block_scale_base(&steps->b.scales, index));
 }
 
 // Starts the loads for turn 0.
 INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
-    BlockScales scales = {{{0}}, {{0}}, {{0}}};
+    BlockScales scales = {{{0}}, {{0}}, {{0}, {0}, 0, 0, 0}};
+    if (!PROMOTES) return scales;
+    scales.b = weight_scale_of(&steps->b);
     UNROLL
     for (int i = 0; i < STRIPS * SUM_COLUMNS; i++) {
         const int strip = i / SUM_COLUMNS, row = wave_first_row(wave) + strip * STRIP_GAP + sum_column(lane_id(), i % SUM_COLUMNS * 2);
-        scales.offset[strip][i % SUM_COLUMNS] = steps->a.scaling == BLOCK_SCALED && row < steps->rows ? row_bytes(&steps->a.scales, row) : BUFFER_REACH;
+        scales.offset[strip][i % SUM_COLUMNS] = offset_if(steps->a.scaling == BLOCK_SCALED && row < steps->rows, row_bytes(&steps->a.scales, row));
     }
     fetch_block_scales(&scales, steps, tail_step(steps));
     return scales;
@@ -36,15 +38,20 @@ INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
 INLINE float recoding_gain(const Factor *factor) { return RECODES && factor->format == E4M3 ? 2 : 1; }
 
 INLINE Factors factors_of(const BlockScales *scales, const Steps *steps) {
-    const float shared = block_scale_of(&steps->b, scales->b) * (recoding_gain(&steps->a) * recoding_gain(&steps->b));
-    Factors factors;
+    Factors factors = {{{0}}};
+    if (!PROMOTES) return factors;
+    const float shared = weight_scale_value(&scales->b) * (recoding_gain(&steps->a) * recoding_gain(&steps->b));
     UNROLL
-    for (int i = 0; i < STRIPS * SUM_COLUMNS; i++)
-        factors.of[i / SUM_COLUMNS][i % SUM_COLUMNS] = float_scale(&steps->a, scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS]) * shared;
+    for (int i = 0; i < STRIPS * SUM_COLUMNS; i++) {
+        float *factor = &factors.of[i / SUM_COLUMNS][i % SUM_COLUMNS];
+        *factor = float_from_bits(scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS] | unit_if_unscaled(&steps->a)) * shared;
+        HOLD(*factor); // so that the next loads can have the same registers
+    }
     return factors;
 }
 
 INLINE void promote(Sums *sums, const Sums *step, const float *factors) {
     UNROLL
     for (int i = 0; i < LANE_SUMS; i++) sums->value[i] += step->value[i] * factors[i / 2 % SUM_COLUMNS];
+    HOLD(sums->value); // or all of a step's products wait in registers until its end
 }

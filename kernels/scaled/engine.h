@@ -24,19 +24,22 @@ enum { RECODES = false };
 #endif
 
 INLINE Piece recoded(Piece codes, uint32_t *marks) {
-    mark_special_codes(E4M3, codes, marks);
+    mark_special_codes(codec_of(E4M3), true, codes, marks);
     const Piece piece = {without_negative_zeros(codes.x), without_negative_zeros(codes.y), without_negative_zeros(codes.z), without_negative_zeros(codes.w)};
     return piece;
 }
 
+#if defined(HAS_COPY_TO_LDS) && !defined(FEEDS_BOXES)
+enum { COPIES_PIECES = true };
+#else
+enum { COPIES_PIECES = false };
+#endif
+
 #ifdef FEEDS_BOXES
-enum { COPIES_SHARE_COUNTER = false };
 #include "scaled/feed_boxes.h"
 #elif defined(HAS_COPY_TO_LDS) && PRODUCT != WIDENED
-enum { COPIES_SHARE_COUNTER = true };
 #include "scaled/feed_copied.h"
 #else
-enum { COPIES_SHARE_COUNTER = false };
 #include "scaled/feed_staged.h"
 #endif
 

@@ -8,21 +8,21 @@
 #include "tile/order.h"
 #include "tile/output.h"
 
-// From a `k` that is a multiple of 8, so that they share a run. Those from `end_k` on are zeros.
-INLINE Octet gather_values(const Factor *factor, int row, int k, int end_k) {
-    const char *first = code_at(factor, row, k);
-    const int64_t stride = factor->codes.item_stride;
+INLINE float value_at(const Factor *factor, int row, int k) {
+    const uint8_t *at = (const uint8_t *)code_at(factor, row, k);
     const Format format = factor->format;
-    const int pairs = format == E2M1;
+    const uint32_t low = at[0], high = at[format < AS_FP32];
+    return format < AS_FP32 ? widen((ElementType)format, (uint16_t)(low | high << 8)) : decode(format, format == E2M1 ? low >> k % 2 * 4 & 15 : low);
+}
+
+// Those from `end_k` on are zeros. They shift through the registers, as an index would put them in memory.
+INLINE Octet gather_values(const Factor *factor, int row, int k, int end_k) {
     Octet values = {{0}};
-    if (k >= end_k) return values;
-    UNROLL
-    for (int i = 0; i < PIECE_ELEMENTS; i++) {
-        const uint8_t *at = (const uint8_t *)first + (lesser(i, end_k - k - 1) >> pairs) * stride;
-        const uint32_t low = at[0], high = at[format < AS_FP32];
-        const float value = format < AS_FP32 ? widen((ElementType)format, (uint16_t)(low | high << 8))
-                                             : decode(format, pairs ? low >> i % 2 * 4 & 15 : low);
-        values.value[i] = k + i < end_k ? value : 0;
+    NO_UNROLL
+    for (int at = lesser(k + PIECE_ELEMENTS, end_k) - 1; at >= k; at--) {
+        UNROLL
+        for (int i = PIECE_ELEMENTS - 1; i > 0; i--) values.value[i] = values.value[i - 1];
+        values.value[0] = value_at(factor, row, at);
     }
     return values;
 }
@@ -76,10 +76,16 @@ INLINE void multiply_parts(Fragment a, Fragment b, Sums *sums) {
     matrix_step(BF16, finite, low, sums);
 }
 
+INLINE void shift_in(Sums *sums, float last) {
+    UNROLL
+    for (int i = 1; i < LANE_SUMS; i++) sums->value[i - 1] = sums->value[i];
+    sums->value[LANE_SUMS - 1] = last;
+}
+
 // One wave computes and stores `block`, which is at most 16 by 16.
 INLINE void exact_block(const TileArgs *args, const Factor *a, const Factor *b, Tile block) {
     const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16, b_type = b->format == AS_FP16 ? FP16 : BF16;
-    float sums[LANE_SUMS] = {0};
+    Sums sums = {{0}};
     NO_UNROLL
     for (int k = block.first_k; k < block.end_k; k += MX_BLOCK) {
         const Fragment rows = gather_fragment(a, a_type, block.first_row, block.rows, k, block.end_k);
@@ -91,16 +97,13 @@ INLINE void exact_block(const TileArgs *args, const Factor *a, const Factor *b, 
             multiply_parts(rows, columns, &part);
         else
             matrix_step(BF16, columns, rows, &part);
-        // A band of B shares its block scale, and has a row of MX scales for each sum.
-        const float shared = b->scaling == BLOCK_SCALED ? scale_left(b, block.first_column, k) : 1;
-        float of_row[SUM_COLUMNS];
-        UNROLL
-        for (int i = 0; i < SUM_COLUMNS; i++)
-            of_row[i] = shared * scale_left(a, block.first_row + lesser(sum_column(lane_id(), 2 * i), block.rows - 1), k);
-        UNROLL
+        NO_UNROLL
         for (int i = 0; i < LANE_SUMS; i++) {
+            const int row = block.first_row + lesser(sum_column(lane_id(), i), block.rows - 1);
             const int column = block.first_column + lesser(sum_row(lane_id(), i), block.columns - 1);
-            sums[i] += part.value[i] * (of_row[i / 2 % SUM_COLUMNS] * (b->scaling == MX_SCALED ? scale_left(b, column, k) : 1));
+            const float sum = sums.value[0] + part.value[0] * (scale_left(a, row, k) * scale_left(b, column, k));
+            shift_in(&sums, sum);
+            shift_in(&part, 0);
         }
     }
     const Output out = output_of_split(args, block);
@@ -108,9 +111,8 @@ INLINE void exact_block(const TileArgs *args, const Factor *a, const Factor *b, 
     for (int i = 0; i < LANE_SUMS; i++) {
         const int row = block.first_row + sum_column(lane_id(), i), column = block.first_column + sum_row(lane_id(), i);
         if (row < block.first_row + block.rows && column < block.first_column + block.columns)
-            store_sum(&out, row_offset(&out.view, row), row, column, sums[0] * column_scale(&out, column));
-        UNROLL
-        for (int j = 1; j < LANE_SUMS; j++) sums[j - 1] = sums[j]; // an index would put them in memory
+            store_sum(&out, row_offset(&out.view, row), row, column, sums.value[0] * column_scale(&out, column));
+        shift_in(&sums, 0);
     }
 }
 

@@ -1,5 +1,6 @@
 // Feeds the main loop through registers, which hold the next step while this one is multiplied. On the way to
-// LDS, B is widened, or both operands are put into the chip's own e4m3.
+// LDS, B is widened, or both operands are put into the chip's own e4m3. An A that needs no change is copied
+// straight there, on chips that can.
 #pragma once
 
 #include "scaled/loads.h"
@@ -15,6 +16,8 @@ static_assert(!READS_LDS_LATE || STAGES >= 3, "a stage is written while the two 
 typedef struct {
     const Steps *steps;
     Lds *lds;
+    int wave;
+    Codec codec; // B's
     Offsets pieces[2], scales;
     Piece fetched[2][MOST_LOADS];
     uint32_t fetched_scales[MOST_LOADS];
@@ -26,12 +29,24 @@ INLINE Offsets scale_offsets(const Steps *steps) {
     UNROLL
     for (int i = 0; i < B_LOADS; i++) {
         const int row = loaded_row(OF_B, i);
-        offsets.of[i] = steps->b.scaling == MX_SCALED && has_row(steps, OF_B, row) ? scale_offset(&steps->b.scales, row, loaded_piece(OF_B) * piece_k(OF_B) / MX_BLOCK) : BUFFER_REACH;
+        offsets.of[i] = offset_if(steps->b.scaling == MX_SCALED && has_row(steps, OF_B, row), scale_offset(&steps->b.scales, row, loaded_piece(OF_B) * piece_k(OF_B) / MX_BLOCK));
     }
     return offsets;
 }
 
+INLINE void copy_a(const Feed *feed, int step, uint32_t mask, int stage) {
+#ifdef HAS_COPY_TO_LDS
+    Piece *pieces = (Piece *)stage_at(feed->lds, stage) + feed->wave * WAVE_SIZE;
+    UNROLL
+    for (int i = 0; i < A_LOADS; i++) copy_to_lds(pieces + i * THREADS, step_base(feed->steps, OF_A, step), feed->pieces[OF_A].of[i] | mask);
+    end_copy_batch();
+#endif
+}
+
 INLINE void fetch_side(Feed *feed, Side side, int step, uint32_t mask) {
+#ifdef HAS_COPY_TO_LDS
+    if (side == OF_A) return;
+#endif
     UNROLL
     for (int i = 0; i < load_count(side); i++) {
         const uint32_t offset = feed->pieces[side].of[i] | mask;
@@ -50,7 +65,9 @@ INLINE void fetch_step(Feed *feed, int step) {
 INLINE void fetch_tail(Feed *feed) {
     const Steps *steps = feed->steps;
     const int left = steps->tail_k - loaded_piece(OF_B) * piece_k(OF_B);
-    fetch_side(feed, OF_A, tail_step(steps), mask_past(loaded_piece(OF_A) * piece_k(OF_A), steps->tail_k));
+    const uint32_t a_mask = mask_past(loaded_piece(OF_A) * piece_k(OF_A), steps->tail_k);
+    copy_a(feed, tail_step(steps), a_mask, 0);
+    fetch_side(feed, OF_A, tail_step(steps), a_mask);
     fetch_side(feed, OF_B, tail_step(steps), mask_past(GROWTH == 2 ? PIECE_BYTES - 1 : 0, left));
     if (GROWTH != 2 || left <= 0 || left >= PIECE_BYTES) return;
     UNROLL
@@ -70,11 +87,11 @@ INLINE void write_as_fetched(Feed *feed, Side side, char *stage) {
     for (int i = 0; i < load_count(side); i++) slots[i * THREADS] = feed->fetched[side][i];
 }
 
-INLINE void write_widened(Feed *feed, Format format, char *stage) {
+INLINE void write_widened(Feed *feed, bool is_e4m3, char *stage) {
     const uint32_t unit = feed->steps->b.scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
     UNROLL
     for (int i = 0; i < B_LOADS; i++) {
-        const Widened widened = widen_piece(format, B_BITS, feed->fetched[OF_B][i], WIDENS_SCALES, feed->fetched_scales[i] | unit, &feed->marks);
+        const Widened widened = widen_piece(feed->codec, is_e4m3, B_BITS, feed->fetched[OF_B][i], WIDENS_SCALES, feed->fetched_scales[i] | unit, &feed->marks);
         char *rows = stage + row_place(OF_B, i * THREADS / B_PIECES);
         UNROLL
         for (int j = 0; j < GROWTH; j++)
@@ -86,28 +103,28 @@ INLINE void write_stage(Feed *feed, int stage) {
     char *to = stage_at(feed->lds, stage);
     if (PRODUCT != WIDENED)
         write_as_fetched(feed, OF_B, to);
-    else if (B_BITS == 8 && feed->steps->b.format == E4M3) // one branch for the step, not one for each piece
-        write_widened(feed, E4M3, to);
+    else if (B_BITS == 8 && has_own_branch(feed->codec))
+        write_widened(feed, true, to);
     else
-        write_widened(feed, feed->steps->b.format, to);
-    write_as_fetched(feed, OF_A, to);
-}
-
-INLINE void stage_barrier(void) {
-#ifdef HAS_WARPGROUPS
-    copy_barrier();
+        write_widened(feed, false, to);
+#ifdef HAS_COPY_TO_LDS
+    AWAIT_COPIES(0, A_LOADS);
 #else
-    lds_barrier();
+    write_as_fetched(feed, OF_A, to);
+#endif
+#ifdef HAS_WARPGROUPS
+    show_to_products(); // before the next loads start, as it would wait for them
 #endif
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
-    Feed feed = {steps, lds, {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)}, scale_offsets(steps), {{{0}}}, {0}, 0};
+    Feed feed = {steps, lds, wave_id(), codec_of(steps->b.format), {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)}, scale_offsets(steps), {{{0}}}, {0}, 0};
     fetch_tail(&feed);
     write_stage(&feed, 0);
     if (steps->count > 1) fetch_step(&feed, steps->first);
-    stage_barrier();
+    lds_barrier();
+    if (steps->count > 1) copy_a(&feed, steps->first, 0, 1);
     return feed;
 }
 
@@ -120,7 +137,13 @@ INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {
 }
 
 INLINE void acquire_next_stage(Feed *feed, bool refill) {
-    stage_barrier(); // every wave has written its part
+    lds_barrier(); // every wave has written its part
 }
 
-INLINE void refill_stage(Feed *feed, int stage, int turn) {}
+INLINE void refill_stage(Feed *feed, int stage, int turn) {
+    copy_a(feed, feed->steps->first + turn + TURNS_AHEAD - 1, 0, next_stage(next_stage(stage)));
+}
+
+INLINE void refill_share(Feed *feed, int stage, int turn, int share, int shares) {
+    if (share == 0) refill_stage(feed, stage, turn);
+}

@@ -33,7 +33,7 @@ INLINE Offsets piece_offsets(const Steps *steps, Side side) {
     UNROLL
     for (int i = 0; i < load_count(side); i++) {
         const int row = loaded_row(side, i);
-        offsets.of[i] = has_row(steps, side, row) ? piece_offset(&factor_of(steps, side)->codes, row, loaded_piece(side)) : BUFFER_REACH;
+        offsets.of[i] = offset_if(has_row(steps, side, row), piece_offset(&factor_of(steps, side)->codes, row, loaded_piece(side)));
     }
     return offsets;
 }

@@ -1,22 +1,24 @@
-// The main loop for MFMA and WMMA. One instruction may span a whole step, so a wave holds all of its B for the step
-// and streams A past it a strip at a time. Each block of B is replaced as soon as the last strip has used it.
+// The main loop for MFMA and WMMA. One instruction may span a whole step, so a wave holds all of its B for a phase
+// of the step and streams A past it a strip at a time. Each block of B is replaced as soon as the last strip has
+// used it.
 #pragma once
 
 enum {
-    SLICES = STEP_PIECES / SLICE_PIECES,
+    PHASES = IS_NATIVE || PROMOTES ? 1 : 2, // two take half the registers
+    SLICES = STEP_PIECES / SLICE_PIECES / PHASES,
     // Where loads into registers share a counter with copies, a wait before the last strip would cut theirs short.
-    TURNS_LATE = B_DIRECT || (PROMOTES && COPIES_SHARE_COUNTER),
+    TURNS_LATE = B_DIRECT || (PROMOTES && COPIES_PIECES),
 };
 
 static_assert(STRIPS >= 2, "a stage is released one strip before the next is read");
 
-// A lane's share of 16 rows over one step.
+// A lane's share of 16 rows over one phase.
 typedef struct {
     Piece piece[SLICES * SLICE_LANE_PIECES];
     uint32_t scale;
 } Band;
 
-INLINE int lane_pieces(int row_pieces) { return row_pieces / SLICE_PIECES * SLICE_LANE_PIECES; }
+INLINE int lane_pieces(int row_pieces) { return row_pieces / PHASES / SLICE_PIECES * SLICE_LANE_PIECES; }
 INLINE int band_piece(int lane, int i) { return i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES); }
 
 #ifndef HAS_MX
@@ -25,14 +27,25 @@ enum { MX_SCALE_BYTES = 1 };
 
 #include "scaled/direct.h"
 
-// The wave's first row is apart from the rest, which is constant and so costs no arithmetic.
-INLINE void read_band(Band *band, const char *stage, Side side, int wave_row, int row) {
-    const char *rows = stage + row_place(side, wave_row);
+// Where a wave's first rows are in a stage. What follows from there is constant, and so costs no arithmetic.
+typedef struct {
+    int rows, scales;
+} Places;
+
+INLINE Places places_of(Side side, int wave_row) {
+    Places places = {row_place(side, wave_row), scale_row_place(side, wave_row)};
+    HOLD_SCALAR(places.rows); // or the compiler adds the constants up, past what an instruction can hold
+    HOLD_SCALAR(places.scales);
+    return places;
+}
+
+INLINE void read_band(Band *band, const char *stage, Side side, Places places, int phase, int row) {
+    const int pieces = lane_pieces(lds_pieces(side));
     UNROLL
-    for (int i = 0; i < lane_pieces(lds_pieces(side)); i++)
-        band->piece[i] = *(const Piece *)(rows + lane_place(side, lane_id() % MATRIX_SIDE, band_piece(lane_id(), i)) + (row_place(side, row) - row_place(side, 0)));
+    for (int i = 0; i < pieces; i++)
+        band->piece[i] = *(const Piece *)(stage + places.rows + lane_place(side, lane_id() % MATRIX_SIDE, band_piece(lane_id(), phase * pieces + i)) + (row_place(side, row) - row_place(side, 0)));
     if (side == OF_A ? (bool)A_SCALES_IN_LDS : (bool)B_SCALES_IN_LDS)
-        band->scale = *(const uint32_t *)(stage + scale_row_place(side, wave_row) + scale_lane_place(lane_id()) + (scale_row_place(side, row) - scale_row_place(side, 0)));
+        band->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) + (scale_row_place(side, row) - scale_row_place(side, 0)));
 }
 
 INLINE void add_product(Sums *sums, const Band *a, const Band *b) {
@@ -50,35 +63,40 @@ INLINE void add_product(Sums *sums, const Band *a, const Band *b) {
 typedef struct {
     const Steps *steps;
     Lds *lds;
-    int wave;
-    Band a, b[BLOCKS]; // the stage's first strip, and its blocks
+    Places places[2];
+    Band a, b[BLOCKS]; // the phase's first strip, and its blocks
     uint32_t a_scale[STRIPS];
+    Sums unpromoted;
     Factors factors;
     Direct direct;
     BlockScales block_scales;
 } Wave;
 
-INLINE void read_strip(Band *band, const Wave *own, int stage, int strip) {
-    read_band(band, stage_at(own->lds, stage), OF_A, wave_first_row(own->wave), strip * STRIP_GAP);
+INLINE void read_strip(Band *band, const Wave *own, int stage, int phase, int strip) {
+    read_band(band, stage_at(own->lds, stage), OF_A, own->places[OF_A], phase, strip * STRIP_GAP);
 }
 
-INLINE void read_block(Wave *own, int stage, int block) {
-    read_band(&own->b[block], stage_at(own->lds, stage), OF_B, wave_first_column(own->wave), block * MATRIX_SIDE);
+INLINE void read_block(Wave *own, int stage, int phase, int block) {
+    read_band(&own->b[block], stage_at(own->lds, stage), OF_B, own->places[OF_B], phase, block * MATRIX_SIDE);
 }
+
+// Copies now what a load has filled. Left alone, the compiler would copy after the next load, and wait for that.
+#define TAKE(to, from) do { (to) = (from); HOLD(to); HOLD(from); } while (0)
 
 // Takes what was loaded into registers for a turn, and starts the same for the one after it.
 INLINE void take_registers(Wave *own, Feed *feed, int turn) {
     UNROLL
     for (int block = 0; block < BLOCKS; block++) {
-        if (B_DIRECT) own->b[block] = own->direct.b[block];
-        if (FETCHES_B_SCALES) own->b[block].scale = own->direct.b[block].scale;
+        UNROLL
+        for (int i = 0; i < B_DIRECT * lane_pieces(B_PIECES); i++) TAKE(own->b[block].piece[i], own->direct.b[block].piece[i]);
+        if (FETCHES_B_SCALES) TAKE(own->b[block].scale, own->direct.b[block].scale);
     }
     if (B_DIRECT && RECODES && own->steps->b.format == E4M3) {
         UNROLL
         for (int i = 0; i < BLOCKS * SLICES; i++) own->b[i / SLICES].piece[i % SLICES] = recoded(own->b[i / SLICES].piece[i % SLICES], &feed->marks);
     }
     UNROLL
-    for (int strip = 0; strip < STRIPS; strip++) own->a_scale[strip] = own->direct.a_scale[strip];
+    for (int strip = 0; strip < FETCHES_A_SCALES * STRIPS; strip++) TAKE(own->a_scale[strip], own->direct.a_scale[strip]);
     own->factors = factors_of(&own->block_scales, own->steps);
     keep_order();
     fetch_direct(&own->direct, own->steps, step_at(own->steps, turn + 1));
@@ -86,33 +104,58 @@ INLINE void take_registers(Wave *own, Feed *feed, int turn) {
     keep_order();
 }
 
-INLINE void multiply_block(TileSums *sums, const Wave *own, int strip, int block) {
+INLINE void promote_block(TileSums *sums, const Wave *own, int index) {
+    promote(&sums->of[index / BLOCKS][index % BLOCKS], &own->unpromoted, own->factors.of[index / BLOCKS]);
+}
+
+// A product is promoted while the next one runs.
+INLINE void multiply_block(TileSums *sums, Wave *own, int strip, int block) {
+    const int index = strip * BLOCKS + block;
     Band a = own->a;
     if (FETCHES_A_SCALES) a.scale = own->a_scale[strip];
     Sums step = {{0}};
     add_product(PROMOTES ? &step : &sums->of[strip][block], &a, &own->b[block]);
-    if (PROMOTES) promote(&sums->of[strip][block], &step, own->factors.of[strip]);
+    if (!PROMOTES) return;
+    if (index) promote_block(sums, own, index - 1);
+    own->unpromoted = step;
+    if (index == STRIPS * BLOCKS - 1) promote_block(sums, own, index);
 }
 
-INLINE void multiply_blocks(TileSums *sums, const Wave *own, int strip, int first, int end) {
+INLINE void multiply_blocks(TileSums *sums, Wave *own, int strip, int first, int end) {
     keep_order();
     UNROLL
     for (int block = first; block < end; block++) multiply_block(sums, own, strip, block);
     keep_order();
 }
 
-INLINE void take_turn(TileSums *sums, Wave *own, Feed *feed, int stage, int turn, bool refill) {
-    const int next = next_stage(stage);
+// Multiplies the last strip, if that is still to do, while the first operands of another phase replace its own.
+INLINE void change_phase(TileSums *sums, Wave *own, bool multiplies, int stage, int phase) {
     Band ahead = {{{0}}, 0};
+    read_strip(&ahead, own, stage, phase, 0);
+    UNROLL
+    for (int block = 0; block < BLOCKS; block++) {
+        if (multiplies) multiply_blocks(sums, own, STRIPS - 1, block, block + 1);
+        read_block(own, stage, phase, block);
+    }
+    own->a = ahead;
+}
+
+INLINE void take_turn(TileSums *sums, Wave *own, Feed *feed, int stage, int turn, bool refill) {
     raise_priority();
     UNROLL
-    for (int strip = 0; strip < STRIPS - 1; strip++) {
-        read_strip(&ahead, own, stage, strip + 1);
-        multiply_blocks(sums, own, strip, 0, BLOCKS / 2);
-        if (strip == STRIPS - 2 && !TURNS_LATE) release_stage(feed, stage, turn, refill);
-        multiply_blocks(sums, own, strip, BLOCKS / 2, BLOCKS);
-        if (strip == 0) release_b(feed, stage, turn, refill);
-        own->a = ahead;
+    for (int phase = 0; phase < PHASES; phase++) {
+        const bool is_last = phase == PHASES - 1;
+        UNROLL
+        for (int strip = 0; strip < STRIPS - 1; strip++) {
+            Band ahead = {{{0}}, 0};
+            read_strip(&ahead, own, stage, phase, strip + 1);
+            multiply_blocks(sums, own, strip, 0, BLOCKS / 2);
+            if (is_last && strip == STRIPS - 2 && !TURNS_LATE) release_stage(feed, stage, turn, refill);
+            multiply_blocks(sums, own, strip, BLOCKS / 2, BLOCKS);
+            if (is_last && strip == 0) release_b(feed, stage, turn, refill);
+            own->a = ahead;
+        }
+        if (!is_last) change_phase(sums, own, true, stage, phase + 1);
     }
     if (TURNS_LATE) {
         multiply_blocks(sums, own, STRIPS - 1, 0, BLOCKS);
@@ -122,30 +165,33 @@ INLINE void take_turn(TileSums *sums, Wave *own, Feed *feed, int stage, int turn
     acquire_next_stage(feed, refill);
     if (TURNS_LATE) take_registers(own, feed, turn + 1);
     if (refill) refill_stage(feed, stage, turn);
-    read_strip(&ahead, own, next, 0);
-    UNROLL
-    for (int block = 0; block < BLOCKS; block++) {
-        if (!TURNS_LATE) multiply_blocks(sums, own, STRIPS - 1, block, block + 1);
-        read_block(own, next, block);
-    }
+    change_phase(sums, own, !TURNS_LATE, next_stage(stage), 0);
     if (!TURNS_LATE) take_registers(own, feed, turn + 1);
-    own->a = ahead;
+}
+
+// Sums that fill a whole file of registers must have one to themselves, or the compiler moves operands there instead.
+INLINE void set_sums_apart(TileSums *sums) {
+#if defined(HAS_SUM_REGISTERS) && TILE_M * TILE_N / WAVES_M / WAVES_N >= 128 * 128
+    UNROLL
+    for (int i = 0; i < STRIPS * BLOCKS; i++) HOLD_APART(sums->of[i / BLOCKS][i % BLOCKS].value);
+#endif
 }
 
 // Adds the tile's range of K. Returns the thread's marks.
 INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
     const int wave = wave_id();
-    Wave own = {steps, lds, wave, {{{0}}, 0}, {{{{0}}, 0}}, {0}, {{{0}}}, start_direct(steps, wave), start_block_scales(steps, wave)};
+    Wave own = {steps, lds, {places_of(OF_A, wave_first_row(wave)), places_of(OF_B, wave_first_column(wave))}, {{{0}}, 0}, {{{{0}}, 0}}, {0}, {{0}}, {{{0}}}, start_direct(steps, wave), start_block_scales(steps, wave)};
     Feed feed = start_feed(steps, lds);
     take_registers(&own, &feed, 0);
-    read_strip(&own.a, &own, 0, 0);
-    UNROLL
-    for (int block = 0; block < BLOCKS; block++) read_block(&own, 0, block);
+    change_phase(sums, &own, false, 0, 0);
+    set_sums_apart(sums);
     int turn = 0, stage = 0;
     NO_UNROLL
     for (; turn + TURNS_AHEAD < steps->count; turn++, stage = next_stage(stage)) take_turn(sums, &own, &feed, stage, turn, true);
+    set_sums_apart(sums);
     NO_UNROLL
     for (; turn < steps->count; turn++, stage = next_stage(stage)) take_turn(sums, &own, &feed, stage, turn, false);
+    set_sums_apart(sums);
     lds_barrier(); // every wave has done with LDS
     return feed.marks;
 }

@@ -15,46 +15,47 @@ INLINE void start_strip(Sums *sums, const char *stage, int warpgroup, int strip)
     end_product_batch();
 }
 
-// It runs under the turn's first products.
-INLINE void turn_over(Feed *feed, int stage, int turn, bool refill) {
+#if PROMOTES
+// While one warpgroup promotes a strip or loads, the other's product runs.
+INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpgroup, int stage, int turn, bool refill) {
+    Sums step[BLOCKS] = {{{0}}};
+    Factors factors;
+    UNROLL
+    for (int strip = 0; strip < STRIPS; strip++) {
+        start_strip(step, stage_at(feed->lds, stage), warpgroup, strip);
+        if (strip == 0) {
+            factors = factors_of(scales, feed->steps);
+            release_stage(feed, stage, turn, refill);
+            acquire_next_stage(feed, refill);
+            fetch_block_scales(scales, feed->steps, step_at(feed->steps, turn + 1));
+        }
+        if (refill) refill_share(feed, stage, turn, strip, STRIPS);
+        AWAIT_PRODUCTS(0);
+        hold_sums(step, BLOCKS);
+        UNROLL
+        for (int block = 0; block < BLOCKS; block++) promote(&sums->of[strip][block], &step[block], factors.of[strip]);
+    }
+}
+#else
+INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpgroup, int stage, int turn, bool refill) {
+    UNROLL
+    for (int strip = 0; strip < STRIPS; strip++) start_strip(sums->of[strip], stage_at(feed->lds, stage), warpgroup, strip);
     release_stage(feed, stage, turn, refill);
-    if (!PROMOTES) AWAIT_PRODUCTS(STRIPS); // the turn before has ended
+    AWAIT_PRODUCTS(STRIPS); // the turn before has ended
     acquire_next_stage(feed, refill);
     if (refill) refill_stage(feed, stage, turn);
 }
+#endif
 
 // Adds the tile's range of K. Returns the thread's marks.
 INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
     const int warpgroup = warpgroup_id();
     BlockScales scales = start_block_scales(steps, wave_id());
     Feed feed = start_feed(steps, lds);
-    Sums step[BLOCKS] = {{{0}}};
     hold_sums(sums->of[0], STRIPS * BLOCKS);
     NO_UNROLL
-    for (int turn = 0, stage = 0; turn < steps->count; turn++, stage = next_stage(stage)) {
-        const bool refill = turn + TURNS_AHEAD < steps->count;
-        if (!PROMOTES) {
-            UNROLL
-            for (int strip = 0; strip < STRIPS; strip++) start_strip(sums->of[strip], stage_at(lds, stage), warpgroup, strip);
-            turn_over(&feed, stage, turn, refill);
-            continue;
-        }
-        Factors factors;
-        UNROLL
-        for (int strip = 0; strip < STRIPS; strip++) {
-            hold_sums(step, BLOCKS);
-            start_strip(step, stage_at(lds, stage), warpgroup, strip);
-            if (strip == 0) {
-                factors = factors_of(&scales, steps);
-                turn_over(&feed, stage, turn, refill);
-                fetch_block_scales(&scales, steps, step_at(steps, turn + 1));
-            }
-            AWAIT_PRODUCTS(0);
-            hold_sums(step, BLOCKS);
-            UNROLL
-            for (int block = 0; block < BLOCKS; block++) promote(&sums->of[strip][block], &step[block], factors.of[strip]);
-        }
-    }
+    for (int turn = 0, stage = 0; turn < steps->count; turn++, stage = next_stage(stage))
+        take_turn(sums, &scales, &feed, warpgroup, stage, turn, turn + TURNS_AHEAD < steps->count);
     AWAIT_PRODUCTS(0);
     hold_sums(sums->of[0], STRIPS * BLOCKS);
     lds_barrier(); // every warpgroup has done with LDS

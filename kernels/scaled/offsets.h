@@ -8,6 +8,8 @@ INLINE uint32_t row_bytes(const ItemView *view, int row) {
     return (uint32_t)row / BAND_ROWS * (uint32_t)view->band_stride + (uint32_t)row % BAND_ROWS * (uint32_t)view->row_stride;
 }
 
+INLINE uint32_t offset_if(bool exists, uint32_t offset) { return opaque_offset(exists ? offset : BUFFER_REACH); }
+
 INLINE uint32_t piece_offset(const ItemView *codes, int row, int piece) {
     return row_bytes(codes, row) + (uint32_t)piece * (uint32_t)codes->run_stride;
 }
@@ -16,42 +18,56 @@ INLINE uint32_t scale_offset(const ItemView *scales, int row, int index) {
     return row_bytes(scales, row) + (uint32_t)index / SCALE_RUN * (uint32_t)scales->run_stride + (uint32_t)index % SCALE_RUN * (uint32_t)scales->item_stride;
 }
 
-// A view whose row 0 is `row`. A preshuffled view can only move by whole bands.
-INLINE ItemView from_row(ItemView view, int row) {
-    view.data = item_at(&view, row, 0);
-    return view;
+// An operand whose row 0 is `row`. A preshuffled one can only move by whole bands.
+INLINE Factor from_corner(Factor factor, int row) {
+    factor.codes.data = item_at(&factor.codes, row, 0);
+    factor.scales.data = item_at(&factor.scales, row >> factor.scale_rows_log2, 0);
+    return factor;
 }
 
 INLINE const char *piece_base(const ItemView *codes, int piece) {
-    return codes->data + (uint64_t)(uint32_t)piece * (uint32_t)codes->run_stride;
+    return opaque_address(codes->data + (uint64_t)(uint32_t)piece * (uint32_t)codes->run_stride);
 }
 
 INLINE const char *scale_base(const ItemView *scales, int index) {
-    return scales->data + (uint64_t)((uint32_t)index / SCALE_RUN) * (uint32_t)scales->run_stride + (uint32_t)index % SCALE_RUN * (uint64_t)(uint32_t)scales->item_stride;
+    return opaque_address(scales->data + (uint64_t)((uint32_t)index / SCALE_RUN) * (uint32_t)scales->run_stride + (uint32_t)index % SCALE_RUN * (uint64_t)(uint32_t)scales->item_stride);
 }
 
-// A weight's block scale as it was loaded. It may have any format, and a branch round a load would wait for it,
-// so there is a masked load for each size.
+// A weight's block scale on its way to a float. It may have any format, and a branch round a load would wait for
+// it, so there is a masked load for each size.
 typedef struct {
-    uint32_t of_size[3];
-} RawScale;
+    uint32_t offset[3], loaded[3];
+    uint32_t is_fp16, is_e8m0, unit; // masks; and the bits of 1 if there is no scale, which loads as zero
+} WeightScale;
 
-INLINE RawScale fetch_block_scale(const Factor *factor, const char *base, uint32_t offset) {
-    RawScale raw;
-    UNROLL
-    for (int i = 0; i < 3; i++)
-        raw.of_size[i] = item_or_zero(base, factor->scaling == BLOCK_SCALED && FORMAT_BITS(factor->scale_format) == 8 << i ? offset : BUFFER_REACH, 1 << i);
-    return raw;
-}
+INLINE uint32_t unit_if_unscaled(const Factor *factor) { return factor->scaling == BLOCK_SCALED ? 0 : bits_from_float(1); }
 
-// An operand with no scales loads zero, and wants one.
-INLINE float float_scale(const Factor *factor, uint32_t bits) {
-    return float_from_bits(bits | (factor->scaling == BLOCK_SCALED ? 0 : bits_from_float(1)));
-}
-
-INLINE float block_scale_of(const Factor *factor, RawScale raw) {
+INLINE WeightScale weight_scale_of(const Factor *factor) {
     const Format format = factor->scale_format;
-    const uint32_t of_byte = format == E8M0 ? bits_from_float(scale_value(raw.of_size[0])) : 0;
-    const uint32_t of_half = format == AS_FP16 ? bits_from_float(widen(FP16, (uint16_t)raw.of_size[1])) : raw.of_size[1] << 16;
-    return float_scale(factor, of_byte | of_half | raw.of_size[2]);
+    WeightScale scale = {{0}, {0}, format == AS_FP16 ? ~0U : 0, format == E8M0 ? ~0U : 0, unit_if_unscaled(factor)};
+    UNROLL
+    for (int i = 0; i < 3; i++) {
+        scale.offset[i] = factor->scaling == BLOCK_SCALED && FORMAT_BITS(format) == 8 << i ? 0 : BUFFER_REACH;
+        HOLD(scale.offset[i]);
+    }
+    HOLD(scale.is_fp16);
+    HOLD(scale.is_e8m0);
+    return scale;
+}
+
+INLINE void fetch_weight_scale(WeightScale *scale, const char *address) {
+    UNROLL
+    for (int i = 0; i < 3; i++) scale->loaded[i] = item_or_zero(address, scale->offset[i], 1 << i);
+}
+
+INLINE float weight_scale_value(const WeightScale *scale) {
+    uint32_t byte = scale->loaded[0], half = scale->loaded[1];
+    HOLD(byte); // or the compiler widens them just after the loads, and waits for them there
+    HOLD(half);
+    const uint32_t of_half = (bits_from_float(widen(FP16, (uint16_t)half)) & scale->is_fp16) | (half << 16 & ~scale->is_fp16);
+    return float_from_bits((bits_from_float(scale_value(byte)) & scale->is_e8m0) | of_half | scale->loaded[2] | scale->unit);
+}
+
+INLINE const char *block_scale_base(const ItemView *scales, int index) {
+    return opaque_address(scales->data + (uint64_t)(uint32_t)index * (uint32_t)scales->item_stride);
 }

@@ -98,11 +98,7 @@ typedef struct {
 
 INLINE Steps steps_of(const ScaledArgs *args, Tile tile) {
     const uint32_t first = (uint32_t)tile.first_k / STEP_K, last = (uint32_t)(tile.end_k - 1) / STEP_K;
-    Steps steps = {args->a, args->b, tile.rows, tile.columns, (int)first, (int)(last - first + 1), tile.end_k - (int)last * STEP_K};
-    steps.a.codes = from_row(steps.a.codes, tile.first_row);
-    steps.a.scales = from_row(steps.a.scales, tile.first_row);
-    steps.b.codes = from_row(steps.b.codes, tile.first_column);
-    steps.b.scales = from_row(steps.b.scales, tile.first_column >> steps.b.scale_rows_log2);
+    const Steps steps = {from_corner(args->a, tile.first_row), from_corner(args->b, tile.first_column), tile.rows, tile.columns, (int)first, (int)(last - first + 1), tile.end_k - (int)last * STEP_K};
     return steps;
 }
 

@@ -1,126 +1,194 @@
-// The scaled GEMMs for a few tokens. Weights go from memory straight into fragments, and are widened there.
-// K_WAVES waves share each block of rows and split K, so that a narrow weight still fills the chip.
-#include "scaled/stream_inputs.h"
+// The scaled GEMMs for a few tokens. Both operands are widened in registers, and a workgroup's waves split K, so
+// that a narrow weight still fills the chip.
+#include "scaled/stream_loads.h"
 
-enum {
-    WAVE_ROWS = ROWS / (WAVES / K_WAVES),
-    ROW_TILES = WAVE_ROWS / MATRIX_SIDE,
-    STEP_K = MATRIX_STEP_PIECES * PIECE_K,
-    STEPS = CHUNK / K_WAVES / STEP_K,
-};
-
-static_assert(ROW_TILES * MATRIX_SIDE * WAVES == ROWS * K_WAVES, "waves must take whole tiles of rows");
-static_assert(STEPS * STEP_K * K_WAVES == CHUNK, "waves must take whole steps of a chunk");
-
-typedef struct {
-    Fragment of_tile[ROW_TILES];
-    uint32_t scale[ROW_TILES][FRAGMENT_PIECES];
-} Weights;
+typedef union {
+    float partial[WAVES][TOKENS][ROWS + 1]; // the odd pitch spreads tokens over the banks
+    uint32_t votes[WAVES];
+} Lds;
 
 typedef struct {
     Sums of[ROW_TILES];
 } WaveSums;
 
-INLINE int k_wave(int wave) { return wave % K_WAVES; }
-INLINE int wave_row(int wave) { return wave / K_WAVES * WAVE_ROWS; }
-INLINE int chunk_step(int wave, int step) { return k_wave(wave) * STEPS + step; }
+typedef struct {
+    Fragment of[GROWTH];
+} Wide;
 
-INLINE void stream_weights(Weights *weights, Span chunk, int wave, int step) {
-    const int k = chunk_step(wave, step) * STEP_K;
-    const Buffer codes = buffer_at(piece_base(&chunk.b.codes, (chunk.first_k + k) / PIECE_K));
-    const char *scales = scale_base(&chunk.b.scales, (chunk.first_k + k) / MX_BLOCK);
-    UNROLL
-    for (int each = 0; each < ROW_TILES * FRAGMENT_PIECES; each++) {
-        const int r = each / FRAGMENT_PIECES, i = each % FRAGMENT_PIECES, piece = fragment_column(lane_id(), i);
-        const int row = wave_row(wave) + r * MATRIX_SIDE + fragment_row(lane_id(), i);
-        const bool exists = row < chunk.rows && k + piece * PIECE_K < chunk.k;
-        buffer_stream(&weights->of_tile[r].piece[i], codes, piece_offset(&chunk.b.codes, row, piece), exists);
-        if (SCALING == MX_SCALED)
-            weights->scale[r][i] = item_or_zero(scales, exists ? scale_offset(&chunk.b.scales, row, piece * PIECE_K / MX_BLOCK) : BUFFER_REACH, 1);
+INLINE Widened widen_token(const Slice *slice, Codec codec, int i, uint32_t *marks) {
+    const Piece *codes = slice->x[i];
+    const uint32_t scale = slice->x_scale[i];
+    Widened token = {{codes[0], codes[1 % GROWTH], codes[2 % GROWTH], codes[3 % GROWTH]}};
+    if (B_BITS == 16 || codec.format == AS_BF16) return token;
+    if (codec.format == AS_FP16) {
+        UNROLL
+        for (int j = 0; j < GROWTH; j++) token.piece[j] = fp16_parts(codes[j], fragment_row(lane_id(), i) >= TOKENS / 2);
+        return token;
     }
-    keep_order();
+    if (SCALING == MX_SCALED && codec.format == E2M1) { // against fp8, a lane has use for half of its piece
+        const Piece high = {codes[0].z, codes[0].w, 0, 0};
+        return widen_piece(codec, false, 4, lane_k(i) % MX_BLOCK ? high : codes[0], true, scale, marks);
+    }
+    UNROLL
+    for (int j = 0; j < GROWTH / 2; j++) {
+        const Widened half = has_own_branch(codec) ? widen_piece(codec, true, 8, codes[j], SCALING == MX_SCALED, scale, marks) : widen_piece(codec, false, 8, codes[j], SCALING == MX_SCALED, scale, marks);
+        token.piece[2 * j] = half.piece[0];
+        token.piece[2 * j + 1] = half.piece[1];
+    }
+    return token;
 }
 
-INLINE void multiply(WaveSums *sums, const Weights *weights, Staging *staging, int wave, int own_step) {
-    const Format format = staging->args->b.format;
-    const int step = chunk_step(wave, own_step);
-    Fragment x[GROWTH];
+INLINE void spread(Wide *wide, int i, Widened widened) {
     UNROLL
-    for (int each = 0; each < GROWTH * FRAGMENT_PIECES; each++) {
-        const int j = each / FRAGMENT_PIECES, i = each % FRAGMENT_PIECES;
-        x[j].piece[i] = staging->lds->staged.x[staged_slot(fragment_row(lane_id(), i), step * GROWTH + j, fragment_column(lane_id(), i))];
+    for (int j = 0; j < GROWTH; j++) wide->of[j].piece[i] = widened.piece[j];
+}
+
+INLINE Wide widen_tile(const Slice *slice, Codec codec, bool is_e4m3, int r, uint32_t *marks) {
+    Wide rows = {{slice->weights[r]}};
+    UNROLL
+    for (int i = 0; i < (GROWTH > 1) * FRAGMENT_PIECES; i++)
+        spread(&rows, i, widen_piece(codec, is_e4m3, B_BITS, slice->weights[r].piece[i], SCALING == MX_SCALED, slice->scale[r][i], marks));
+    return rows;
+}
+
+// Registers are refilled, from `next`, as soon as they are spent, which keeps a whole step in flight. They are held
+// first, so that the compiler waits for their loads once, and not in each branch.
+INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, Range next, uint32_t *marks) {
+    Wide x;
+    UNROLL
+    for (int i = 0; i < FRAGMENT_PIECES; i++) {
+        UNROLL
+        for (int j = 0; j < GROWTH; j++) HOLD(slice->x[i][j]);
+        HOLD(slice->x_scale[i]);
+        spread(&x, i, widen_token(slice, from->of_x, i, marks));
     }
+    UNROLL
+    for (int i = 0; i < (GROWTH > 1) * GROWTH * FRAGMENT_PIECES; i++) HOLD(x.of[i % GROWTH].piece[i / GROWTH]);
+    HOLD(*marks);
+    if (GROWTH > 1) fetch_tokens(slice, from, next);
     UNROLL
     for (int r = 0; r < ROW_TILES; r++) {
-        Fragment rows[GROWTH] = {weights->of_tile[r]};
         UNROLL
-        for (int i = 0; i < (GROWTH > 1 ? (int)FRAGMENT_PIECES : 0); i++) {
-            const Widened widened = widen_piece(format, B_BITS, weights->of_tile[r].piece[i], SCALING == MX_SCALED, weights->scale[r][i], &staging->marks);
-            UNROLL
-            for (int j = 0; j < GROWTH; j++) rows[j].piece[i] = widened.piece[j];
+        for (int i = 0; i < FRAGMENT_PIECES; i++) {
+            HOLD(slice->weights[r].piece[i]);
+            HOLD(slice->scale[r][i]);
         }
-        Sums part = {{0}};
+        const Codec codec = from->of_weights;
+        const Wide rows = B_BITS == 8 && has_own_branch(codec) ? widen_tile(slice, codec, true, r, marks) : widen_tile(slice, codec, false, r, marks);
         UNROLL
-        for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows[j], x[j], SCALING == BLOCK_SCALED ? &part : &sums->of[r]);
-        if (SCALING != BLOCK_SCALED) continue;
-        const float *factors = staging->lds->staged.factors[step * STEP_K / SCALE_BLOCK];
-        UNROLL
-        for (int i = 0; i < LANE_SUMS; i++) sums->of[r].value[i] += part.value[i] * factors[sum_column(lane_id(), i)];
+        for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x.of[j], &sums->of[r]);
+        HOLD(*marks); // or it would keep the codes, and the next loads could not have their registers
+        fetch_tile(slice, from, r, next);
+    }
+    if (GROWTH == 1) fetch_tokens(slice, from, next);
+}
+
+INLINE void promote(WaveSums *sums, const WaveSums *step, const float *factors) {
+    UNROLL
+    for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
+        const int r = each / LANE_SUMS, i = each % LANE_SUMS;
+        sums->of[r].value[i] += step->of[r].value[i] * factors[i / 2 % SUM_COLUMNS];
     }
 }
 
-#include "tile/stream.h"
+// K is walked from its end, so that the one step that may be partial meets registers that hold zeros.
+INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, uint32_t *marks) {
+    const Sources from = sources_of(args, tile);
+    const int first = tile.first_k / STEP_K;
+    int step = (whole_k + STEP_K - 1) / STEP_K - 1 - wave_id();
+    Slice slices[SLICES] = {0};
+    BlockScales scales = {{0}, weight_scale_of(&args->b)};
+    WaveSums sums = {0};
+
+    // Where a kernel may start before the previous one ends, it spends the wait on its first weights.
+    if (group_x() < args->early_groups) prefetch_trip(&from, tile, whole_k);
+    await_previous_kernel();
+    if (step < first) return sums;
+    fetch_block_scales(&scales, &from, step);
+    UNROLL
+    for (int s = 0; s < SLICES; s++) {
+        const Range range = {step * STEP_K + s * SLICE_K, whole_k - step * STEP_K - s * SLICE_K};
+        if (GROWTH > 1) fetch_tokens(&slices[s], &from, range);
+        UNROLL
+        for (int r = 0; r < ROW_TILES; r++) fetch_tile(&slices[s], &from, r, range);
+        if (GROWTH == 1) fetch_tokens(&slices[s], &from, range);
+    }
+
+    // Or the compiler carries them round the loop as bytes, and waits for their loads in order to widen them.
+    UNROLL
+    for (int each = 0; each < SLICES * ROW_TILES * FRAGMENT_PIECES; each++)
+        HOLD(slices[each % SLICES].scale[each / SLICES % ROW_TILES][each / SLICES / ROW_TILES]);
+
+    NO_UNROLL
+    do {
+        const bool is_last = step - WAVES < first;
+        if (is_last) admit_next_kernel(); // any sooner, and its prefetches would slow this kernel's loads
+        const int next = is_last ? step : step - WAVES;
+        float factors[SUM_COLUMNS] = {0};
+        UNROLL
+        for (int i = 0; i < (SCALING == BLOCK_SCALED) * SUM_COLUMNS; i++) {
+            factors[i] = float_from_bits(scales.of_token[i] | unit_if_unscaled(&args->a)) * weight_scale_value(&scales.of_weights);
+            HOLD(factors[i]);
+        }
+        fetch_block_scales(&scales, &from, next);
+        WaveSums of_step = {0};
+        UNROLL
+        for (int s = 0; s < SLICES; s++) {
+            const Range range = {next * STEP_K + s * SLICE_K, is_last ? 0 : (int)SLICE_K};
+            multiply(SCALING == BLOCK_SCALED ? &of_step : &sums, &slices[s], &from, range, marks);
+        }
+        if (SCALING == BLOCK_SCALED) promote(&sums, &of_step, factors);
+        step -= WAVES;
+    } while (step >= first);
+    return sums;
+}
 
 INLINE void write_partials(Lds *lds, const WaveSums *sums, int wave) {
     UNROLL
     for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
         const int r = each / LANE_SUMS, i = each % LANE_SUMS;
-        lds->partial[k_wave(wave)][sum_column(lane_id(), i)][wave_row(wave) + r * MATRIX_SIDE + sum_row(lane_id(), i)] = sums->of[r].value[i];
+        lds->partial[wave][sum_column(lane_id(), i)][r * MATRIX_SIDE + sum_row(lane_id(), i)] = sums->of[r].value[i];
     }
 }
 
 // K's last partial piece, which a 16-byte load would overrun. MX operands have none.
-INLINE float sum_of_rest(const ScaledArgs *args, Part part, int token, int row) {
+INLINE float sum_of_rest(const ScaledArgs *args, int whole_k, int end_k, int token, int row) {
+    if (SCALING == MX_SCALED || whole_k == end_k) return 0;
     float sum = 0;
     NO_UNROLL
-    for (int k = part.whole_k; SCALING != MX_SCALED && k < part.tile.end_k; k += PIECE_ELEMENTS) {
-        const Octet x = gather_values(&args->a, token, k, part.tile.end_k);
-        const Octet weights = gather_values(&args->b, row, k, part.tile.end_k);
-        float dot = 0;
-        UNROLL
-        for (int i = 0; i < PIECE_ELEMENTS; i++) dot += x.value[i] * weights.value[i];
-        sum += dot * (scale_left(&args->a, token, k) * scale_left(&args->b, row, k));
-    }
-    return sum;
+    for (int k = whole_k; k < end_k; k++) sum += value_at(&args->a, token, k) * value_at(&args->b, row, k);
+    return sum * (scale_left(&args->a, token, whole_k) * scale_left(&args->b, row, whole_k));
 }
 
 // The waves' sums meet in a fixed order, so the same inputs give the same bits.
-INLINE void store_sums(const ScaledArgs *args, Part part, const Lds *lds) {
-    const Output out = output_of_split(&args->tile, part.tile);
+INLINE void store_sums(const ScaledArgs *args, Tile tile, int whole_k, const Lds *lds) {
+    const Output out = output_of_split(&args->tile, tile);
     NO_UNROLL
-    for (int output = thread_id(); output < part.tile.rows * ROWS; output += THREADS) {
+    for (int output = thread_id(); output < tile.rows * ROWS; output += THREADS) {
         const int place = output / ROWS, own = output % ROWS;
-        const int token = part.tile.first_row + place, row = part.tile.first_column + own;
-        if (own >= part.tile.columns) continue;
-        float sum = sum_of_rest(args, part, token, row);
+        const int token = tile.first_row + place, row = tile.first_column + own;
+        if (own >= tile.columns) continue;
+        float sum = sum_of_rest(args, whole_k, tile.end_k, token, row);
         UNROLL
-        for (int wave = 0; wave < K_WAVES; wave++)
-            sum += lds->partial[wave][place][own] + (splits_tokens(args->a.format, B_FORMAT) ? lds->partial[wave][place + TOKENS / 2][own] : 0);
+        for (int wave = 0; wave < WAVES; wave++) sum += lds->partial[wave][place][own];
+        NO_UNROLL
+        for (int wave = 0; wave < splits_tokens(args->a.format, B_FORMAT) * WAVES; wave++) sum += lds->partial[wave][place + TOKENS / 2][own];
         store_sum(&out, row_offset(&out.view, token), token, row, sum * column_scale(&out, row));
     }
 }
 
-KERNEL_SHARING_CU(KERNEL_NAME, THREADS, 2, ScaledArgs) {
+KERNEL_SHARING_CU(KERNEL_NAME, THREADS, 1, ScaledArgs) {
     SHARED Lds lds;
-    const Part part = part_of_group(&args);
-    Staging staging = {&lds, &args, 0};
-    const WaveSums sums = stream_k(&args, part, &staging);
-    lds_barrier(); // the votes and the partial sums take the activations' place
-    if (B_BITS < 16 && group_has_marks(staging.marks, lds.votes, WAVES)) {
-        exact_tile(&args.tile, &args.a, &args.b, part.tile, WAVES);
+    const int tokens = splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS, down = (args.tile.rows + tokens - 1) / tokens;
+    const Tile tile = tile_at(&args.tile, group_x() % down * tokens, tokens, group_x() / down * ROWS, ROWS);
+    const int whole_k = tile.end_k / PIECE_K * PIECE_K;
+    uint32_t marks = 0;
+    const WaveSums sums = stream_k(&args, tile, whole_k, &marks);
+    if (B_BITS < 16 && group_has_marks(marks, lds.votes, WAVES)) {
+        exact_tile(&args.tile, &args.a, &args.b, tile, WAVES);
         return;
     }
-    write_partials(&lds, &sums, part.wave);
+    write_partials(&lds, &sums, wave_id());
     lds_barrier(); // every wave has written its own
-    store_sums(&args, part, &lds);
+    store_sums(&args, tile, whole_k, &lds);
 }

@@ -28,7 +28,7 @@ INLINE bool widen_quickly(const WidenArgs *args, int bits, int row, int first, P
         return true;
     }
     uint32_t marks = 0;
-    const Widened widened = widen_piece(args->from.format, bits, codes, true, mx_scale_at(&args->from, row, first * PIECE_ELEMENTS), &marks);
+    const Widened widened = widen_piece(codec_of(args->from.format), false, bits, codes, true, mx_scale_at(&args->from, row, first * PIECE_ELEMENTS), &marks);
     UNROLL
     for (int i = 0; i < 16 / bits; i++) to[i] = widened.piece[i];
     return !marks;

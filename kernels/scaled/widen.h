@@ -11,24 +11,42 @@
 #define SIGN_BITS 0x80808080U
 #define EACH_BYTE 0x01010101U
 
-// The top bit of each byte that is a NaN or an infinity. The other bits mean nothing.
-INLINE uint32_t special_codes(Format format, uint32_t word) {
-    const uint32_t magnitudes = word & ~SIGN_BITS;
-    if (is_fnuz(format)) return word & ~(magnitudes + ~SIGN_BITS);
-    return magnitudes + (format == E4M3 ? EACH_BYTE : 4 * EACH_BYTE);
+// What widening needs to know of an 8-bit format, so that the format costs a loop no branch.
+typedef struct {
+    Format format;
+    int mantissa, bias;
+    uint32_t to_special; // carries into a byte's top bit from a NaN or an infinity, or in FNUZ from all but one
+    uint32_t is_fnuz;    // all ones, or none
+} Codec;
+
+INLINE Codec codec_of(Format format) {
+    const Codec codec = {format, mantissa_bits(format), exponent_bias(format), is_fnuz(format) ? ~SIGN_BITS : format == E4M3 ? EACH_BYTE : 4 * EACH_BYTE, is_fnuz(format) ? ~0U : 0};
+    return codec;
 }
 
-INLINE void mark_special_codes(Format format, Piece codes, uint32_t *marks) {
-    *marks |= SIGN_BITS & (special_codes(format, codes.x) | special_codes(format, codes.y) |
-                           special_codes(format, codes.z) | special_codes(format, codes.w));
+// The top bit of each byte that is a NaN or an infinity. The other bits mean nothing.
+INLINE uint32_t special_codes(Codec codec, bool is_e4m3, uint32_t word) {
+    if (is_e4m3) return (word + EACH_BYTE) ^ word; // only a NaN carries into the next byte
+    const uint32_t carried = (word & ~SIGN_BITS) + codec.to_special;
+    return (carried ^ codec.is_fnuz) & (word | ~codec.is_fnuz);
+}
+
+INLINE void mark_special_codes(Codec codec, bool is_e4m3, Piece codes, uint32_t *marks) {
+    *marks |= SIGN_BITS & (special_codes(codec, is_e4m3, codes.x) | special_codes(codec, is_e4m3, codes.y) |
+                           special_codes(codec, is_e4m3, codes.z) | special_codes(codec, is_e4m3, codes.w));
 }
 
 // Blocks of zeros are common, and have the scale 0, so they must not count.
 INLINE uint32_t safe_scale(int bits, Piece codes, uint32_t scale, uint32_t *marks) {
-    const uint32_t safe = nearest_safe_scale(scale), magnitudes = bits == 4 ? 0x77777777U : ~SIGN_BITS;
-    const uint32_t matters = ((codes.x | codes.y | codes.z | codes.w) & magnitudes) | (scale + 1) >> 8;
-    *marks |= safe != scale ? matters : 0;
-    return safe;
+    const uint32_t magnitudes = (codes.x | codes.y | codes.z | codes.w) & (bits == 4 ? 0x77777777U : ~SIGN_BITS);
+    const bool is_safe = scale - LEAST_SAFE_SCALE <= GREATEST_SAFE_SCALE - LEAST_SAFE_SCALE;
+#ifdef HAS_BF16_PRODUCT // zeros times any scale come out right
+    *marks |= is_safe ? 0 : magnitudes;
+    return scale;
+#else
+    *marks |= is_safe ? 0 : magnitudes | (scale + 1) >> 8;
+    return nearest_safe_scale(scale);
+#endif
 }
 
 // Without -0, which FNUZ would read as a NaN, OCP's finite codes are FNUZ's for half the value.
@@ -44,27 +62,27 @@ INLINE uint32_t high_halves(float low, float high) {
 // A code whose exponent and mantissa are moved to a wider float's low exponent and high mantissa bits is its
 // own value times a constant, subnormals included. Sign extension brings the sign along.
 #ifdef HAS_BF16_PRODUCT
-INLINE void widen_word(Format format, int bits, uint32_t word, bool scales, uint32_t scale, uint32_t *pairs) {
+INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale, uint32_t *pairs) {
     enum { BOTH = 0x10001, MANTISSA = 7 };
-    const int shift = MANTISSA - mantissa_bits(format);
+    const int shift = MANTISSA - codec.mantissa;
     const uint32_t kept = (0x8000U | ((1U << (bits - 1)) - 1) << shift) * BOTH;
-    const uint32_t rebias = (uint32_t)(2 * FLOAT_BIAS - exponent_bias(format)) * (BOTH << MANTISSA);
+    const uint32_t rebias = (uint32_t)(2 * FLOAT_BIAS - codec.bias) * (BOTH << MANTISSA);
     UNROLL
     for (int i = 0; i < 16 / bits; i++) {
         const uint32_t pair = bits == 4 ? signed_pair(word << 4, i, word, i) << (shift - 4)
-                                        : signed_pair(word, 2 * i, word, 2 * i + 1) << shift;
+                                        : signed_pair(word, 2 * i, word, 2 * i + 1) * (1U << shift);
         pairs[i] = bf16_product(pair & kept, rebias);
         if (scales) pairs[i] = bf16_product(pairs[i], scale * (BOTH << MANTISSA));
     }
 }
 #else
-INLINE void widen_fp8_by_shifts(Format format, uint32_t word, uint32_t scale, uint32_t *pairs) {
-    const int shift = FLOAT_MANTISSA - mantissa_bits(format);
+INLINE void widen_fp8_by_shifts(Codec codec, uint32_t word, uint32_t scale, uint32_t *pairs) {
+    const int shift = FLOAT_MANTISSA - codec.mantissa;
     float values[4];
     UNROLL
     for (int i = 0; i < 4; i++) {
         const uint32_t moved = (uint32_t)(int8_t)(word >> 8 * i) << shift & (0x80000000U | 0x7FU << shift);
-        values[i] = __builtin_ldexpf(float_from_bits(moved), (int)scale - exponent_bias(format));
+        values[i] = __builtin_ldexpf(float_from_bits(moved), (int)scale - codec.bias);
     }
     pairs[0] = high_halves(values[0], values[1]);
     pairs[1] = high_halves(values[2], values[3]);
@@ -85,14 +103,14 @@ INLINE void widen_fp4_by_table(uint32_t word, uint32_t scale, uint32_t *pairs) {
     }
 }
 
-INLINE void widen_word(Format format, int bits, uint32_t word, bool scales, uint32_t scale, uint32_t *pairs) {
+INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale, uint32_t *pairs) {
 #ifdef HAS_SCALED_WIDENING
-    if (bits == 4 || format == E4M3) {
-        widen_scaled(format, word, float_from_bits(scale << FLOAT_MANTISSA), pairs);
+    if (bits == 4 || is_e4m3) {
+        widen_scaled(bits == 4 ? E2M1 : E4M3, word, float_from_bits(scale << FLOAT_MANTISSA), pairs);
         return;
     }
 #elif defined(HAS_FP8)
-    if (format == E4M3) {
+    if (is_e4m3) {
         const bool halves = is_fnuz(NATIVE_E4M3);
         const float factor = float_from_bits((scale + halves) << FLOAT_MANTISSA);
         float values[4];
@@ -105,7 +123,7 @@ INLINE void widen_word(Format format, int bits, uint32_t word, bool scales, uint
     if (bits == 4)
         widen_fp4_by_table(word, scale, pairs);
     else
-        widen_fp8_by_shifts(format, word, scale, pairs);
+        widen_fp8_by_shifts(codec, word, scale, pairs);
 }
 #endif
 
@@ -114,29 +132,32 @@ typedef struct {
     Piece piece[4];
 } Widened;
 
-INLINE Widened widen_as(Format format, int bits, Piece codes, bool scales, uint32_t scale, uint32_t *marks) {
+// Most checkpoints are E4M3. Where that has a quicker way, a caller gives it a branch in which `is_e4m3` is constant.
+INLINE bool has_own_branch(Codec codec) {
+#ifdef HAS_FP8
+    return codec.format == E4M3;
+#else
+    return false;
+#endif
+}
+
+// `is_e4m3`, `bits` and `scales` are constants.
+INLINE Widened widen_piece(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale, uint32_t *marks) {
     uint32_t pairs[16] = {0};
-    if (bits == 8) mark_special_codes(format, codes, marks);
+    if (is_e4m3 || bits == 4) codec = codec_of(bits == 4 ? E2M1 : E4M3);
+    if (bits == 8) mark_special_codes(codec, is_e4m3, codes, marks);
     scale = scales ? safe_scale(bits, codes, scale, marks) : (uint32_t)UNIT_SCALE;
     UNROLL
-    for (int i = 0; i < 4; i++) widen_word(format, bits, word_of(codes, i), scales, scale, pairs + i * 16 / bits);
+    for (int i = 0; i < 4; i++) widen_word(codec, is_e4m3, bits, word_of(codes, i), scales, scale, pairs + i * 16 / bits);
     const Widened widened = {{{pairs[0], pairs[1], pairs[2], pairs[3]}, {pairs[4], pairs[5], pairs[6], pairs[7]}, {pairs[8], pairs[9], pairs[10], pairs[11]}, {pairs[12], pairs[13], pairs[14], pairs[15]}}};
     return widened;
 }
 
-// `bits` and `scales` are constants. E4M3 is most checkpoints' format, and has a branch of its own.
-INLINE Widened widen_piece(Format format, int bits, Piece codes, bool scales, uint32_t scale, uint32_t *marks) {
-    if (bits == 4) return widen_as(E2M1, 4, codes, scales, scale, marks);
-    if (format == E4M3) return widen_as(E4M3, 8, codes, scales, scale, marks);
-    if (format < E5M2 || format > E5M2_FNUZ) __builtin_unreachable();
-    return widen_as(format, 8, codes, scales, scale, marks);
-}
-
 // An fp16 is the sum of two bf16: its high bits, and what they leave. An infinity or a NaN leaves nothing.
 INLINE float fp16_part(float value, bool is_low) {
-    const float high = float_from_bits(bits_from_float(value) & 0xFFFF0000U);
-    if (magnitude_bits(value) >= INFINITY_BITS) return is_low ? 0 : value == value ? value : float_from_bits(NAN_BITS);
-    return is_low ? value - high : high;
+    const float high = float_from_bits(bits_from_float(value) & 0xFFFF0000U), rest = value - high;
+    const float low = rest == rest ? rest : 0;
+    return is_low ? low : high;
 }
 
 INLINE Piece fp16_parts(Piece halves, bool is_low) {

@@ -1,9 +1,10 @@
-// Completes what tile/stream.h needs. A body includes this file after it has defined STEPS, its weights and
-// sums, and staged_slot(token, piece), which is where a piece of x lies in LDS.
+// The main loop of both bodies. A body includes this file after it has defined:
+//
+//   STEPS                          a wave's steps through a chunk
+//   staged_slot(token, piece)      where a piece of x lies in LDS
+//   Weights, stream_weights()      a lane's weights for one step, and their loads
+//   WaveSums, multiply()           a lane's sums, and one step's arithmetic
 #pragma once
-
-typedef WvsplitkArgs StreamArgs;
-typedef Piece Staging;
 
 // One stage of LDS is enough: the next chunk waits in registers, and weights stay in flight at the barriers.
 INLINE void stage_activations(Piece *staged, const Activations *fetched) {
@@ -18,4 +19,29 @@ INLINE void stage_activations(Piece *staged, const Activations *fetched) {
     lds_barrier(); // every wave has written this one
 }
 
-#include "tile/stream.h"
+INLINE WaveSums stream_k(const WvsplitkArgs *args, Part part, Piece *staged) {
+    Chunk chunk = last_chunk(args, part);
+    Activations fetched = {0};
+    Weights weights[STEPS] = {0};
+    WaveSums sums = {0};
+
+    await_inputs(args, part);
+    fetch_activations(&fetched, chunk.x);
+    UNROLL
+    for (int step = 0; step < STEPS; step++) stream_weights(&weights[step], chunk.weights, part.wave, step);
+
+    NO_UNROLL
+    do {
+        if (!chunk.left) admit_next_kernel(); // any sooner, and its prefetches would slow this kernel's loads
+        stage_activations(staged, &fetched);
+        chunk = chunk_before(chunk);
+        fetch_activations(&fetched, chunk.x);
+        // Registers are refilled as soon as they are spent, which keeps a whole chunk in flight.
+        UNROLL
+        for (int step = 0; step < STEPS; step++) {
+            multiply(&sums, &weights[step], staged, part.wave, step);
+            stream_weights(&weights[step], chunk.weights, part.wave, step);
+        }
+    } while (chunk.left >= 0);
+    return sums;
+}

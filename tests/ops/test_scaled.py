@@ -1,6 +1,7 @@
 """mxfp8_gemm, blockscale_gemm and wvsplitk_gemm on fp8, against float64 on the dequantised operands."""
 
 import random
+import re
 
 import pytest
 import torch
@@ -111,7 +112,7 @@ def test_every_byte_decodes_rightly(backend, kind, op):
         for a_codes, b_codes in ((scaled.encoded(probe, "e4m3"), codes), (codes, scaled.encoded(probe, "e4m3"))):
             a, b = operand(a_codes, False), operand(b_codes, True)
             names = variants_for(backend, op, a, b)
-            for name in {name.split("_")[0]: name for name in reversed(names)}.values() if backend.is_simulated else names:
+            for name in {re.sub(r"_\d+x\d+", "", name): name for name in reversed(names)}.values() if backend.is_simulated else names:
                 assert_exact(call(op, a, b, variant=name, **F32), a, b)
 
 

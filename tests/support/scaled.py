@@ -133,7 +133,7 @@ class Variant:
 
     def __call__(self, a, b, bias=None, **options):
         unsplit = {} if self.b in PLAIN else {"split_k": 1}
-        name = self.name + ("_split1" if self.b in PLAIN and re.search(r"\dx\d", self.name) else "")
+        name = self.name + ("_split1" if self.b in PLAIN else "")
         return call(self.op, a, b, bias, self.shuffled, variant=name, **unsplit | options)
 
 
@@ -145,9 +145,9 @@ def _variant_of(kernel):
         a = constants.get("A_FORMAT", "AS_BF16").replace("AS_BF16", "E4M3").lower()
         kinds = {"a": a, "b": constants["B_FORMAT"].lower(), "shuffled": constants.get("B_DIRECT") == "1"}
     is_mx = constants.get("PROMOTES") != "1" and constants.get("SCALING") != "BLOCK_SCALED"
-    if "TILE_M" not in constants:
-        return Variant(name, is_mx, **kinds, rows=int(constants["ROWS"]), step=int(constants["CHUNK"]), stages=1)
     tokens, rows, stages = (int(constants[side]) for side in ("TILE_M", "TILE_N", "STAGES"))
+    if not stages:
+        return Variant(name, is_mx, **kinds, rows=rows, step=128 * int(constants["WAVES_N"]), stages=1)
     return Variant(name, is_mx, **kinds, tokens=tokens, rows=rows, step=128 if "NATIVE" in constants["PRODUCT"] else 64, stages=stages)
 
 

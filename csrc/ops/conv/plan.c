@@ -12,7 +12,7 @@ enum {
 };
 
 static const TileVariant variants[] = {
-#define VARIANT(name, body, tiles, mixed) {"conv", #name, tiles, true, STEP_ELEMENTS, 1},
+#define VARIANT(name, body, tiles, mixed) {"conv", #name, tiles, true, STEP_ELEMENTS, STEP_ELEMENTS, 1},
 #include "conv/variants.def"
 #undef VARIANT
 };

@@ -23,7 +23,7 @@ static int64_t even_part(int64_t count, int64_t most) {
 static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPlan *plan) {
     const ScaledVariant *variant = plan->variant;
     const int64_t tile_tokens = variant->kind == TILED ? SMALLEST_TILE_SIDE : STREAM_TOKENS / 2;
-    const int64_t tile_rows = variant->kind == TILED ? SMALLEST_TILE_SIDE : variant->shape.columns;
+    const int64_t tile_rows = variant->kind == TILED ? SMALLEST_TILE_SIDE : plan->tiles.shape->columns;
     const int64_t grid = larger(device->max_grid / variant->tile.cluster, 1);
     plan->launch_rows = smaller(larger(gemm->rows, 1), power_of_two_below(smaller(grid, 4096) * tile_rows));
     const int64_t splits = plan->tiles.splits > 1 ? plan->tiles.splits : 0;
@@ -61,8 +61,8 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     plan->planes = planes_of(problem, plan->variant);
     if (splits) plan->tiles.splits = splits;
     if (plan->variant->kind != TILED) {
-        plan->tiles.shape = &plan->variant->shape;
-        if (!splits) plan->tiles.splits = stream_splits(gemm, device, plan->tiles.shape);
+        plan->tiles.shape = plan->variant->kind == GATHERED ? &gather_shape : smallest_tile(&plan->variant->tile, device);
+        if (!plan->tiles.splits) plan->tiles.splits = stream_splits(gemm, device, plan->tiles.shape);
     }
     plan_launches(gemm, device, plan);
     plan->tiles = plan_tiles(one_launch(gemm, plan), device, plan->tiles);

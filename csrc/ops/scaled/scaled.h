@@ -38,7 +38,6 @@ typedef enum { STREAMED, TILED, GATHERED } ScaledKind;
 typedef struct {
     TileVariant tile;
     ScaledKind kind;
-    TileShape shape; // unless it is TILED
     int product;
     Format a_format, b_format;
     Scaling b_scaling;
@@ -47,6 +46,7 @@ typedef struct {
 
 extern const ScaledVariant scaled_variants[];
 extern const int scaled_variant_count;
+extern const TileShape gather_shape;
 
 // `name` is null for the best that can take the operands. Sets the variant of `tiles`, and what the name fixes.
 const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const Device *device, const char *name, TilePlan *tiles, Error *error);

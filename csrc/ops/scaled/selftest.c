@@ -115,9 +115,8 @@ bool selftest_scaled(const Tester *tester) {
             variant = each;
     if (!variant) return FAIL(tester->error, VALUE_ERROR, "there is no self-test for %s", tester->variant.chars);
     const ScaledGemm gemm = operands_for(variant, tester->type);
-    const bool is_tiled = variant->kind == TILED;
-    const int64_t tokens = is_tiled ? tester->tile_rows : variant->shape.rows, rows = is_tiled ? tester->tile_columns : variant->shape.columns;
-    const int64_t whole_k = variant->kind == STREAMED ? 2048 + SCALE_BLOCK : (PIPELINE_STEPS + 1) * (variant->product >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS);
+    const int64_t tokens = tester->tile_rows ? tester->tile_rows : gather_shape.rows, rows = tester->tile_rows ? tester->tile_columns : gather_shape.columns;
+    const int64_t whole_k = variant->kind == STREAMED ? 2048 + SCALE_BLOCK : (PIPELINE_STEPS + 1) * variant->tile.step_k;
     return try_case(tester, gemm, tokens, rows, whole_k, BF16) &&
            try_case(tester, gemm, tokens + 1, 3, SCALE_BLOCK + (variant->scales_direct ? 0 : MX_BLOCK), FP32);
 }

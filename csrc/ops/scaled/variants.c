@@ -3,20 +3,21 @@
 
 #include "ops/scaled/scaled.h"
 
-#define TILE_VARIANT(name, tiles, types, cluster) {"scaled", #name, tiles, sizeof(types) > 1, SCALE_BLOCK, cluster}
+#define TILE_VARIANT(name, tiles, types, product, cluster) {"scaled", #name, tiles, sizeof(types) > 1, (product) >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS, SCALE_BLOCK, cluster}
 
 const ScaledVariant scaled_variants[] = {
-#define VARIANT(name, body, types, b_format, scaling, rows, waves, k_waves, chunk) \
-    {TILE_VARIANT(name, "", types, 1), STREAMED, {NO_FAMILY, NULL, "", STREAM_TOKENS, rows, waves, 0}, WIDENED, AS_BF16, b_format, scaling, false, false},
+#define VARIANT(name, body, tiles, types, b_format, scaling) \
+    {TILE_VARIANT(name, tiles, types, WIDENED, 1), STREAMED, WIDENED, AS_BF16, b_format, scaling, false, false},
 #include "scaled/stream_variants.def"
 #undef VARIANT
 #define VARIANT(name, body, tiles, types, product, a_format, b_format, promotes, b_direct, scales_direct, cluster) \
-    {TILE_VARIANT(name, tiles, types, cluster), TILED, {0}, product, a_format, b_format, (promotes) ? BLOCK_SCALED : (product) == PLAIN ? UNSCALED : MX_SCALED, b_direct, scales_direct},
+    {TILE_VARIANT(name, tiles, types, product, cluster), TILED, product, a_format, b_format, (promotes) ? BLOCK_SCALED : (product) == PLAIN ? UNSCALED : MX_SCALED, b_direct, scales_direct},
 #include "scaled/variants.def"
 #undef VARIANT
-    {.tile = TILE_VARIANT(gather, "", "", 1), .kind = GATHERED, .shape = {NO_FAMILY, NULL, "", GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 0}},
+    {.tile = TILE_VARIANT(gather, "", "", WIDENED, 1), .kind = GATHERED},
 };
 const int scaled_variant_count = sizeof scaled_variants / sizeof *scaled_variants;
+const TileShape gather_shape = {NO_FAMILY, NULL, "", GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 0};
 
 // So that a lane's offset within a tile stays below BUFFER_REACH.
 static bool is_in_reach(int64_t stride) { return stride >= 0 && stride <= BUFFER_REACH / 2 / LARGEST_TILE_SIDE; }
@@ -74,8 +75,8 @@ static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem,
     if (variant->kind == GATHERED) return true;
     if (!gemm->k || !is_loadable(problem, &gemm->b) || FORMAT_BITS(gemm->b.format) != FORMAT_BITS(variant->b_format) || !has_its_scaling(variant, gemm))
         return false;
+    if (!smallest_tile(&variant->tile, device)) return false;
     if (variant->kind == STREAMED) return is_loadable(problem, &gemm->a);
-    if (!has_tiles(&variant->tile, device)) return false;
     if (variant->product == NATIVE_FP8 || variant->product == NATIVE_MX) return multiplies_natively(variant, problem, device->target);
     // The widening pass takes any strides, but leaves block scales where they are.
     return is_in_reach(2 * round_up(gemm->k, MX_BLOCK)) && (gemm->a.scaling != BLOCK_SCALED || has_loadable_scales(&gemm->a));
@@ -93,7 +94,7 @@ static int rank_of(const ScaledVariant *variant, const ScaledGemm *gemm) {
 
 static bool is_named(const ScaledVariant *variant, const char *name, const Device *device, TilePlan *tiles) {
     *tiles = (TilePlan){.variant = &variant->tile};
-    return variant->kind == TILED ? parse_tile_variant(name, &variant->tile, device, tiles) : strcmp(name, variant->tile.name) == 0;
+    return variant->kind != GATHERED ? parse_tile_variant(name, &variant->tile, device, tiles) : strcmp(name, variant->tile.name) == 0;
 }
 
 const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const Device *device, const char *name, TilePlan *tiles, Error *error) {
@@ -104,7 +105,7 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const D
         if (rank_of(variant, &problem->gemm) > rank_of(best, &problem->gemm)) best = variant;
         if (!name) continue;
         if (is_named(variant, name, device, tiles)) return variant;
-        if (variant->kind == TILED)
+        if (variant->kind != GATHERED)
             list_tile_variants(&names, &variant->tile, device);
         else
             append(&names, "%s%s", *names.chars ? ", " : "", variant->tile.name);

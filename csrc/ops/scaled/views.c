@@ -29,7 +29,7 @@ static ItemView weight_view(const Tensor *tensor, bool is_shuffled, int run_log2
 Factor weight_factor(const ScaledOperand *weight) {
     Factor factor = {.codes = weight_view(weight->codes, weight->is_shuffled, code_run_log2(weight->format)),
                      .format = weight->format,
-                     .scale_format = weight->scale_format,
+                     .scale_format = weight->has_row_scales ? AS_FP32 : weight->scale_format,
                      .scaling = weight->scaling,
                      .scale_rows_log2 = weight->scaling == BLOCK_SCALED ? __builtin_ctz(SCALE_BLOCK) : 0};
     if (weight->scaling != UNSCALED)

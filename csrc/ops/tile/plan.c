@@ -20,10 +20,10 @@ static bool is_built(const TileShape *shape, const TileVariant *variant, const D
            (device->target->fp8 != NO_FP8 || !after_prefix(variant->tiles, "fp8"));
 }
 
-bool has_tiles(const TileVariant *variant, const Device *device) {
+const TileShape *smallest_tile(const TileVariant *variant, const Device *device) {
     for (const TileShape *shape = shapes; shape < shapes_end; shape++)
-        if (is_built(shape, variant, device)) return true;
-    return false;
+        if (is_built(shape, variant, device)) return shape;
+    return NULL;
 }
 
 static bool parse_splits(const char *suffix, int *splits) {
@@ -78,7 +78,7 @@ static double estimated_cycles(TileProblem problem, const Device *device, TilePl
     const TileShape *shape = plan.shape;
     const double area = shape->rows * shape->columns, step = area / 96 + (shape->rows + shape->columns) * 2;
     const double rounds = (double)ceil_div(tile_count(problem, shape) * plan.splits, device->units);
-    const double product = fmax(rounds * step, step + 150) * ((double)plan.split_k / STEP_ELEMENTS + EXTRA_STEPS);
+    const double product = fmax(rounds * step, step + 150) * ((double)plan.split_k / plan.variant->step_k + EXTRA_STEPS);
     const double partial_sums = (double)output_count(problem) * plan.splits / device->units;
     if (plan.splits == 1) return product;
     return product + REDUCE_LAUNCH_CYCLES + plan.splits * SPLIT_CYCLES +

@@ -8,7 +8,7 @@
 // Bounds on tiles.def, for sizing a launch before its tile is chosen. Kernels count K in 32 bits.
 enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 };
 
-// A row of kernels/tile/tiles.def; or, with no name and no stages, the one shape of some other kernel.
+// A row of kernels/tile/tiles.def; or, with no name, the one shape of some other kernel.
 typedef struct {
     Family family;
     const char *name, *sets;
@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     const char *operation, *name, *tiles;
     bool is_typed;  // it is built for bf16 and for fp16
+    int step_k;     // elements in 128 bytes of what is multiplied
     int split_unit; // elements of K that no split cuts
     int cluster;    // workgroups that start together, one above the other
 } TileVariant;
@@ -39,7 +40,8 @@ typedef struct {
 bool parse_tile_variant(const char *name, const TileVariant *variant, const Device *device, TilePlan *plan);
 void list_tile_variants(Text *names, const TileVariant *variant, const Device *device);
 
-bool has_tiles(const TileVariant *variant, const Device *device);
+// Null if the device has none.
+const TileShape *smallest_tile(const TileVariant *variant, const Device *device);
 
 // A pure function, which completes `plan`.
 TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan);

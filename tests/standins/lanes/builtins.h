@@ -13,6 +13,9 @@
 #define INLINE static inline __attribute__((always_inline))
 #define SHARED static __attribute__((section("model_lds"), aligned(256), used))
 #define ASSEMBLY(text) model_assembly(text, __LINE__)
+#define HOLD(value) ((void)0)
+#define HOLD_APART(sums) ((void)0)
+#define HOLD_SCALAR(value) ((void)0)
 #define LDS_ADDRESS model_lds_address
 #define IN_LDS
 #define IN_MEMORY
