@@ -39,7 +39,9 @@ def count_classes(instructions: list[str]) -> Counter[str]:
 
 
 def wide_loads(instructions: list[str]) -> int:
-    return sum(class_of(line) == "loads" and bool(re.match(r"tensor|\S+(x4|b128) ", line)) for line in instructions)
+    return sum(
+        class_of(line) == "loads" and bool(re.match(r"tensor|\S+(x4|b128) ", line)) for line in instructions
+    )
 
 
 def find_main_loop(lines: list[str]) -> list[str]:
@@ -138,6 +140,15 @@ def least_cover(loop: list[str]) -> int | None:
     return min(covers, default=None)
 
 
+def high_registers(lines: list[str]) -> list[tuple[str, ...]]:
+    """Each instruction that uses a register past the first 256, and those that it uses.
+
+    In a compiler's listing they are the ones that it meant. In a disassembly they follow from the bank switches.
+    """
+    found = ((line.split()[0], *re.findall(r"/\*(v.*?)\*/", line)) for line in lines if "/*v" in line)
+    return [(re.sub("_e(32|64)", "", name), *registers) for name, *registers in found]
+
+
 @dataclass(frozen=True)
 class MachineCode:
     metadata: dict[str, int]
@@ -167,8 +178,6 @@ class MachineCode:
     def faults(self, *, pipelined: bool, has_loop: bool = True) -> list[str]:
         """What CI refuses. `pipelined` is for a kernel that should overlap loads with arithmetic."""
         found = [f"{self.scratch_bytes} bytes of scratch"] if self.scratch_bytes else []
-        if any(line.startswith("s_set_vgpr_msb") for line in self.instructions):
-            found.append("it switches register banks, which clang 22 can get wrong")
         if has_loop and not self.loop:
             found.append("no main loop was found")
         if has_loop and (copies := accumulator_copies(self.loop)):

@@ -24,7 +24,10 @@ def check(result: torch.Tensor, a: torch.Tensor, b: torch.Tensor, name: str) -> 
 
 
 def dequantize_blocks(data: torch.Tensor, scale: torch.Tensor, rows: int) -> torch.Tensor:
-    return data.float() * scale.repeat_interleave(rows, 0).repeat_interleave(128, 1)[: len(data), : data.shape[1]]
+    return (
+        data.float()
+        * scale.repeat_interleave(rows, 0).repeat_interleave(128, 1)[: len(data), : data.shape[1]]
+    )
 
 
 def mx_calls(x: torch.Tensor, weights: list[torch.Tensor], format: str, **options: Any) -> list[Call]:
@@ -34,13 +37,21 @@ def mx_calls(x: torch.Tensor, weights: list[torch.Tensor], format: str, **option
     return calls
 
 
-def block_calls(x: torch.Tensor, weights: list[torch.Tensor], **options: Any) -> tuple[list[Call], list[Call]]:
+def block_calls(
+    x: torch.Tensor, weights: list[torch.Tensor], **options: Any
+) -> tuple[list[Call], list[Call]]:
     """Ours, and torch's with the scales in the layout that it asks for."""
-    (a, a_scale), quantized = amdkern.quantize_block(x), [amdkern.quantize_block(each, (128, 128)) for each in weights]
+    (a, a_scale), quantized = (
+        amdkern.quantize_block(x),
+        [amdkern.quantize_block(each, (128, 128)) for each in weights],
+    )
     ours = [partial(amdkern.blockscale_gemm, a, b, a_scale, b_scale, **options) for b, b_scale in quantized]
     check(ours[0](), dequantize_blocks(a, a_scale, 1), dequantize_blocks(*quantized[0], 128), "blocks")
     by_columns = a_scale.T.contiguous().T
-    return ours, [partial(torch._scaled_mm, a, b.T, by_columns, b_scale.T, out_dtype=torch.bfloat16) for b, b_scale in quantized]
+    return ours, [
+        partial(torch._scaled_mm, a, b.T, by_columns, b_scale.T, out_dtype=torch.bfloat16)
+        for b, b_scale in quantized
+    ]
 
 
 def operands(m: int, n: int, k: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
@@ -51,7 +62,9 @@ def operands(m: int, n: int, k: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
 def cells(m: int, n: int, k: int) -> Iterator[str]:
     x, weights = operands(m, n, k)
     linear = [partial(F.linear, x, weight) for weight in weights]
-    pairs = [(mx_calls(x, weights, format), linear) for format in ("mxfp8", "mxfp4")] + [block_calls(x, weights)]
+    pairs = [(mx_calls(x, weights, format), linear) for format in ("mxfp8", "mxfp4")] + [
+        block_calls(x, weights)
+    ]
     for pair in pairs:
         ours, theirs = gpu_microseconds(pair)
         yield f"{ours:.1f} / {theirs:.1f} = {theirs / ours:.2f}x"
@@ -60,7 +73,9 @@ def cells(m: int, n: int, k: int) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--shape", type=int, nargs=3, action="append", metavar=("M", "N", "K"), help="may be repeated")
+    parser.add_argument(
+        "--shape", type=int, nargs=3, action="append", metavar=("M", "N", "K"), help="may be repeated"
+    )
     arguments, device = open_device(parser)
     if device == "cpu":
         parser.error("the peers need a GPU")

@@ -36,7 +36,9 @@ def _host_checks() -> list[Check]:
 def _kernel_checks() -> list[Check]:
     clang, checks = standins.find_clang(), []
     for target in tables.targets():
-        bodies = {kernel.source: kernel for kernel in tables.kernels(target)}.values()
+        bodies = {
+            (kernel.source, kernel.constants.get("PRODUCT")): kernel for kernel in tables.kernels(target)
+        }.values()
         if target.platform == "cuda":
             cuda = [
                 "-xcuda",

@@ -39,12 +39,15 @@ PORTABLE const char *code_at(const Factor *factor, int64_t row, int64_t k) {
 }
 
 PORTABLE const char *scale_at(const Factor *factor, int64_t row, int64_t k) {
-    return item_at(&factor->scales, row >> factor->scale_rows_log2, k >> (factor->scaling == MX_SCALED ? 5 : 7));
+    return item_at(&factor->scales, row >> factor->scale_rows_log2,
+                   k >> (factor->scaling == MX_SCALED ? 5 : 7));
 }
 
 // Under these MX scales every code of every format is a normal bf16, or zero.
 enum { LEAST_SAFE_SCALE = 18, UNIT_SCALE = 127, GREATEST_SAFE_SCALE = 238 };
 
 PORTABLE uint32_t nearest_safe_scale(uint32_t scale) {
-    return scale < LEAST_SAFE_SCALE ? LEAST_SAFE_SCALE : scale > GREATEST_SAFE_SCALE ? GREATEST_SAFE_SCALE : scale;
+    return scale < LEAST_SAFE_SCALE      ? LEAST_SAFE_SCALE
+           : scale > GREATEST_SAFE_SCALE ? GREATEST_SAFE_SCALE
+                                         : scale;
 }

@@ -24,7 +24,7 @@ def test_a_kernel_that_is_never_launched_fails_the_suite():
 @pytest.mark.parametrize("target", ["gfx942", "gfx1201"])
 def test_grids_are_split_where_the_device_limits_them(target):
     run_suite(
-        *(f"tests/ops/test_{name}.py" for name in ("wvsplitk", "dense", "conv")),
+        *(f"tests/ops/test_{name}.py" for name in ("wvsplitk", "dense", "conv", "scaled")),
         env={**amd.lane_model(target), "STANDIN_MAX_GRID": 2, "STANDIN_UNITS": 1},
     )
 
@@ -41,6 +41,22 @@ FAULTS = {
         "join_pieces(other, own)",
         "join_pieces(own, other)",
         "WMMA operands differ",
+    ),
+    "a multicast that may overwrite what a peer reads": (
+        "gfx1250",
+        "scaled_e4m3_e4m3_multicast_256x256",
+        "scaled/feed_boxes.h",
+        "if (CLUSTER > 1) cluster_barrier(feed->wave);",
+        "",
+        "no cluster barrier",
+    ),
+    "a split barrier signalled too soon": (
+        "gfx1250",
+        amd.MX,
+        "scaled/loop_strips.h",
+        "strip == STRIPS - 2 && !TURNS_LATE",
+        "strip == 0 && !TURNS_LATE",
+        "LDS race",
     ),
     "no range check": ("gfx1201", amd.MATRIX, "arch/gfx12.h", "0x31004000", "0x21004000", "range-checked"),
     "LDS that nobody wrote": (

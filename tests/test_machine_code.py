@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 
 import hot_loops
 import pytest
@@ -11,6 +12,7 @@ from machine_code import (
     class_of,
     count_classes,
     find_main_loop,
+    high_registers,
     k_step,
     least_cover,
     llvm_tool,
@@ -18,7 +20,7 @@ from machine_code import (
 from support import amd
 from support.processes import need, plant, succeeds
 
-from buildlib import tables
+from buildlib import code_objects, tables
 
 MATRIX = {
     "gfx90a": "v_mfma_f32_16x16x16",
@@ -69,7 +71,9 @@ def test_kernels_have_no_fault_and_use_the_chips_instructions(target):
 def test_the_tile_engines_loops_use_the_chips_instructions_and_few_others(target):
     amd.need_built(target)
     load = {"gfx950": r"buffer_load_dwordx4 .* lds$", "gfx1250": "global_load_async_to_lds_b128"}
-    for kernel in (kernel for kernel in tables.kernels(amd.TARGETS[target]) if "TILE_M" in kernel.constants):
+    for kernel in (
+        kernel for kernel in tables.kernels(amd.TARGETS[target]) if kernel.name.startswith(("conv", "dense"))
+    ):
         loop = hot_loops.machine_code(target, kernel).loop
         wanted = {
             "matrix": MATRIX.get(target, "v_wmma_f32_16x16x16"),
@@ -86,6 +90,87 @@ def test_the_tile_engines_loops_use_the_chips_instructions_and_few_others(target
             assert counts["VALU"] <= counts["matrix"], kernel.name
 
 
+SCALED_PRODUCTS = {
+    "NATIVE_MX": {
+        "gfx950": "v_mfma_scale_f32_16x16x128_f8f6f4",
+        "gfx1250": "v_wmma_scale_f32_16x16x128_f8f6f4",
+    },
+    "NATIVE_FP8": {
+        "gfx942": "v_mfma_f32_16x16x32_fp8_fp8",
+        "gfx950": "v_mfma_f32_16x16x128_f8f6f4",
+        "gfx1201": "v_wmma_f32_16x16x16_fp8_fp8",
+        "gfx12-generic": "v_wmma_f32_16x16x16_fp8_fp8",
+        "gfx1250": "v_wmma_f32_16x16x128_fp8_fp8",
+    },
+}
+
+
+def loop_of(target, name):
+    amd.need_built(target)
+    kernel = next(kernel for kernel in tables.kernels(amd.TARGETS[target]) if kernel.name == name)
+    return hot_loops.machine_code(target, kernel).loop
+
+
+@amd.each_target
+def test_scaled_loops_use_the_chips_own_products(target):
+    for kernel in tables.kernels(amd.TARGETS[target]):
+        if wanted := SCALED_PRODUCTS.get(kernel.constants.get("PRODUCT")):
+            assert {
+                line.split()[0] for line in loop_of(target, kernel.name) if class_of(line) == "matrix"
+            } == {wanted[target]}
+
+
+@pytest.mark.parametrize(
+    ("target", "load", "drain"),
+    [
+        ("gfx950", r"buffer_load_\w+ .* lds$", r"vmcnt\(0\)"),
+        ("gfx1250", "tensor_load_to_lds", "s_wait_tensorcnt 0x0"),
+    ],
+)
+def test_the_large_mxfp8_loop_is_lean_and_never_drains(target, load, drain):
+    loop = loop_of(target, "scaled_e4m3_e4m3_256x256")
+    counts = count_classes(loop)
+    assert counts["loads"] == sum(bool(re.match(load, line)) for line in loop) > 0
+    assert not any(re.search(drain, line) for line in loop)
+    assert counts["VALU"] <= 0.4 * counts["matrix"]
+    assert len(loop) <= 4.0 * counts["matrix"]
+
+
+def test_gfx1250_multiplies_between_the_halves_of_its_barrier_and_prefetches_code():
+    loop = "\n".join(loop_of("gfx1250", "scaled_e4m3_e4m3_256x256"))
+    assert re.search("s_barrier_signal.*v_wmma.*s_barrier_wait", loop, re.S)
+    code = MachineCode.read(code_objects.FOLDER / "gfx1250" / "scaled_e4m3_e4m3_256x256.hsaco")
+    assert any(line.startswith("s_prefetch_inst") for line in code.instructions)
+
+
+def test_gfx1250_switches_register_banks_where_the_compiler_meant_to(tmp_path):
+    """clang 22 can misplace a switch after a barrier, and an instruction then uses the wrong register."""
+    amd.need_built("gfx1250")
+    chip, checked = amd.TARGETS["gfx1250"], None
+    for kernel in tables.kernels(chip):
+        used = high_registers(hot_loops.machine_code("gfx1250", kernel).instructions)
+        if used:
+            command = [*amd.clang().job(chip, kernel, tmp_path).command, "-S", "-o", "-"]
+            checked = subprocess.run(
+                command, cwd=tables.ROOT, capture_output=True, text=True, check=True
+            ).stdout
+            assert used == high_registers(checked.splitlines()), kernel.name
+
+    early = re.sub(r"(\tv_.*/\*v.*\n)(\ts_set_vgpr_msb.*\n)", r"\2\1", checked)
+    assemble = [
+        amd.clang().path,
+        "--target=amdgcn-amd-amdhsa",
+        "-mcpu=gfx1250",
+        "-mcode-object-version=5",
+        "-xassembler",
+        "-",
+    ]
+    subprocess.run([*assemble, "-o", tmp_path / "early.hsaco"], input=early, text=True, check=True)
+    assert high_registers(MachineCode.read(tmp_path / "early.hsaco").instructions) != high_registers(
+        early.splitlines()
+    )
+
+
 def test_the_report_covers_every_kernel_and_main_loops_have_no_bank_conflict():
     for target in amd.TARGETS:
         amd.lane_model(target)
@@ -93,7 +178,7 @@ def test_the_report_covers_every_kernel_and_main_loops_have_no_bank_conflict():
     rows = [line.split("|")[1:] for line in report.splitlines() if re.match(r"\| [a-z]+_", line)]
     assert len(rows) == sum(len(tables.kernels(target)) for target in amd.TARGETS.values())
     conflicts = hot_loops.COLUMNS.index("Conflicts, loop")
-    assert {row[conflicts] for row in rows if row[0].endswith("16 ")} == {" 0% "}
+    assert {row[conflicts] for row in rows if row[conflicts].strip()} == {" 0% "}
     assert "| *AITER bf16, 256x256* |" in report
 
 
@@ -145,22 +230,12 @@ SCRATCH = "WaveSums sums = {0}; volatile int a[64]; a[lane_id()] = 1;"
             "AWAIT_COPIES(0, LOADS);",
             WAITED,
         ),
-        (
-            "gfx1250",
-            "dense_tile_128x128_bf16",
-            "arch/amd.h",
-            "LEAST_WAVES = 4",
-            "LEAST_WAVES = 1",
-            "register banks",
-        ),
     ],
 )
 def test_a_planted_fault_shows_in_the_machine_code(tmp_path, target, name, file, old, new, fault):
     kernels = shutil.copytree(tables.KERNELS, tmp_path / "kernels")
     plant(kernels / file, old, new)
     kernel = next(kernel for kernel in tables.kernels(amd.TARGETS[target], kernels) if kernel.name == name)
-    if fault == "register banks":
-        kernel.constants["WAVES_N"] = "2"  # twice the sums for each wave
     job = amd.clang().job(amd.TARGETS[target], kernel, tmp_path)
     job.run()
     assert any(fault in found for found in MachineCode.read(job.output).faults(pipelined=True))

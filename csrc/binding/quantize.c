@@ -21,7 +21,9 @@ static bool open_state(State *state, PyObject *const *args, Py_ssize_t count, co
 static PyObject *run(State *state) {
     const bool has_scales = state->call.conversion != FROM_MX;
     const Tensor *data = NULL, *scales = NULL;
-    if (!borrow_new_in_pieces(&state->operands, &state->call.results[0], &data) || (has_scales && !borrow_new_in_pieces(&state->operands, &state->call.results[1], &scales))) return NULL;
+    if (!borrow_new_in_pieces(&state->operands, &state->call.results[0], &data) ||
+        (has_scales && !borrow_new_in_pieces(&state->operands, &state->call.results[1], &scales)))
+        return NULL;
     Error error;
     PyThreadState *thread = PyEval_SaveThread();
     const bool done =

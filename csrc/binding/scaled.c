@@ -5,7 +5,22 @@
 #include "ops/scaled/shuffle.h"
 
 // Python passes every argument, in this order. Only scaled_explain takes the last.
-enum { OPERATION, A, B, A_SCALE, B_SCALE, SHUFFLED_SHAPE, BIAS, SPLIT_K, OUT_DTYPE, OUT, WORKSPACE, STREAM, VARIANT, TARGET };
+enum {
+    OPERATION,
+    A,
+    B,
+    A_SCALE,
+    B_SCALE,
+    SHUFFLED_SHAPE,
+    BIAS,
+    SPLIT_K,
+    OUT_DTYPE,
+    OUT,
+    WORKSPACE,
+    STREAM,
+    VARIANT,
+    TARGET
+};
 
 typedef struct {
     Call common;
@@ -25,7 +40,8 @@ static bool parse_splits(PyObject *object, int *splits) {
 static bool borrow_inputs(PyObject *const *args, Operands *operands, ScaledCall *call) {
     const long operation = PyLong_AsLong(args[OPERATION]);
     PyErr_Clear();
-    call->operation = operation >= 0 && operation < SCALED_OPERATIONS ? (ScaledOperation)operation : MXFP8_GEMM;
+    call->operation =
+        operation >= 0 && operation < SCALED_OPERATIONS ? (ScaledOperation)operation : MXFP8_GEMM;
     const ScaledNames *names = &scaled_names[call->operation];
     call->a = (ScaledOperand){.scales_name = names->a_scale};
     call->b = (ScaledOperand){.scales_name = names->b_scale, .is_shuffled = args[SHUFFLED_SHAPE] != Py_None};
@@ -44,14 +60,17 @@ static bool prepare(State *state, PyObject *const *args, PyObject *target) {
     Call *common = &state->common;
     ScaledCall *call = &state->call;
     int splits = 0;
-    if (!borrow_inputs(args, &common->operands, call) || !parse_splits(args[SPLIT_K], &splits) || !open_call(common, args + OUT, target)) return false;
+    if (!borrow_inputs(args, &common->operands, call) || !parse_splits(args[SPLIT_K], &splits) ||
+        !open_call(common, args + OUT, target))
+        return false;
     call->out = common->out;
     call->workspace = common->workspace;
     const Device *device = &common->queue.device;
     Error error;
     if (!scaled_check(call, device->target->platform, &common->result, &error)) return failed_with(&error);
     scaled_fold(call, call->out ? call->out : &common->result, &state->problem);
-    return scaled_plan(&state->problem, device, common->variant, splits, &state->plan, &error) || failed_with(&error);
+    return scaled_plan(&state->problem, device, common->variant, splits, &state->plan, &error) ||
+           failed_with(&error);
 }
 
 static PyObject *run(State *state) {
@@ -78,12 +97,14 @@ PyObject *py_scaled_explain(PyObject *module, PyObject *const *args, Py_ssize_t 
     State state;
     PyObject *answer = NULL;
     if (prepare(&state, args, args[TARGET]))
-        answer = explanation(scaled_plan_text(&state.problem, &state.common.queue.device, &state.plan), state.plan.workspace_bytes);
+        answer = explanation(scaled_plan_text(&state.problem, &state.common.queue.device, &state.plan),
+                             state.plan.workspace_bytes);
     release_operands(&state.common.operands);
     return answer;
 }
 
-static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wanted, const Queue *queue, const Tensor **result) {
+static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wanted, const Queue *queue,
+                        const Tensor **result) {
     if (!borrow_new_in_pieces(operands, wanted, result)) return false;
     Error error;
     PyThreadState *thread = PyEval_SaveThread();
@@ -94,18 +115,22 @@ static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wa
 
 static PyObject *preshuffle(Operands *operands, PyObject *const *args) {
     ScaledOperand weight = {.scales_name = "scale"};
-    if (!borrow_first(operands, args[0], "weight", args[2], &weight.codes) || !borrow(operands, args[1], "scale", OPTIONAL_INPUT, &weight.scales))
+    if (!borrow_first(operands, args[0], "weight", args[2], &weight.codes) ||
+        !borrow(operands, args[1], "scale", OPTIONAL_INPUT, &weight.scales))
         return NULL;
     Queue queue;
     Tensor wanted[2];
     Error error;
-    if (!open_queue(weight.codes->place, operands->stream, &queue, &error) || !shuffle_check(&weight, queue.device.target->platform, wanted, &error))
+    if (!open_queue(weight.codes->place, operands->stream, &queue, &error) ||
+        !shuffle_check(&weight, queue.device.target->platform, wanted, &error))
         return raise_error(&error);
     const Tensor *codes = NULL, *scales = NULL;
-    if (!shuffle_one(operands, weight.codes, &wanted[0], &queue, &codes) || (weight.scaling == MX_SCALED && !shuffle_one(operands, weight.scales, &wanted[1], &queue, &scales)))
+    if (!shuffle_one(operands, weight.codes, &wanted[0], &queue, &codes) ||
+        (weight.scaling == MX_SCALED && !shuffle_one(operands, weight.scales, &wanted[1], &queue, &scales)))
         return NULL;
     const int64_t *shape = weight.codes->shape + weight.codes->rank - 2;
-    return Py_BuildValue("NN(LL)", object_of(codes), scales ? object_of(scales) : Py_NewRef(args[1]), (long long)shape[0], (long long)shape[1]);
+    return Py_BuildValue("NN(LL)", object_of(codes), scales ? object_of(scales) : Py_NewRef(args[1]),
+                         (long long)shape[0], (long long)shape[1]);
 }
 
 PyObject *py_preshuffle(PyObject *module, PyObject *const *args, Py_ssize_t count) {

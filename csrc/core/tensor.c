@@ -121,12 +121,10 @@ bool element_type_of(DLDataType dtype, ElementType *type) {
 }
 
 DLDataType dtype_of_format(Format format) {
-    static const DLDataType narrow[] = {[E4M3] = {kDLFloat8_e4m3fn, 8, 1},
-                                    [E5M2] = {kDLFloat8_e5m2, 8, 1},
-                                    [E4M3_FNUZ] = {kDLFloat8_e4m3fnuz, 8, 1},
-                                    [E5M2_FNUZ] = {kDLFloat8_e5m2fnuz, 8, 1},
-                                    [E2M1] = {kDLFloat4_e2m1fn, 4, 2},
-                                    [E8M0] = {kDLFloat8_e8m0fnu, 8, 1}};
+    static const DLDataType narrow[] = {
+        [E4M3] = {kDLFloat8_e4m3fn, 8, 1},        [E5M2] = {kDLFloat8_e5m2, 8, 1},
+        [E4M3_FNUZ] = {kDLFloat8_e4m3fnuz, 8, 1}, [E5M2_FNUZ] = {kDLFloat8_e5m2fnuz, 8, 1},
+        [E2M1] = {kDLFloat4_e2m1fn, 4, 2},        [E8M0] = {kDLFloat8_e8m0fnu, 8, 1}};
     return format <= AS_FP32 ? dtype_of((ElementType)format) : narrow[format];
 }
 

@@ -28,22 +28,27 @@ static void store_sum(const Work *work, int64_t token, int64_t row, float quick_
     const ScaledGemm *gemm = work->gemm;
     double sum = isfinite(quick_sum) ? quick_sum : exact_dot(&work->a, token, &work->b, row, gemm->k);
     if (gemm->row_scale.data)
-        sum *= read_scale(gemm->row_scale_format, (const char *)gemm->row_scale.data + row * gemm->row_scale.column_stride * (FORMAT_BITS(gemm->row_scale_format) / 8));
-    if (gemm->bias.data) sum += read_element(gemm->bias_type, element_at(gemm->bias_type, gemm->bias, token, row));
+        sum *= read_scale(gemm->row_scale_format,
+                          (const char *)gemm->row_scale.data + row * gemm->row_scale.column_stride *
+                                                                   (FORMAT_BITS(gemm->row_scale_format) / 8));
+    if (gemm->bias.data)
+        sum += read_element(gemm->bias_type, element_at(gemm->bias_type, gemm->bias, token, row));
     write_element(gemm->out_type, element_at(gemm->out_type, gemm->out, token, row), (float)sum);
 }
 
 static void store(const PackedGemm *packed, Block panel, const float *sums) {
     for (int row = 0; row < panel.rows; row++)
         for (int column = 0; column < panel.columns; column++)
-            store_sum(packed->problem, panel.first_row + row, panel.first_column + column, sums[column * PANEL_ROWS + row]);
+            store_sum(packed->problem, panel.first_row + row, panel.first_column + column,
+                      sums[column * PANEL_ROWS + row]);
 }
 
 bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
     Work work = {.gemm = gemm};
     open_factor(&work.a, &gemm->a, plan.kernels);
     open_factor(&work.b, &gemm->b, plan.kernels);
-    const PackedGemm packed = {&work, plan, 1, gemm->tokens, gemm->rows, gemm->k, pack_tokens, pack_weight_row, store};
+    const PackedGemm packed = {&work,           plan, 1, gemm->tokens, gemm->rows, gemm->k, pack_tokens,
+                               pack_weight_row, store};
     if (gemm->k) return run_packed_gemm(&packed, error);
     for (int64_t token = 0; token < gemm->tokens; token++)
         for (int64_t row = 0; row < gemm->rows; row++) store_sum(&work, token, row, 0);

@@ -41,7 +41,8 @@ bool check_places(const Tensor *const *operands, int count, Error *error) {
 }
 
 bool check_aligned(const Tensor *tensor, Error *error) {
-    if (!tensor || is_empty(tensor) || (uintptr_t)tensor->data % (uintptr_t)item_bytes(tensor) == 0) return true;
+    if (!tensor || is_empty(tensor) || (uintptr_t)tensor->data % (uintptr_t)item_bytes(tensor) == 0)
+        return true;
     return FAIL(error, VALUE_ERROR, "%s starts at %p, but on a GPU must be aligned to its %d-byte elements",
                 tensor->name, (void *)tensor->data, tensor->dtype.bits / 8);
 }
@@ -77,8 +78,8 @@ static bool broadcasts_to(const Tensor *bias, const Tensor *result) {
 
 bool check_bias_shape(const Tensor *bias, const Tensor *result, Error *error) {
     return !bias || broadcasts_to(bias, result) ||
-        FAIL(error, VALUE_ERROR, "bias has shape %s, but must be [%" PRId64 "] or broadcast to %s",
-                    shape_text(bias).chars, result->shape[result->rank - 1], shape_text(result).chars);
+           FAIL(error, VALUE_ERROR, "bias has shape %s, but must be [%" PRId64 "] or broadcast to %s",
+                shape_text(bias).chars, result->shape[result->rank - 1], shape_text(result).chars);
 }
 
 bool check_mx_format(const Tensor *data, Format *format, Error *error) {
@@ -91,18 +92,20 @@ bool check_mx_format(const Tensor *data, Format *format, Error *error) {
 bool check_mx_length(const Tensor *data, Format format, int64_t *k, Error *error) {
     *k = data->rank ? data->shape[data->rank - 1] * (8 / code_bits(format)) : 0;
     return (data->rank && *k % MX_BLOCK == 0) ||
-        FAIL(error, VALUE_ERROR, "%s has shape %s, but its last axis must hold whole blocks of %d bytes",
-                    data->name, shape_text(data).chars, MX_BLOCK * code_bits(format) / 8);
+           FAIL(error, VALUE_ERROR, "%s has shape %s, but its last axis must hold whole blocks of %d bytes",
+                data->name, shape_text(data).chars, MX_BLOCK * code_bits(format) / 8);
 }
 
-bool is_e8m0(DLDataType dtype) { return same_dtype(dtype, BYTE_DTYPE) || same_dtype(dtype, dtype_of_format(E8M0)); }
+bool is_e8m0(DLDataType dtype) {
+    return same_dtype(dtype, BYTE_DTYPE) || same_dtype(dtype, dtype_of_format(E8M0));
+}
 
 bool check_mx_scale(const Tensor *scale, const char *name, const Tensor *data, int64_t k, Error *error) {
     Tensor wanted;
     if (!describe_like(&wanted, data, BYTE_DTYPE, k / MX_BLOCK, error)) return false;
     if (!scale || !is_e8m0(scale->dtype))
-        return FAIL(error, TYPE_ERROR, "%s is %s, but must be uint8 or float8_e8m0fnu, of shape %s",
-                    name, type_text(scale).chars, shape_text(&wanted).chars);
+        return FAIL(error, TYPE_ERROR, "%s is %s, but must be uint8 or float8_e8m0fnu, of shape %s", name,
+                    type_text(scale).chars, shape_text(&wanted).chars);
     if (!same_shape(scale, &wanted))
         return FAIL(error, VALUE_ERROR, "%s has shape %s, but must be %s: one for each 32 elements of %s",
                     name, shape_text(scale).chars, shape_text(&wanted).chars, data->name);

@@ -7,8 +7,8 @@ int64_t stride_from_end(const Tensor *tensor, int back) {
 }
 
 static bool continues(TokenAxis inner, TokenAxis outer) {
-    return outer.x == inner.x * inner.size && outer.scale == inner.scale * inner.size && outer.bias == inner.bias * inner.size &&
-           outer.out == inner.out * inner.size;
+    return outer.x == inner.x * inner.size && outer.scale == inner.scale * inner.size &&
+           outer.bias == inner.bias * inner.size && outer.out == inner.out * inner.size;
 }
 
 // Every repeat streams the whole weight, so the longest axis becomes the tokens.
@@ -22,13 +22,15 @@ static TokenAxis take_longest(Repeats *repeats) {
     return taken;
 }
 
-TokenAxis fold_tokens(const Tensor *x, const Tensor *scale, const Tensor *bias, const Tensor *out, Repeats *repeats) {
+TokenAxis fold_tokens(const Tensor *x, const Tensor *scale, const Tensor *bias, const Tensor *out,
+                      Repeats *repeats) {
     // With no K to read, x and its scales may have null data, which must not be offset.
     const bool has_k = x->shape[x->rank - 1] != 0;
     repeats->count = 0;
     for (int back = 2; back <= out->rank; back++) {
-        const TokenAxis axis = {out->shape[out->rank - back], has_k ? stride_from_end(x, back) : 0, has_k ? stride_from_end(scale, back) : 0,
-                                stride_from_end(bias, back), stride_from_end(out, back)};
+        const TokenAxis axis = {out->shape[out->rank - back], has_k ? stride_from_end(x, back) : 0,
+                                has_k ? stride_from_end(scale, back) : 0, stride_from_end(bias, back),
+                                stride_from_end(out, back)};
         if (axis.size == 0) {
             repeats->count = 0;
             return axis;

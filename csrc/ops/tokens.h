@@ -16,7 +16,8 @@ typedef struct {
 } Repeats;
 
 // Returns the tokens. `scale` and `bias` may be null, and broadcast.
-TokenAxis fold_tokens(const Tensor *x, const Tensor *scale, const Tensor *bias, const Tensor *out, Repeats *repeats);
+TokenAxis fold_tokens(const Tensor *x, const Tensor *scale, const Tensor *bias, const Tensor *out,
+                      Repeats *repeats);
 
 // Along an axis counted from the end. It is zero where the tensor is broadcast, or null.
 int64_t stride_from_end(const Tensor *tensor, int back);

@@ -109,8 +109,10 @@ static int load(const void *code_object, const Launch *launch, void **function) 
 
 static int launch_clusters(void *function, const Launch *launch, void *stream, void **extra) {
     HipLaunchAttribute cluster = {HIP_CLUSTER_DIMENSIONS, {launch->cluster, 1, 1}};
-    const HipLaunchConfig config = {launch->grid[0], launch->grid[1], 1, launch->threads, 1, 1, 0, stream, &cluster, 1};
-    return hip.hipDrvLaunchKernelEx ? hip.hipDrvLaunchKernelEx(&config, function, NULL, extra) : HIP_NOT_SUPPORTED;
+    const HipLaunchConfig config = {launch->grid[0], launch->grid[1], 1, launch->threads, 1, 1, 0,
+                                    stream,          &cluster,        1};
+    return hip.hipDrvLaunchKernelEx ? hip.hipDrvLaunchKernelEx(&config, function, NULL, extra)
+                                    : HIP_NOT_SUPPORTED;
 }
 
 static int launch(void *function, const Launch *launch, void *stream) {

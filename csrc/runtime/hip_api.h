@@ -60,4 +60,5 @@ typedef struct {
     F(HipStatus, hipMemcpy, (void *, const void *, size_t, int))
 
 // A runtime may lack these.
-#define HIP_LATER_FUNCTIONS(F) F(HipStatus, hipDrvLaunchKernelEx, (const HipLaunchConfig *, void *, void **, void **))
+#define HIP_LATER_FUNCTIONS(F)                                                                               \
+    F(HipStatus, hipDrvLaunchKernelEx, (const HipLaunchConfig *, void *, void **, void **))

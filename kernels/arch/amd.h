@@ -3,7 +3,8 @@
 
 #ifdef __HIP__ // the lane model, which compiles kernels for the host, brings its own
 #define KERNEL(name, threads, Args)                                                                          \
-    extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name(const Args args)
+    extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name(             \
+        const Args args)
 #define ASSEMBLY(text) asm volatile(text : : : "memory")
 #define HOLD(value) asm volatile("" : "+v"(value))
 #define HOLD_APART(sums) asm volatile("" : "+a"(sums)) // in CDNA's second file of registers
@@ -67,8 +68,8 @@ INLINE int group_y(void) { return (int)__builtin_amdgcn_workgroup_id_y(); }
 // In a scalar register, and so is all that is computed from it.
 INLINE int wave_id(void) { return __builtin_amdgcn_readfirstlane(thread_id() / WAVE_SIZE); }
 
-// To reach registers past the first 256, a gfx1250 wave switches banks. After a barrier that it can see, clang 22
-// switches one instruction too early, and the kernel silently uses the wrong register.
+// To reach registers past the first 256, a gfx1250 wave switches banks. After a barrier that it can see,
+// clang 22 switches one instruction too early, and the kernel silently uses the wrong register.
 INLINE void bare_barrier(void) {
 #ifdef __gfx1250__
     ASSEMBLY("s_barrier_signal -1");
@@ -114,7 +115,8 @@ INLINE void buffer_stream(Piece *piece, Buffer buffer, uint32_t offset, bool val
 }
 
 INLINE void load_byte(uint32_t *byte, Buffer buffer, uint32_t offset, bool valid) {
-    *byte = __builtin_amdgcn_raw_buffer_load_b8(buffer, (int)(valid ? offset : BUFFER_REACH), 0, CACHE_DEFAULT);
+    *byte =
+        __builtin_amdgcn_raw_buffer_load_b8(buffer, (int)(valid ? offset : BUFFER_REACH), 0, CACHE_DEFAULT);
 }
 
 INLINE Piece piece_or_zeros(const void *base, uint32_t offset) {
@@ -122,8 +124,10 @@ INLINE Piece piece_or_zeros(const void *base, uint32_t offset) {
 }
 
 INLINE uint32_t item_or_zero(const void *base, uint32_t offset, int bytes) {
-    if (bytes == 1) return __builtin_amdgcn_raw_buffer_load_b8(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
-    if (bytes == 2) return __builtin_amdgcn_raw_buffer_load_b16(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
+    if (bytes == 1)
+        return __builtin_amdgcn_raw_buffer_load_b8(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
+    if (bytes == 2)
+        return __builtin_amdgcn_raw_buffer_load_b16(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
     return __builtin_amdgcn_raw_buffer_load_b32(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
 }
 

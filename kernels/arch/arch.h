@@ -73,7 +73,8 @@
 //   MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums)
 //   MX_SCALE_BYTES                 a lane's scale is its row's four bytes, or only byte lane / 16 of them
 //
-// With HAS_SUM_REGISTERS, HOLD_APART(sums) puts them in a file of registers that only matrix instructions use.
+// With HAS_SUM_REGISTERS, HOLD_APART(sums) puts them in a file of registers that only matrix instructions
+// use.
 //
 // With HAS_SCALED_WIDENING, or with HAS_BF16_PRODUCT, what scaled/widen.h uses. With HAS_TENSOR_COPY, the
 // copies and barriers of arch/tensor_copy.h.

@@ -71,7 +71,8 @@ INLINE SumVector mfma_fp8(HalfPiece a, HalfPiece b, SumVector sums) {
 
 INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
     UNROLL
-    for (int i = 0; i < 2; i++) sums->value = mfma_fp8(a[i].hi, b[i].hi, mfma_fp8(a[i].lo, b[i].lo, sums->value));
+    for (int i = 0; i < 2; i++)
+        sums->value = mfma_fp8(a[i].hi, b[i].hi, mfma_fp8(a[i].lo, b[i].lo, sums->value));
 }
 #endif
 
@@ -90,7 +91,8 @@ INLINE void copy_to_lds(Piece *first, const char *base, uint32_t offset) {
 
 // Lane l fills first[l] with one byte, widened.
 INLINE void copy_byte_to_lds(uint32_t *first, const char *base, uint32_t offset) {
-    __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer_at(base), (IN_LDS void *)first, 1, (int)offset, 0, 0, CACHE_DEFAULT);
+    __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer_at(base), (IN_LDS void *)first, 1, (int)offset, 0, 0,
+                                             CACHE_DEFAULT);
 }
 
 INLINE void end_copy_batch(void) {}

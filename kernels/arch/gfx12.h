@@ -35,5 +35,6 @@ INLINE SumVector wmma_fp8(HalfPiece a, HalfPiece b, SumVector sums) {
 
 INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
     UNROLL
-    for (int i = 0; i < 4; i++) sums->value = wmma_fp8(a[i].hi, b[i].hi, wmma_fp8(a[i].lo, b[i].lo, sums->value));
+    for (int i = 0; i < 4; i++)
+        sums->value = wmma_fp8(a[i].hi, b[i].hi, wmma_fp8(a[i].lo, b[i].lo, sums->value));
 }

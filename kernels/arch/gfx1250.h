@@ -41,15 +41,20 @@ typedef int MxOperand VECTOR(16);
 // fp4 fills only two pieces, and the instruction then reads no more.
 INLINE MxOperand mx_operand(const Piece *pieces) {
     const PiecePair low = join_pieces(pieces[0], pieces[1]), high = join_pieces(pieces[2], pieces[3]);
-    return BIT_CAST(MxOperand, __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
+    return BIT_CAST(MxOperand,
+                    __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15));
 }
 
-// A macro, as the formats must be constants. The zeros take E8M0 scales from lanes 0 to 15, and turn off reuse.
-#define MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums) \
-    ((sums)->value = __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(MX_FORMAT(a_format), mx_operand(a), MX_FORMAT(b_format), mx_operand(b), 0, (sums)->value, 0, 0, (int)(a_scale), 0, 0, (int)(b_scale), 0, 0))
+// A macro, as the formats must be constants. The zeros take E8M0 scales from lanes 0 to 15, and turn off
+// reuse.
+#define MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums)                                            \
+    ((sums)->value = __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(                                       \
+         MX_FORMAT(a_format), mx_operand(a), MX_FORMAT(b_format), mx_operand(b), 0, (sums)->value, 0, 0,     \
+         (int)(a_scale), 0, 0, (int)(b_scale), 0, 0))
 
 INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
-    sums->value = __builtin_amdgcn_wmma_f32_16x16x128_fp8_fp8(mx_operand(a), mx_operand(b), 0, sums->value, 0, 0);
+    sums->value =
+        __builtin_amdgcn_wmma_f32_16x16x128_fp8_fp8(mx_operand(a), mx_operand(b), 0, sums->value, 0, 0);
 }
 
 #define HAS_COPY_TO_LDS

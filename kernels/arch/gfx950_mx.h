@@ -10,17 +10,21 @@ enum { MX_SCALE_BYTES = 1 };
 typedef int MxOperand VECTOR(8);
 
 // fp4 fills only the first piece, and the instruction then reads no more.
-INLINE MxOperand mx_operand(const Piece *pieces) { return BIT_CAST(MxOperand, join_pieces(pieces[0], pieces[1])); }
+INLINE MxOperand mx_operand(const Piece *pieces) {
+    return BIT_CAST(MxOperand, join_pieces(pieces[0], pieces[1]));
+}
 
-// A macro, as the formats must be constants. An fp8 lane holds halves of two blocks, and scales neither of them
-// alone: lane l gives the scale of block l / 16 to whichever lanes hold it.
-#define MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums) \
-    ((sums)->value = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(mx_operand(a), mx_operand(b), (sums)->value, MX_FORMAT(a_format), MX_FORMAT(b_format), 0, (int)(a_scale), 0, (int)(b_scale)))
+// A macro, as the formats must be constants. An fp8 lane holds halves of two blocks, and scales neither of
+// them alone: lane l gives the scale of block l / 16 to whichever lanes hold it.
+#define MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums)                                            \
+    ((sums)->value = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(                                       \
+         mx_operand(a), mx_operand(b), (sums)->value, MX_FORMAT(a_format), MX_FORMAT(b_format), 0,           \
+         (int)(a_scale), 0, (int)(b_scale)))
 
 // Two literal zeros ask for the instruction without scales.
 INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) { MX_STEP(E4M3, a, 0, E4M3, b, 0, sums); }
 
-#define WIDEN_PAIR(format, word, scale, index) \
+#define WIDEN_PAIR(format, word, scale, index)                                                               \
     BIT_CAST(uint32_t, __builtin_amdgcn_cvt_scalef32_pk_bf16_##format(word, scale, index))
 
 // A word of E4M3 or E2M1 times a power of two, as two or four pairs of bf16.

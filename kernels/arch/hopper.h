@@ -54,8 +54,10 @@ INLINE void buffer_stream(Piece *piece, Buffer buffer, uint32_t offset, bool val
     PREDICATED_LOAD("ld.global.L1::no_allocate.L2::128B.v4.b32", *piece, buffer + offset, valid);
 }
 
-#define PREDICATED_ITEM(type, item, address, valid) \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global." type " %0, [%1]; }" : "+r"(item) : "l"(address), "r"((int)(valid)))
+#define PREDICATED_ITEM(type, item, address, valid)                                                          \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global." type " %0, [%1]; }"                   \
+                 : "+r"(item)                                                                                \
+                 : "l"(address), "r"((int)(valid)))
 
 INLINE void load_byte(uint32_t *byte, Buffer buffer, uint32_t offset, bool valid) {
     PREDICATED_ITEM("u8", *byte, buffer + offset, valid);

@@ -1,4 +1,5 @@
-// gfx1250's tensor data mover, which copies a box of bytes to LDS on one wave's order, and the barriers round it.
+// gfx1250's tensor data mover, which copies a box of bytes to LDS on one wave's order, and the barriers round
+// it.
 #pragma once
 
 #define HAS_TENSOR_COPY
@@ -27,10 +28,18 @@ INLINE void copy_box_to_lds(void *to, const char *from, Box box) {
     // With the early timeout, workgroups that have asked do not wait for one that is late.
     enum { IS_VALID = 1, IS_IMAGE = (int)(2U << 30), PADS = 1 << 20, EARLY_TIMEOUT = 1 << 21 };
     const int interval = box.width == 128 ? 4 : 3, amount = PIECE_BYTES / 4 - 1;
-    const int modes = (box.pads ? PADS | interval << 22 | amount << 25 : 0) | (box.multicast ? EARLY_TIMEOUT | box.multicast : 0);
+    const int modes = (box.pads ? PADS | interval << 22 | amount << 25 : 0) |
+                      (box.multicast ? EARLY_TIMEOUT | box.multicast : 0);
     const uint64_t address = (uintptr_t)from;
     const Int4 ends = {IS_VALID, (int)LDS_ADDRESS(to), (int)address, (int)(address >> 32) | IS_IMAGE};
-    const Int8 shape = {modes, box.valid_width << 16, box.valid_height << 16, box.width << 16, box.height, (int)box.row_stride, 0, 0};
+    const Int8 shape = {modes,
+                        box.valid_width << 16,
+                        box.valid_height << 16,
+                        box.width << 16,
+                        box.height,
+                        (int)box.row_stride,
+                        0,
+                        0};
     __builtin_amdgcn_tensor_load_to_lds_d2(ends, shape, CACHE_DEFAULT);
 }
 

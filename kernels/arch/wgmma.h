@@ -86,10 +86,16 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
 #define ADDS_64 "%66"
 #define ADDS_128 "%130"
 
-// `shape` ends with K and the types. `options` say: negate neither operand and, for 16 bits, transpose neither.
-#define WGMMA(columns, count, shape, options, adds, sums, a, b) \
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADDS_##count ", 0; wgmma.mma_async.sync.aligned.m64n" #columns shape " " OPERANDS_##count ", p, " options "; }" : SUMS_##count(sums) : "l"(a), "l"(b), "r"((int)(adds)))
-#define WGMMA_16(columns, count, type, ...) WGMMA(columns, count, "k16.f32." type "." type, "1, 1, 0, 0", __VA_ARGS__)
+// `shape` ends with K and the types. `options` say: negate neither operand and, for 16 bits, transpose
+// neither.
+#define WGMMA(columns, count, shape, options, adds, sums, a, b)                                              \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, " ADDS_##count                                              \
+                 ", 0; wgmma.mma_async.sync.aligned.m64n" #columns shape " " OPERANDS_##count                \
+                 ", p, " options "; }"                                                                       \
+                 : SUMS_##count(sums)                                                                        \
+                 : "l"(a), "l"(b), "r"((int)(adds)))
+#define WGMMA_16(columns, count, type, ...)                                                                  \
+    WGMMA(columns, count, "k16.f32." type "." type, "1, 1, 0, 0", __VA_ARGS__)
 
 // Starts 64 rows of `a` by 16 * `blocks` rows of `b`, over two pieces of K. The offsets are in pieces. The
 // product is added to the sums, or takes their place. E4M3 is for 4 or 8 blocks.

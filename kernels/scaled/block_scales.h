@@ -17,7 +17,9 @@ INLINE void fetch_block_scales(BlockScales *scales, const Steps *steps, int step
     const int index = step / (SCALE_BLOCK / STEP_K);
     UNROLL
     for (int i = 0; i < STRIPS * SUM_COLUMNS; i++)
-        scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS] = item_or_zero(block_scale_base(&steps->a.scales, index), scales->offset[i / SUM_COLUMNS][i % SUM_COLUMNS], sizeof(float));
+        scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS] =
+            item_or_zero(block_scale_base(&steps->a.scales, index),
+                         scales->offset[i / SUM_COLUMNS][i % SUM_COLUMNS], sizeof(float));
     fetch_weight_scale(&scales->b, block_scale_base(&steps->b.scales, index));
 }
 
@@ -28,8 +30,10 @@ INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
     scales.b = weight_scale_of(&steps->b);
     UNROLL
     for (int i = 0; i < STRIPS * SUM_COLUMNS; i++) {
-        const int strip = i / SUM_COLUMNS, row = wave_first_row(wave) + strip * STRIP_GAP + sum_column(lane_id(), i % SUM_COLUMNS * 2);
-        scales.offset[strip][i % SUM_COLUMNS] = offset_if(steps->a.scaling == BLOCK_SCALED && row < steps->rows, row_bytes(&steps->a.scales, row));
+        const int strip = i / SUM_COLUMNS,
+                  row = wave_first_row(wave) + strip * STRIP_GAP + sum_column(lane_id(), i % SUM_COLUMNS * 2);
+        scales.offset[strip][i % SUM_COLUMNS] = offset_if(
+            steps->a.scaling == BLOCK_SCALED && row < steps->rows, row_bytes(&steps->a.scales, row));
     }
     fetch_block_scales(&scales, steps, tail_step(steps));
     return scales;
@@ -40,11 +44,13 @@ INLINE float recoding_gain(const Factor *factor) { return RECODES && factor->for
 INLINE Factors factors_of(const BlockScales *scales, const Steps *steps) {
     Factors factors = {{{0}}};
     if (!PROMOTES) return factors;
-    const float shared = weight_scale_value(&scales->b) * (recoding_gain(&steps->a) * recoding_gain(&steps->b));
+    const float shared =
+        weight_scale_value(&scales->b) * (recoding_gain(&steps->a) * recoding_gain(&steps->b));
     UNROLL
     for (int i = 0; i < STRIPS * SUM_COLUMNS; i++) {
         float *factor = &factors.of[i / SUM_COLUMNS][i % SUM_COLUMNS];
-        *factor = float_from_bits(scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS] | unit_if_unscaled(&steps->a)) * shared;
+        *factor = float_from_bits(scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS] | unit_if_unscaled(&steps->a)) *
+                  shared;
         HOLD(*factor); // so that the next loads can have the same registers
     }
     return factors;

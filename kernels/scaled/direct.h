@@ -14,7 +14,8 @@ typedef struct {
 } Direct;
 
 INLINE uint32_t lane_scale_offset(const ItemView *scales, int row, int rows) {
-    return row < rows ? scale_offset(scales, row, MX_SCALE_BYTES == 1 ? lane_id() / MATRIX_SIDE : 0) : BUFFER_REACH;
+    return row < rows ? scale_offset(scales, row, MX_SCALE_BYTES == 1 ? lane_id() / MATRIX_SIDE : 0)
+                      : BUFFER_REACH;
 }
 
 // The plan vouches that these operands hold whole steps, so the tail needs no mask.
@@ -23,13 +24,17 @@ INLINE void fetch_direct(Direct *direct, const Steps *steps, int step) {
     for (int block = 0; block < BLOCKS; block++) {
         UNROLL
         for (int i = 0; i < B_DIRECT * lane_pieces(B_PIECES); i++)
-            direct->b[block].piece[i] = piece_or_zeros(steps->b.codes.data + (uint64_t)step * B_PIECES * BAND_ROWS * PIECE_BYTES, direct->b_offset[block] + (uint32_t)(band_piece(0, i) * BAND_ROWS * PIECE_BYTES));
+            direct->b[block].piece[i] = piece_or_zeros(
+                steps->b.codes.data + (uint64_t)step * B_PIECES * BAND_ROWS * PIECE_BYTES,
+                direct->b_offset[block] + (uint32_t)(band_piece(0, i) * BAND_ROWS * PIECE_BYTES));
         if (FETCHES_B_SCALES)
-            direct->b[block].scale = item_or_zero(scale_base(&steps->b.scales, step * STEP_SCALES), direct->b_scale_offset[block], MX_SCALE_BYTES);
+            direct->b[block].scale = item_or_zero(scale_base(&steps->b.scales, step * STEP_SCALES),
+                                                  direct->b_scale_offset[block], MX_SCALE_BYTES);
     }
     UNROLL
     for (int strip = 0; strip < FETCHES_A_SCALES * STRIPS; strip++)
-        direct->a_scale[strip] = item_or_zero(scale_base(&steps->a.scales, step * STEP_SCALES), direct->a_scale_offset[strip], MX_SCALE_BYTES);
+        direct->a_scale[strip] = item_or_zero(scale_base(&steps->a.scales, step * STEP_SCALES),
+                                              direct->a_scale_offset[strip], MX_SCALE_BYTES);
 }
 
 // Starts the loads for turn 0.
@@ -39,12 +44,15 @@ INLINE Direct start_direct(const Steps *steps, int wave) {
     UNROLL
     for (int block = 0; block < BLOCKS; block++) {
         const int column = wave_first_column(wave) + block * MATRIX_SIDE + row;
-        direct.b_offset[block] = column < steps->columns ? piece_offset(&steps->b.codes, column, band_piece(lane_id(), 0)) : BUFFER_REACH;
+        direct.b_offset[block] = column < steps->columns
+                                     ? piece_offset(&steps->b.codes, column, band_piece(lane_id(), 0))
+                                     : BUFFER_REACH;
         direct.b_scale_offset[block] = lane_scale_offset(&steps->b.scales, column, steps->columns);
     }
     UNROLL
     for (int strip = 0; strip < STRIPS; strip++)
-        direct.a_scale_offset[strip] = lane_scale_offset(&steps->a.scales, wave_first_row(wave) + strip * STRIP_GAP + row, steps->rows);
+        direct.a_scale_offset[strip] =
+            lane_scale_offset(&steps->a.scales, wave_first_row(wave) + strip * STRIP_GAP + row, steps->rows);
     fetch_direct(&direct, steps, tail_step(steps));
     return direct;
 }

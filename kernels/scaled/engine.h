@@ -25,7 +25,8 @@ enum { RECODES = false };
 
 INLINE Piece recoded(Piece codes, uint32_t *marks) {
     mark_special_codes(codec_of(E4M3), true, codes, marks);
-    const Piece piece = {without_negative_zeros(codes.x), without_negative_zeros(codes.y), without_negative_zeros(codes.z), without_negative_zeros(codes.w)};
+    const Piece piece = {without_negative_zeros(codes.x), without_negative_zeros(codes.y),
+                         without_negative_zeros(codes.z), without_negative_zeros(codes.w)};
     return piece;
 }
 

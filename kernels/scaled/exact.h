@@ -1,5 +1,6 @@
-// The slow way to a tile, which is right for any strides, formats, codes and scales. Elements are gathered one
-// by one and widened under the nearest safe scale. What is left of the scales multiplies each 32 of K in fp32.
+// The slow way to a tile, which is right for any strides, formats, codes and scales. Elements are gathered
+// one by one and widened under the nearest safe scale. What is left of the scales multiplies each 32 of K in
+// fp32.
 #pragma once
 
 #include "scaled/widen.h"
@@ -12,7 +13,8 @@ INLINE float value_at(const Factor *factor, int row, int k) {
     const uint8_t *at = (const uint8_t *)code_at(factor, row, k);
     const Format format = factor->format;
     const uint32_t low = at[0], high = at[format < AS_FP32];
-    return format < AS_FP32 ? widen((ElementType)format, (uint16_t)(low | high << 8)) : decode(format, format == E2M1 ? low >> k % 2 * 4 & 15 : low);
+    return format < AS_FP32 ? widen((ElementType)format, (uint16_t)(low | high << 8))
+                            : decode(format, format == E2M1 ? low >> k % 2 * 4 & 15 : low);
 }
 
 // Those from `end_k` on are zeros. They shift through the registers, as an index would put them in memory.
@@ -45,14 +47,18 @@ INLINE Octet times(Octet values, float factor) {
 }
 
 // Rows past the end repeat the last.
-INLINE Fragment gather_fragment(const Factor *factor, ElementType type, int first_row, int rows, int k, int end_k) {
+INLINE Fragment gather_fragment(const Factor *factor, ElementType type, int first_row, int rows, int k,
+                                int end_k) {
     Fragment fragment = {{{0}}};
     NO_UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
         const int row = first_row + lesser(fragment_row(lane_id(), i), rows - 1);
-        const Octet values = times(gather_values(factor, row, k + fragment_column(lane_id(), i) * PIECE_ELEMENTS, end_k), scale_value(nearest_safe_scale(mx_scale_at(factor, row, k))));
+        const Octet values =
+            times(gather_values(factor, row, k + fragment_column(lane_id(), i) * PIECE_ELEMENTS, end_k),
+                  scale_value(nearest_safe_scale(mx_scale_at(factor, row, k))));
         fragment.piece[0] = fragment.piece[FRAGMENT_PIECES - 1];
-        fragment.piece[FRAGMENT_PIECES - 1] = type == FP16 ? narrowed(FP16, values.value) : narrowed(BF16, values.value);
+        fragment.piece[FRAGMENT_PIECES - 1] =
+            type == FP16 ? narrowed(FP16, values.value) : narrowed(BF16, values.value);
     }
     return fragment;
 }
@@ -67,7 +73,8 @@ INLINE void multiply_parts(Fragment a, Fragment b, Sums *sums) {
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
         const Piece own = b.piece[i];
-        const Piece cleaned = {finite_pair(own.x), finite_pair(own.y), finite_pair(own.z), finite_pair(own.w)};
+        const Piece cleaned = {finite_pair(own.x), finite_pair(own.y), finite_pair(own.z),
+                               finite_pair(own.w)};
         high.piece[i] = fp16_parts(a.piece[i], false);
         low.piece[i] = fp16_parts(a.piece[i], true);
         finite.piece[i] = cleaned;
@@ -84,12 +91,14 @@ INLINE void shift_in(Sums *sums, float last) {
 
 // One wave computes and stores `block`, which is at most 16 by 16.
 INLINE void exact_block(const TileArgs *args, const Factor *a, const Factor *b, Tile block) {
-    const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16, b_type = b->format == AS_FP16 ? FP16 : BF16;
+    const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16,
+                      b_type = b->format == AS_FP16 ? FP16 : BF16;
     Sums sums = {{0}};
     NO_UNROLL
     for (int k = block.first_k; k < block.end_k; k += MX_BLOCK) {
         const Fragment rows = gather_fragment(a, a_type, block.first_row, block.rows, k, block.end_k);
-        const Fragment columns = gather_fragment(b, b_type, block.first_column, block.columns, k, block.end_k);
+        const Fragment columns =
+            gather_fragment(b, b_type, block.first_column, block.columns, k, block.end_k);
         Sums part = {{0}};
         if (b_type == FP16)
             matrix_step(FP16, columns, rows, &part);
@@ -101,7 +110,8 @@ INLINE void exact_block(const TileArgs *args, const Factor *a, const Factor *b, 
         for (int i = 0; i < LANE_SUMS; i++) {
             const int row = block.first_row + lesser(sum_column(lane_id(), i), block.rows - 1);
             const int column = block.first_column + lesser(sum_row(lane_id(), i), block.columns - 1);
-            const float sum = sums.value[0] + part.value[0] * (scale_left(a, row, k) * scale_left(b, column, k));
+            const float sum =
+                sums.value[0] + part.value[0] * (scale_left(a, row, k) * scale_left(b, column, k));
             shift_in(&sums, sum);
             shift_in(&part, 0);
         }
@@ -109,9 +119,11 @@ INLINE void exact_block(const TileArgs *args, const Factor *a, const Factor *b, 
     const Output out = output_of_split(args, block);
     NO_UNROLL
     for (int i = 0; i < LANE_SUMS; i++) {
-        const int row = block.first_row + sum_column(lane_id(), i), column = block.first_column + sum_row(lane_id(), i);
+        const int row = block.first_row + sum_column(lane_id(), i),
+                  column = block.first_column + sum_row(lane_id(), i);
         if (row < block.first_row + block.rows && column < block.first_column + block.columns)
-            store_sum(&out, row_offset(&out.view, row), row, column, sums.value[0] * column_scale(&out, column));
+            store_sum(&out, row_offset(&out.view, row), row, column,
+                      sums.value[0] * column_scale(&out, column));
         shift_in(&sums, 0);
     }
 }

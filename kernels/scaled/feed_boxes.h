@@ -1,5 +1,5 @@
-// Feeds the main loop by the tensor data mover. Each wave orders one part of each step, and its edges and padding
-// cost no instruction.
+// Feeds the main loop by the tensor data mover. Each wave orders one part of each step, and its edges and
+// padding cost no instruction.
 #pragma once
 
 enum { TURNS_AHEAD = STAGES, BOXES = 1 + A_SCALES_IN_LDS };
@@ -22,19 +22,37 @@ INLINE void copy_step(const Feed *feed, int step, int step_k, int stage) {
     Box box = feed->box;
     box.valid_width = box.width * step_k / STEP_K;
     copy_box_to_lds(to, feed->codes + (uint32_t)(step * box.width), box);
-    const Box scales = {STEP_SCALES, box.height, step_k / MX_BLOCK, box.valid_height, feed->scale_stride, false, box.multicast};
-    if (A_SCALES_IN_LDS) copy_box_to_lds(to + PART_SCALES, feed->scales + (uint32_t)(step * STEP_SCALES), scales);
+    const Box scales = {STEP_SCALES,        box.height, step_k / MX_BLOCK, box.valid_height,
+                        feed->scale_stride, false,      box.multicast};
+    if (A_SCALES_IN_LDS)
+        copy_box_to_lds(to + PART_SCALES, feed->scales + (uint32_t)(step * STEP_SCALES), scales);
 }
 
-// Sources disagree on a box with no rows, so a part past the edge loads the tile's first row, and nothing stores its sums.
+// Sources disagree on a box with no rows, so a part past the edge loads the tile's first row, and nothing
+// stores its sums.
 INLINE Feed feed_of(const Steps *steps, Lds *lds) {
     const int wave = wave_id();
     const bool is_b = wave >= 2;
-    const ItemView codes = is_b ? steps->b.codes : steps->a.codes, scales = is_b ? steps->b.scales : steps->a.scales;
-    const int height = (is_b ? TILE_N : TILE_M) / 2, rows = (is_b ? steps->columns : steps->rows) - wave % 2 * height;
+    const ItemView codes = is_b ? steps->b.codes : steps->a.codes,
+                   scales = is_b ? steps->b.scales : steps->a.scales;
+    const int height = (is_b ? TILE_N : TILE_M) / 2,
+              rows = (is_b ? steps->columns : steps->rows) - wave % 2 * height;
     const int64_t top = rows > 0 ? wave % 2 * height : 0;
-    const Box box = {(is_b ? (int)B_PIECES : (int)A_PIECES) * PIECE_BYTES, height, 0, same_in_wave(rows > 0 ? lesser(rows, height) : 1), (uint32_t)codes.row_stride, true, CLUSTER > 1 && is_b ? (1 << CLUSTER) - 1 : 0};
-    const Feed feed = {steps, codes.data + top * codes.row_stride, scales.data + top * scales.row_stride, stage_at(lds, 0) + (uint32_t)(wave * PART_BYTES), box, (uint32_t)scales.row_stride, wave, 0};
+    const Box box = {(is_b ? (int)B_PIECES : (int)A_PIECES) * PIECE_BYTES,
+                     height,
+                     0,
+                     same_in_wave(rows > 0 ? lesser(rows, height) : 1),
+                     (uint32_t)codes.row_stride,
+                     true,
+                     CLUSTER > 1 && is_b ? (1 << CLUSTER) - 1 : 0};
+    const Feed feed = {steps,
+                       codes.data + top * codes.row_stride,
+                       scales.data + top * scales.row_stride,
+                       stage_at(lds, 0) + (uint32_t)(wave * PART_BYTES),
+                       box,
+                       (uint32_t)scales.row_stride,
+                       wave,
+                       0};
     return feed;
 }
 

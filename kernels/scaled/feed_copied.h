@@ -8,9 +8,11 @@ enum {
     B_SCALE_LOADS = B_SCALES_IN_LDS * TILE_N * STEP_SCALES / THREADS,
     B_COPIES = B_LOADS + B_SCALE_LOADS,
     COPIES = A_LOADS + A_SCALE_LOADS + B_COPIES,
-    // When a turn refills, the turn that it loads is this far ahead. Warpgroups still read the present stage then.
+    // When a turn refills, the turn that it loads is this far ahead. Warpgroups still read the present stage
+    // then.
     TURNS_AHEAD = STAGES - READS_LDS_LATE,
-    // With two stages, a wait for the next would be a wait for every copy. But B is in registers early in its turn.
+    // With two stages, a wait for the next would be a wait for every copy. But B is in registers early in its
+    // turn.
     REFILLS_B_EARLY = !READS_LDS_LATE && STAGES == 2 && !B_DIRECT && IS_NATIVE,
 };
 
@@ -32,7 +34,9 @@ INLINE Offsets scale_offsets(const Steps *steps, Side side) {
     UNROLL
     for (int i = 0; i < scale_loads(side); i++) {
         const int row = (i * THREADS + thread_id()) / STEP_SCALES;
-        offsets.of[i] = has_row(steps, side, row) ? scale_offset(&factor_of(steps, side)->scales, row, thread_id() % STEP_SCALES) : BUFFER_REACH;
+        offsets.of[i] = has_row(steps, side, row)
+                            ? scale_offset(&factor_of(steps, side)->scales, row, thread_id() % STEP_SCALES)
+                            : BUFFER_REACH;
     }
     return offsets;
 }
@@ -42,12 +46,15 @@ INLINE void copy_side(const Feed *feed, Side side, int step, int step_k, int sta
     Piece *pieces = (Piece *)(to + row_place(side, 0)) + feed->wave * WAVE_SIZE;
     UNROLL
     for (int i = 0; i < load_count(side); i++)
-        copy_to_lds(pieces + i * THREADS, step_base(feed->steps, side, step), feed->pieces[side].of[i] | mask_past(loaded_piece(side) * piece_k(side), step_k));
+        copy_to_lds(pieces + i * THREADS, step_base(feed->steps, side, step),
+                    feed->pieces[side].of[i] | mask_past(loaded_piece(side) * piece_k(side), step_k));
 #if PRODUCT == NATIVE_MX
     uint32_t *scales = (uint32_t *)(to + scale_row_place(side, 0)) + feed->wave * WAVE_SIZE;
     UNROLL
     for (int i = 0; i < scale_loads(side); i++)
-        copy_byte_to_lds(scales + i * THREADS, scale_base(&factor_of(feed->steps, side)->scales, step * STEP_SCALES), feed->scales[side].of[i] | mask_past(thread_id() % STEP_SCALES * MX_BLOCK, step_k));
+        copy_byte_to_lds(scales + i * THREADS,
+                         scale_base(&factor_of(feed->steps, side)->scales, step * STEP_SCALES),
+                         feed->scales[side].of[i] | mask_past(thread_id() % STEP_SCALES * MX_BLOCK, step_k));
 #endif
 }
 
@@ -59,7 +66,12 @@ INLINE void copy_step(const Feed *feed, int step, int step_k, int stage) {
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
-    const Feed feed = {steps, lds, wave_id(), {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)}, {scale_offsets(steps, OF_A), scale_offsets(steps, OF_B)}, 0};
+    const Feed feed = {steps,
+                       lds,
+                       wave_id(),
+                       {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)},
+                       {scale_offsets(steps, OF_A), scale_offsets(steps, OF_B)},
+                       0};
     copy_step(&feed, tail_step(steps), steps->tail_k, 0);
     UNROLL
     for (int turn = 1; turn < TURNS_AHEAD; turn++)
@@ -97,7 +109,8 @@ INLINE void refill_stage(Feed *feed, int stage, int turn) {
     if (REFILLS_B_EARLY)
         copy_side(feed, OF_A, refilled_step(feed, turn), STEP_K, stage);
     else
-        copy_step(feed, refilled_step(feed, turn), STEP_K, READS_LDS_LATE ? (stage ? stage - 1 : STAGES - 1) : stage);
+        copy_step(feed, refilled_step(feed, turn), STEP_K,
+                  READS_LDS_LATE ? (stage ? stage - 1 : STAGES - 1) : stage);
 }
 
 // For warpgroups: refill_stage() in up to two shares, each short enough to hide under one product.

@@ -29,7 +29,9 @@ INLINE Offsets scale_offsets(const Steps *steps) {
     UNROLL
     for (int i = 0; i < B_LOADS; i++) {
         const int row = loaded_row(OF_B, i);
-        offsets.of[i] = offset_if(steps->b.scaling == MX_SCALED && has_row(steps, OF_B, row), scale_offset(&steps->b.scales, row, loaded_piece(OF_B) * piece_k(OF_B) / MX_BLOCK));
+        offsets.of[i] =
+            offset_if(steps->b.scaling == MX_SCALED && has_row(steps, OF_B, row),
+                      scale_offset(&steps->b.scales, row, loaded_piece(OF_B) * piece_k(OF_B) / MX_BLOCK));
     }
     return offsets;
 }
@@ -38,7 +40,9 @@ INLINE void copy_a(const Feed *feed, int step, uint32_t mask, int stage) {
 #ifdef HAS_COPY_TO_LDS
     Piece *pieces = (Piece *)stage_at(feed->lds, stage) + feed->wave * WAVE_SIZE;
     UNROLL
-    for (int i = 0; i < A_LOADS; i++) copy_to_lds(pieces + i * THREADS, step_base(feed->steps, OF_A, step), feed->pieces[OF_A].of[i] | mask);
+    for (int i = 0; i < A_LOADS; i++)
+        copy_to_lds(pieces + i * THREADS, step_base(feed->steps, OF_A, step),
+                    feed->pieces[OF_A].of[i] | mask);
     end_copy_batch();
 #endif
 }
@@ -52,7 +56,8 @@ INLINE void fetch_side(Feed *feed, Side side, int step, uint32_t mask) {
         const uint32_t offset = feed->pieces[side].of[i] | mask;
         feed->fetched[side][i] = piece_or_zeros(step_base(feed->steps, side, step), offset);
         if (side == OF_B && WIDENS_SCALES)
-            feed->fetched_scales[i] = item_or_zero(scale_base(&feed->steps->b.scales, step * STEP_SCALES), feed->scales.of[i] | mask, 1);
+            feed->fetched_scales[i] = item_or_zero(scale_base(&feed->steps->b.scales, step * STEP_SCALES),
+                                                   feed->scales.of[i] | mask, 1);
     }
 }
 
@@ -73,14 +78,16 @@ INLINE void fetch_tail(Feed *feed) {
     UNROLL
     for (int i = 0; i < B_LOADS; i++)
         if (feed->pieces[OF_B].of[i] < BUFFER_REACH)
-            feed->fetched[OF_B][i] = gather_bytes(step_base(steps, OF_B, tail_step(steps)) + feed->pieces[OF_B].of[i], left);
+            feed->fetched[OF_B][i] =
+                gather_bytes(step_base(steps, OF_B, tail_step(steps)) + feed->pieces[OF_B].of[i], left);
 }
 
 INLINE void write_as_fetched(Feed *feed, Side side, char *stage) {
     Piece *slots = (Piece *)(stage + row_place(side, 0)) + thread_id();
     if (RECODES && factor_of(feed->steps, side)->format == E4M3) {
         UNROLL
-        for (int i = 0; i < load_count(side); i++) slots[i * THREADS] = recoded(feed->fetched[side][i], &feed->marks);
+        for (int i = 0; i < load_count(side); i++)
+            slots[i * THREADS] = recoded(feed->fetched[side][i], &feed->marks);
         return;
     }
     UNROLL
@@ -91,11 +98,13 @@ INLINE void write_widened(Feed *feed, bool is_e4m3, char *stage) {
     const uint32_t unit = feed->steps->b.scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
     UNROLL
     for (int i = 0; i < B_LOADS; i++) {
-        const Widened widened = widen_piece(feed->codec, is_e4m3, B_BITS, feed->fetched[OF_B][i], WIDENS_SCALES, feed->fetched_scales[i] | unit, &feed->marks);
+        const Widened widened = widen_piece(feed->codec, is_e4m3, B_BITS, feed->fetched[OF_B][i],
+                                            WIDENS_SCALES, feed->fetched_scales[i] | unit, &feed->marks);
         char *rows = stage + row_place(OF_B, i * THREADS / B_PIECES);
         UNROLL
         for (int j = 0; j < GROWTH; j++)
-            *(Piece *)(rows + lane_place(OF_B, loaded_row(OF_B, 0), loaded_piece(OF_B) * GROWTH + j)) = widened.piece[j];
+            *(Piece *)(rows + lane_place(OF_B, loaded_row(OF_B, 0), loaded_piece(OF_B) * GROWTH + j)) =
+                widened.piece[j];
     }
 }
 
@@ -119,7 +128,15 @@ INLINE void write_stage(Feed *feed, int stage) {
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
-    Feed feed = {steps, lds, wave_id(), codec_of(steps->b.format), {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)}, scale_offsets(steps), {{{0}}}, {0}, 0};
+    Feed feed = {steps,
+                 lds,
+                 wave_id(),
+                 codec_of(steps->b.format),
+                 {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)},
+                 scale_offsets(steps),
+                 {{{0}}},
+                 {0},
+                 0};
     fetch_tail(&feed);
     write_stage(&feed, 0);
     if (steps->count > 1) fetch_step(&feed, steps->first);

@@ -1,7 +1,10 @@
 // The scaled GEMMs for many tokens.
 #include "scaled/engine.h"
 
-enum { CU_WORKGROUPS = TILE_M * TILE_N > (PROMOTES ? 64 : 128) * 128 ? 1 : 2, CAN_MARK = PRODUCT == WIDENED || RECODES };
+enum {
+    CU_WORKGROUPS = TILE_M * TILE_N > (PROMOTES ? 64 : 128) * 128 ? 1 : 2,
+    CAN_MARK = PRODUCT == WIDENED || RECODES
+};
 
 // A cluster's tiles lie one above the other. One that is past the end has no rows, and loads the first one's.
 INLINE Tile tile_of_group(const TileArgs *args) {

@@ -1,5 +1,5 @@
-// A thread's share of loading a step into LDS. Its ith load of an operand fills slot i * THREADS + thread_id(),
-// and an offset with the bit BUFFER_REACH set stands for zeros.
+// A thread's share of loading a step into LDS. Its ith load of an operand fills slot i * THREADS +
+// thread_id(), and an offset with the bit BUFFER_REACH set stands for zeros.
 #pragma once
 
 enum {
@@ -8,7 +8,8 @@ enum {
     MOST_LOADS = GREATER(A_LOADS, B_LOADS),
 };
 
-static_assert(TILE_M * A_PIECES % THREADS == 0 && TILE_N * B_PIECES % THREADS == 0, "threads must share loads evenly");
+static_assert(TILE_M * A_PIECES % THREADS == 0 && TILE_N * B_PIECES % THREADS == 0,
+              "threads must share loads evenly");
 
 typedef struct {
     uint32_t of[MOST_LOADS];
@@ -22,18 +23,22 @@ INLINE int loaded_row(Side side, int i) { return (i * THREADS + thread_id()) / m
 // A piece that goes to its slot as it is must be the one that the swizzle wants there.
 INLINE int loaded_piece(Side side) {
     const int pieces = memory_pieces(side);
-    return thread_id() % pieces ^ (pieces == lds_pieces(side) ? piece_swizzle(pieces, loaded_row(side, 0)) : 0);
+    return thread_id() % pieces ^
+           (pieces == lds_pieces(side) ? piece_swizzle(pieces, loaded_row(side, 0)) : 0);
 }
 
 INLINE const Factor *factor_of(const Steps *steps, Side side) { return side == OF_A ? &steps->a : &steps->b; }
-INLINE bool has_row(const Steps *steps, Side side, int row) { return row < (side == OF_A ? steps->rows : steps->columns); }
+INLINE bool has_row(const Steps *steps, Side side, int row) {
+    return row < (side == OF_A ? steps->rows : steps->columns);
+}
 
 INLINE Offsets piece_offsets(const Steps *steps, Side side) {
     Offsets offsets = {{0}};
     UNROLL
     for (int i = 0; i < load_count(side); i++) {
         const int row = loaded_row(side, i);
-        offsets.of[i] = offset_if(has_row(steps, side, row), piece_offset(&factor_of(steps, side)->codes, row, loaded_piece(side)));
+        offsets.of[i] = offset_if(has_row(steps, side, row),
+                                  piece_offset(&factor_of(steps, side)->codes, row, loaded_piece(side)));
     }
     return offsets;
 }

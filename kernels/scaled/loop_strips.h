@@ -1,12 +1,13 @@
-// The main loop for MFMA and WMMA. One instruction may span a whole step, so a wave holds all of its B for a phase
-// of the step and streams A past it a strip at a time. Each block of B is replaced as soon as the last strip has
-// used it.
+// The main loop for MFMA and WMMA. One instruction may span a whole step, so a wave holds all of its B for a
+// phase of the step and streams A past it a strip at a time. Each block of B is replaced as soon as the last
+// strip has used it.
 #pragma once
 
 enum {
     PHASES = IS_NATIVE || PROMOTES ? 1 : 2, // two take half the registers
     SLICES = STEP_PIECES / SLICE_PIECES / PHASES,
-    // Where loads into registers share a counter with copies, a wait before the last strip would cut theirs short.
+    // Where loads into registers share a counter with copies, a wait before the last strip would cut theirs
+    // short.
     TURNS_LATE = B_DIRECT || (PROMOTES && COPIES_PIECES),
 };
 
@@ -19,7 +20,9 @@ typedef struct {
 } Band;
 
 INLINE int lane_pieces(int row_pieces) { return row_pieces / PHASES / SLICE_PIECES * SLICE_LANE_PIECES; }
-INLINE int band_piece(int lane, int i) { return i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES); }
+INLINE int band_piece(int lane, int i) {
+    return i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES);
+}
 
 #ifndef HAS_MX
 enum { MX_SCALE_BYTES = 1 };
@@ -43,9 +46,13 @@ INLINE void read_band(Band *band, const char *stage, Side side, Places places, i
     const int pieces = lane_pieces(lds_pieces(side));
     UNROLL
     for (int i = 0; i < pieces; i++)
-        band->piece[i] = *(const Piece *)(stage + places.rows + lane_place(side, lane_id() % MATRIX_SIDE, band_piece(lane_id(), phase * pieces + i)) + (row_place(side, row) - row_place(side, 0)));
+        band->piece[i] = *(const Piece *)(stage + places.rows +
+                                          lane_place(side, lane_id() % MATRIX_SIDE,
+                                                     band_piece(lane_id(), phase * pieces + i)) +
+                                          (row_place(side, row) - row_place(side, 0)));
     if (side == OF_A ? (bool)A_SCALES_IN_LDS : (bool)B_SCALES_IN_LDS)
-        band->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) + (scale_row_place(side, row) - scale_row_place(side, 0)));
+        band->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) +
+                                          (scale_row_place(side, row) - scale_row_place(side, 0)));
 }
 
 INLINE void add_product(Sums *sums, const Band *a, const Band *b) {
@@ -55,7 +62,8 @@ INLINE void add_product(Sums *sums, const Band *a, const Band *b) {
     fp8_step(b->piece, a->piece, sums);
 #else
     UNROLL
-    for (int i = 0; i < SLICES * SLICE_LANE_PIECES; i += SLICE_LANE_PIECES) slice_step(TYPE, b->piece + i, a->piece + i, sums);
+    for (int i = 0; i < SLICES * SLICE_LANE_PIECES; i += SLICE_LANE_PIECES)
+        slice_step(TYPE, b->piece + i, a->piece + i, sums);
 #endif
 }
 
@@ -80,23 +88,33 @@ INLINE void read_block(Wave *own, int stage, int phase, int block) {
     read_band(&own->b[block], stage_at(own->lds, stage), OF_B, own->places[OF_B], phase, block * MATRIX_SIDE);
 }
 
-// Copies now what a load has filled. Left alone, the compiler would copy after the next load, and wait for that.
-#define TAKE(to, from) do { (to) = (from); HOLD(to); HOLD(from); } while (0)
+// Copies now what a load has filled. Left alone, the compiler would copy after the next load, and wait for
+// that.
+#define TAKE(to, from)                                                                                       \
+    do {                                                                                                     \
+        (to) = (from);                                                                                       \
+        HOLD(to);                                                                                            \
+        HOLD(from);                                                                                          \
+    } while (0)
 
 // Takes what was loaded into registers for a turn, and starts the same for the one after it.
 INLINE void take_registers(Wave *own, Feed *feed, int turn) {
     UNROLL
     for (int block = 0; block < BLOCKS; block++) {
         UNROLL
-        for (int i = 0; i < B_DIRECT * lane_pieces(B_PIECES); i++) TAKE(own->b[block].piece[i], own->direct.b[block].piece[i]);
+        for (int i = 0; i < B_DIRECT * lane_pieces(B_PIECES); i++)
+            TAKE(own->b[block].piece[i], own->direct.b[block].piece[i]);
         if (FETCHES_B_SCALES) TAKE(own->b[block].scale, own->direct.b[block].scale);
     }
     if (B_DIRECT && RECODES && own->steps->b.format == E4M3) {
         UNROLL
-        for (int i = 0; i < BLOCKS * SLICES; i++) own->b[i / SLICES].piece[i % SLICES] = recoded(own->b[i / SLICES].piece[i % SLICES], &feed->marks);
+        for (int i = 0; i < BLOCKS * SLICES; i++)
+            own->b[i / SLICES].piece[i % SLICES] =
+                recoded(own->b[i / SLICES].piece[i % SLICES], &feed->marks);
     }
     UNROLL
-    for (int strip = 0; strip < FETCHES_A_SCALES * STRIPS; strip++) TAKE(own->a_scale[strip], own->direct.a_scale[strip]);
+    for (int strip = 0; strip < FETCHES_A_SCALES * STRIPS; strip++)
+        TAKE(own->a_scale[strip], own->direct.a_scale[strip]);
     own->factors = factors_of(&own->block_scales, own->steps);
     keep_order();
     fetch_direct(&own->direct, own->steps, step_at(own->steps, turn + 1));
@@ -128,7 +146,8 @@ INLINE void multiply_blocks(TileSums *sums, Wave *own, int strip, int first, int
     keep_order();
 }
 
-// Multiplies the last strip, if that is still to do, while the first operands of another phase replace its own.
+// Multiplies the last strip, if that is still to do, while the first operands of another phase replace its
+// own.
 INLINE void change_phase(TileSums *sums, Wave *own, bool multiplies, int stage, int phase) {
     Band ahead = {{{0}}, 0};
     read_strip(&ahead, own, stage, phase, 0);
@@ -169,7 +188,8 @@ INLINE void take_turn(TileSums *sums, Wave *own, Feed *feed, int stage, int turn
     if (!TURNS_LATE) take_registers(own, feed, turn + 1);
 }
 
-// Sums that fill a whole file of registers must have one to themselves, or the compiler moves operands there instead.
+// Sums that fill a whole file of registers must have one to themselves, or the compiler moves operands there
+// instead.
 INLINE void set_sums_apart(TileSums *sums) {
 #if defined(HAS_SUM_REGISTERS) && TILE_M * TILE_N / WAVES_M / WAVES_N >= 128 * 128
     UNROLL
@@ -180,17 +200,28 @@ INLINE void set_sums_apart(TileSums *sums) {
 // Adds the tile's range of K. Returns the thread's marks.
 INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
     const int wave = wave_id();
-    Wave own = {steps, lds, {places_of(OF_A, wave_first_row(wave)), places_of(OF_B, wave_first_column(wave))}, {{{0}}, 0}, {{{{0}}, 0}}, {0}, {{0}}, {{{0}}}, start_direct(steps, wave), start_block_scales(steps, wave)};
+    Wave own = {steps,
+                lds,
+                {places_of(OF_A, wave_first_row(wave)), places_of(OF_B, wave_first_column(wave))},
+                {{{0}}, 0},
+                {{{{0}}, 0}},
+                {0},
+                {{0}},
+                {{{0}}},
+                start_direct(steps, wave),
+                start_block_scales(steps, wave)};
     Feed feed = start_feed(steps, lds);
     take_registers(&own, &feed, 0);
     change_phase(sums, &own, false, 0, 0);
     set_sums_apart(sums);
     int turn = 0, stage = 0;
     NO_UNROLL
-    for (; turn + TURNS_AHEAD < steps->count; turn++, stage = next_stage(stage)) take_turn(sums, &own, &feed, stage, turn, true);
+    for (; turn + TURNS_AHEAD < steps->count; turn++, stage = next_stage(stage))
+        take_turn(sums, &own, &feed, stage, turn, true);
     set_sums_apart(sums);
     NO_UNROLL
-    for (; turn < steps->count; turn++, stage = next_stage(stage)) take_turn(sums, &own, &feed, stage, turn, false);
+    for (; turn < steps->count; turn++, stage = next_stage(stage))
+        take_turn(sums, &own, &feed, stage, turn, false);
     set_sums_apart(sums);
     lds_barrier(); // every wave has done with LDS
     return feed.marks;

@@ -11,13 +11,15 @@ INLINE void start_strip(Sums *sums, const char *stage, int warpgroup, int strip)
     begin_product_batch();
     UNROLL
     for (int index = 0; index < SLICES; index++)
-        start_product(IS_NATIVE ? E4M3 : (Format)TYPE, BLOCKS, !PROMOTES || index, a, b, strip * STRIP_ROWS * STEP_PIECES + index * SLICE_PIECES, index * SLICE_PIECES, sums);
+        start_product(IS_NATIVE ? E4M3 : (Format)TYPE, BLOCKS, !PROMOTES || index, a, b,
+                      strip * STRIP_ROWS * STEP_PIECES + index * SLICE_PIECES, index * SLICE_PIECES, sums);
     end_product_batch();
 }
 
 #if PROMOTES
 // While one warpgroup promotes a strip or loads, the other's product runs.
-INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpgroup, int stage, int turn, bool refill) {
+INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpgroup, int stage, int turn,
+                      bool refill) {
     Sums step[BLOCKS] = {{{0}}};
     Factors factors;
     UNROLL
@@ -33,13 +35,16 @@ INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpg
         AWAIT_PRODUCTS(0);
         hold_sums(step, BLOCKS);
         UNROLL
-        for (int block = 0; block < BLOCKS; block++) promote(&sums->of[strip][block], &step[block], factors.of[strip]);
+        for (int block = 0; block < BLOCKS; block++)
+            promote(&sums->of[strip][block], &step[block], factors.of[strip]);
     }
 }
 #else
-INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpgroup, int stage, int turn, bool refill) {
+INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpgroup, int stage, int turn,
+                      bool refill) {
     UNROLL
-    for (int strip = 0; strip < STRIPS; strip++) start_strip(sums->of[strip], stage_at(feed->lds, stage), warpgroup, strip);
+    for (int strip = 0; strip < STRIPS; strip++)
+        start_strip(sums->of[strip], stage_at(feed->lds, stage), warpgroup, strip);
     release_stage(feed, stage, turn, refill);
     AWAIT_PRODUCTS(STRIPS); // the turn before has ended
     acquire_next_stage(feed, refill);

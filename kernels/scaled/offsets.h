@@ -1,21 +1,25 @@
-// Addresses in the kernels that load whole pieces, where the plan vouches that strides are not negative and that
-// a tile lies within BUFFER_REACH. A wave moves a base, and each lane keeps its 32-bit offsets from it.
+// Addresses in the kernels that load whole pieces, where the plan vouches that strides are not negative and
+// that a tile lies within BUFFER_REACH. A wave moves a base, and each lane keeps its 32-bit offsets from it.
 #pragma once
 
 #include "scaled/exact.h"
 
 INLINE uint32_t row_bytes(const ItemView *view, int row) {
-    return (uint32_t)row / BAND_ROWS * (uint32_t)view->band_stride + (uint32_t)row % BAND_ROWS * (uint32_t)view->row_stride;
+    return (uint32_t)row / BAND_ROWS * (uint32_t)view->band_stride +
+           (uint32_t)row % BAND_ROWS * (uint32_t)view->row_stride;
 }
 
-INLINE uint32_t offset_if(bool exists, uint32_t offset) { return opaque_offset(exists ? offset : BUFFER_REACH); }
+INLINE uint32_t offset_if(bool exists, uint32_t offset) {
+    return opaque_offset(exists ? offset : BUFFER_REACH);
+}
 
 INLINE uint32_t piece_offset(const ItemView *codes, int row, int piece) {
     return row_bytes(codes, row) + (uint32_t)piece * (uint32_t)codes->run_stride;
 }
 
 INLINE uint32_t scale_offset(const ItemView *scales, int row, int index) {
-    return row_bytes(scales, row) + (uint32_t)index / SCALE_RUN * (uint32_t)scales->run_stride + (uint32_t)index % SCALE_RUN * (uint32_t)scales->item_stride;
+    return row_bytes(scales, row) + (uint32_t)index / SCALE_RUN * (uint32_t)scales->run_stride +
+           (uint32_t)index % SCALE_RUN * (uint32_t)scales->item_stride;
 }
 
 // An operand whose row 0 is `row`. A preshuffled one can only move by whole bands.
@@ -30,21 +34,26 @@ INLINE const char *piece_base(const ItemView *codes, int piece) {
 }
 
 INLINE const char *scale_base(const ItemView *scales, int index) {
-    return opaque_address(scales->data + (uint64_t)((uint32_t)index / SCALE_RUN) * (uint32_t)scales->run_stride + (uint32_t)index % SCALE_RUN * (uint64_t)(uint32_t)scales->item_stride);
+    return opaque_address(scales->data +
+                          (uint64_t)((uint32_t)index / SCALE_RUN) * (uint32_t)scales->run_stride +
+                          (uint32_t)index % SCALE_RUN * (uint64_t)(uint32_t)scales->item_stride);
 }
 
-// A weight's block scale on its way to a float. It may have any format, and a branch round a load would wait for
-// it, so there is a masked load for each size.
+// A weight's block scale on its way to a float. It may have any format, and a branch round a load would wait
+// for it, so there is a masked load for each size.
 typedef struct {
     uint32_t offset[3], loaded[3];
     uint32_t is_fp16, is_e8m0, unit; // masks; and the bits of 1 if there is no scale, which loads as zero
 } WeightScale;
 
-INLINE uint32_t unit_if_unscaled(const Factor *factor) { return factor->scaling == BLOCK_SCALED ? 0 : bits_from_float(1); }
+INLINE uint32_t unit_if_unscaled(const Factor *factor) {
+    return factor->scaling == BLOCK_SCALED ? 0 : bits_from_float(1);
+}
 
 INLINE WeightScale weight_scale_of(const Factor *factor) {
     const Format format = factor->scale_format;
-    WeightScale scale = {{0}, {0}, format == AS_FP16 ? ~0U : 0, format == E8M0 ? ~0U : 0, unit_if_unscaled(factor)};
+    WeightScale scale = {
+        {0}, {0}, format == AS_FP16 ? ~0U : 0, format == E8M0 ? ~0U : 0, unit_if_unscaled(factor)};
     UNROLL
     for (int i = 0; i < 3; i++) {
         scale.offset[i] = factor->scaling == BLOCK_SCALED && FORMAT_BITS(format) == 8 << i ? 0 : BUFFER_REACH;
@@ -64,8 +73,10 @@ INLINE float weight_scale_value(const WeightScale *scale) {
     uint32_t byte = scale->loaded[0], half = scale->loaded[1];
     HOLD(byte); // or the compiler widens them just after the loads, and waits for them there
     HOLD(half);
-    const uint32_t of_half = (bits_from_float(widen(FP16, (uint16_t)half)) & scale->is_fp16) | (half << 16 & ~scale->is_fp16);
-    return float_from_bits((bits_from_float(scale_value(byte)) & scale->is_e8m0) | of_half | scale->loaded[2] | scale->unit);
+    const uint32_t of_half =
+        (bits_from_float(widen(FP16, (uint16_t)half)) & scale->is_fp16) | (half << 16 & ~scale->is_fp16);
+    return float_from_bits((bits_from_float(scale_value(byte)) & scale->is_e8m0) | of_half |
+                           scale->loaded[2] | scale->unit);
 }
 
 INLINE const char *block_scale_base(const ItemView *scales, int index) {

@@ -10,5 +10,7 @@ PORTABLE void shuffle_run(const ShuffleArgs *args, int64_t run) {
     char *to = args->to + run * run_items * args->item_bytes;
     for (int item = 0; item < run_items; item++)
         for (int byte = 0; byte < args->item_bytes; byte++)
-            *to++ = (char)(row < args->rows && first + item < args->items ? item_at(&args->from, row, first + item)[byte] : 0);
+            *to++ = (char)(row < args->rows && first + item < args->items
+                               ? item_at(&args->from, row, first + item)[byte]
+                               : 0);
 }

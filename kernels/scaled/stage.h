@@ -1,5 +1,5 @@
-// A step of K in the scaled tile kernels, and how it lies in LDS. The constants in capitals that are not defined
-// here are a row of variants.def.
+// A step of K in the scaled tile kernels, and how it lies in LDS. The constants in capitals that are not
+// defined here are a row of variants.def.
 #pragma once
 
 #include "scaled/offsets.h"
@@ -25,7 +25,9 @@ enum {
     // Pieces in a row of one step: in memory, and for B in LDS too.
     A_PIECES = STEP_K * A_BITS / 8 / PIECE_BYTES,
     B_PIECES = STEP_K * B_BITS / 8 / PIECE_BYTES,
-    B_LDS_PIECES = B_DIRECT ? 0 : PRODUCT == WIDENED ? (int)STEP_PIECES : (int)B_PIECES,
+    B_LDS_PIECES = B_DIRECT             ? 0
+                   : PRODUCT == WIDENED ? (int)STEP_PIECES
+                                        : (int)B_PIECES,
     STEP_SCALES = STEP_K / MX_BLOCK,
     A_SCALES_IN_LDS = PRODUCT == NATIVE_MX && !SCALES_DIRECT,
     B_SCALES_IN_LDS = A_SCALES_IN_LDS && !B_DIRECT,
@@ -41,8 +43,8 @@ INLINE int side_rows(Side side) { return side == OF_A ? TILE_M : TILE_N; }
 
 // Places are in bytes from a stage's start. A row's is for the first of 16, and a lane's is added to it.
 #ifdef FEEDS_BOXES
-// Each half of each operand is a part, which one wave loads and two read. A part's stages lie together, and in the
-// large tile have a segment to themselves. Padding after each row spreads the banks.
+// Each half of each operand is a part, which one wave loads and two read. A part's stages lie together, and
+// in the large tile have a segment to themselves. Padding after each row spreads the banks.
 enum {
     PARTS = B_DIRECT ? 2 : 4,
     PART_ROWS = (B_DIRECT ? TILE_M : GREATER(TILE_M, TILE_N)) / 2,
@@ -56,9 +58,15 @@ enum {
 static_assert(STAGES * STAGE_BYTES <= PART_BYTES, "a part must fit its segment");
 
 INLINE int part_place(Side side, int row) { return (2 * side + row / (side_rows(side) / 2)) * PART_BYTES; }
-INLINE int lane_place(Side side, int row, int piece) { return (row * (lds_pieces(side) + 1) + piece) * PIECE_BYTES; }
-INLINE int row_place(Side side, int row) { return part_place(side, row) + lane_place(side, row % (side_rows(side) / 2), 0); }
-INLINE int scale_row_place(Side side, int row) { return part_place(side, row) + PART_SCALES + row % (side_rows(side) / 2) * STEP_SCALES; }
+INLINE int lane_place(Side side, int row, int piece) {
+    return (row * (lds_pieces(side) + 1) + piece) * PIECE_BYTES;
+}
+INLINE int row_place(Side side, int row) {
+    return part_place(side, row) + lane_place(side, row % (side_rows(side) / 2), 0);
+}
+INLINE int scale_row_place(Side side, int row) {
+    return part_place(side, row) + PART_SCALES + row % (side_rows(side) / 2) * STEP_SCALES;
+}
 INLINE int scale_lane_place(int lane) { return lane % MATRIX_SIDE * STEP_SCALES; }
 #else
 // A's rows and B's, swizzled, and then their scales, each of which a copy has widened to a word.
@@ -72,12 +80,20 @@ enum {
 };
 
 // Only gfx950 has rows of four pieces.
-INLINE int piece_swizzle(int pieces, int row) { return pieces == STEP_PIECES ? row_swizzle(row) : row / 8 % 2 * 2; }
+INLINE int piece_swizzle(int pieces, int row) {
+    return pieces == STEP_PIECES ? row_swizzle(row) : row / 8 % 2 * 2;
+}
 
-INLINE int lane_place(Side side, int row, int piece) { return (row * lds_pieces(side) + (piece ^ piece_swizzle(lds_pieces(side), row))) * PIECE_BYTES; }
+INLINE int lane_place(Side side, int row, int piece) {
+    return (row * lds_pieces(side) + (piece ^ piece_swizzle(lds_pieces(side), row))) * PIECE_BYTES;
+}
 INLINE int row_place(Side side, int row) { return side * B_PLACE + row * lds_pieces(side) * PIECE_BYTES; }
-INLINE int scale_row_place(Side side, int row) { return SCALES_PLACE + (side * TILE_M + row) * ROW_SCALE_BYTES; }
-INLINE int scale_lane_place(int lane) { return lane % MATRIX_SIDE * ROW_SCALE_BYTES + lane / MATRIX_SIDE * (int)sizeof(uint32_t); }
+INLINE int scale_row_place(Side side, int row) {
+    return SCALES_PLACE + (side * TILE_M + row) * ROW_SCALE_BYTES;
+}
+INLINE int scale_lane_place(int lane) {
+    return lane % MATRIX_SIDE * ROW_SCALE_BYTES + lane / MATRIX_SIDE * (int)sizeof(uint32_t);
+}
 #endif
 
 typedef union {
@@ -87,8 +103,8 @@ typedef union {
 
 INLINE char *stage_at(Lds *lds, int stage) { return (char *)lds->feed + (uint32_t)(stage * STAGE_BYTES); }
 
-// The operands from a tile's corner, and the order of its K. The last step may be partial, and takes turn 0 so that
-// the main loop has no tail.
+// The operands from a tile's corner, and the order of its K. The last step may be partial, and takes turn 0
+// so that the main loop has no tail.
 typedef struct {
     Factor a, b;
     int rows, columns;
@@ -98,11 +114,18 @@ typedef struct {
 
 INLINE Steps steps_of(const ScaledArgs *args, Tile tile) {
     const uint32_t first = (uint32_t)tile.first_k / STEP_K, last = (uint32_t)(tile.end_k - 1) / STEP_K;
-    const Steps steps = {from_corner(args->a, tile.first_row), from_corner(args->b, tile.first_column), tile.rows, tile.columns, (int)first, (int)(last - first + 1), tile.end_k - (int)last * STEP_K};
+    const Steps steps = {from_corner(args->a, tile.first_row),
+                         from_corner(args->b, tile.first_column),
+                         tile.rows,
+                         tile.columns,
+                         (int)first,
+                         (int)(last - first + 1),
+                         tile.end_k - (int)last * STEP_K};
     return steps;
 }
 
 INLINE int tail_step(const Steps *steps) { return steps->first + steps->count - 1; }
 
-// For turns from 1 on. One past the end repeats the tail, so that loads which run ahead stay within the operands.
+// For turns from 1 on. One past the end repeats the tail, so that loads which run ahead stay within the
+// operands.
 INLINE int step_at(const Steps *steps, int turn) { return steps->first + lesser(turn, steps->count) - 1; }

@@ -1,5 +1,5 @@
-// The scaled GEMMs for a few tokens. Both operands are widened in registers, and a workgroup's waves split K, so
-// that a narrow weight still fills the chip.
+// The scaled GEMMs for a few tokens. Both operands are widened in registers, and a workgroup's waves split K,
+// so that a narrow weight still fills the chip.
 #include "scaled/stream_loads.h"
 
 typedef union {
@@ -22,7 +22,8 @@ INLINE Widened widen_token(const Slice *slice, Codec codec, int i, uint32_t *mar
     if (B_BITS == 16 || codec.format == AS_BF16) return token;
     if (codec.format == AS_FP16) {
         UNROLL
-        for (int j = 0; j < GROWTH; j++) token.piece[j] = fp16_parts(codes[j], fragment_row(lane_id(), i) >= TOKENS / 2);
+        for (int j = 0; j < GROWTH; j++)
+            token.piece[j] = fp16_parts(codes[j], fragment_row(lane_id(), i) >= TOKENS / 2);
         return token;
     }
     if (SCALING == MX_SCALED && codec.format == E2M1) { // against fp8, a lane has use for half of its piece
@@ -31,7 +32,9 @@ INLINE Widened widen_token(const Slice *slice, Codec codec, int i, uint32_t *mar
     }
     UNROLL
     for (int j = 0; j < GROWTH / 2; j++) {
-        const Widened half = has_own_branch(codec) ? widen_piece(codec, true, 8, codes[j], SCALING == MX_SCALED, scale, marks) : widen_piece(codec, false, 8, codes[j], SCALING == MX_SCALED, scale, marks);
+        const Widened half = has_own_branch(codec)
+                                 ? widen_piece(codec, true, 8, codes[j], SCALING == MX_SCALED, scale, marks)
+                                 : widen_piece(codec, false, 8, codes[j], SCALING == MX_SCALED, scale, marks);
         token.piece[2 * j] = half.piece[0];
         token.piece[2 * j + 1] = half.piece[1];
     }
@@ -47,12 +50,14 @@ INLINE Wide widen_tile(const Slice *slice, Codec codec, bool is_e4m3, int r, uin
     Wide rows = {{slice->weights[r]}};
     UNROLL
     for (int i = 0; i < (GROWTH > 1) * FRAGMENT_PIECES; i++)
-        spread(&rows, i, widen_piece(codec, is_e4m3, B_BITS, slice->weights[r].piece[i], SCALING == MX_SCALED, slice->scale[r][i], marks));
+        spread(&rows, i,
+               widen_piece(codec, is_e4m3, B_BITS, slice->weights[r].piece[i], SCALING == MX_SCALED,
+                           slice->scale[r][i], marks));
     return rows;
 }
 
-// Registers are refilled, from `next`, as soon as they are spent, which keeps a whole step in flight. They are held
-// first, so that the compiler waits for their loads once, and not in each branch.
+// Registers are refilled, from `next`, as soon as they are spent, which keeps a whole step in flight. They
+// are held first, so that the compiler waits for their loads once, and not in each branch.
 INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, Range next, uint32_t *marks) {
     Wide x;
     UNROLL
@@ -63,7 +68,8 @@ INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, Range ne
         spread(&x, i, widen_token(slice, from->of_x, i, marks));
     }
     UNROLL
-    for (int i = 0; i < (GROWTH > 1) * GROWTH * FRAGMENT_PIECES; i++) HOLD(x.of[i % GROWTH].piece[i / GROWTH]);
+    for (int i = 0; i < (GROWTH > 1) * GROWTH * FRAGMENT_PIECES; i++)
+        HOLD(x.of[i % GROWTH].piece[i / GROWTH]);
     HOLD(*marks);
     if (GROWTH > 1) fetch_tokens(slice, from, next);
     UNROLL
@@ -74,7 +80,8 @@ INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, Range ne
             HOLD(slice->scale[r][i]);
         }
         const Codec codec = from->of_weights;
-        const Wide rows = B_BITS == 8 && has_own_branch(codec) ? widen_tile(slice, codec, true, r, marks) : widen_tile(slice, codec, false, r, marks);
+        const Wide rows = B_BITS == 8 && has_own_branch(codec) ? widen_tile(slice, codec, true, r, marks)
+                                                               : widen_tile(slice, codec, false, r, marks);
         UNROLL
         for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x.of[j], &sums->of[r]);
         HOLD(*marks); // or it would keep the codes, and the next loads could not have their registers
@@ -127,7 +134,8 @@ INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, uint32_
         float factors[SUM_COLUMNS] = {0};
         UNROLL
         for (int i = 0; i < (SCALING == BLOCK_SCALED) * SUM_COLUMNS; i++) {
-            factors[i] = float_from_bits(scales.of_token[i] | unit_if_unscaled(&args->a)) * weight_scale_value(&scales.of_weights);
+            factors[i] = float_from_bits(scales.of_token[i] | unit_if_unscaled(&args->a)) *
+                         weight_scale_value(&scales.of_weights);
             HOLD(factors[i]);
         }
         fetch_block_scales(&scales, &from, next);
@@ -147,7 +155,8 @@ INLINE void write_partials(Lds *lds, const WaveSums *sums, int wave) {
     UNROLL
     for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
         const int r = each / LANE_SUMS, i = each % LANE_SUMS;
-        lds->partial[wave][sum_column(lane_id(), i)][r * MATRIX_SIDE + sum_row(lane_id(), i)] = sums->of[r].value[i];
+        lds->partial[wave][sum_column(lane_id(), i)][r * MATRIX_SIDE + sum_row(lane_id(), i)] =
+            sums->of[r].value[i];
     }
 }
 
@@ -172,14 +181,16 @@ INLINE void store_sums(const ScaledArgs *args, Tile tile, int whole_k, const Lds
         UNROLL
         for (int wave = 0; wave < WAVES; wave++) sum += lds->partial[wave][place][own];
         NO_UNROLL
-        for (int wave = 0; wave < splits_tokens(args->a.format, B_FORMAT) * WAVES; wave++) sum += lds->partial[wave][place + TOKENS / 2][own];
+        for (int wave = 0; wave < splits_tokens(args->a.format, B_FORMAT) * WAVES; wave++)
+            sum += lds->partial[wave][place + TOKENS / 2][own];
         store_sum(&out, row_offset(&out.view, token), token, row, sum * column_scale(&out, row));
     }
 }
 
 KERNEL_SHARING_CU(KERNEL_NAME, THREADS, 1, ScaledArgs) {
     SHARED Lds lds;
-    const int tokens = splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS, down = (args.tile.rows + tokens - 1) / tokens;
+    const int tokens = splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS,
+              down = (args.tile.rows + tokens - 1) / tokens;
     const Tile tile = tile_at(&args.tile, group_x() % down * tokens, tokens, group_x() / down * ROWS, ROWS);
     const int whole_k = tile.end_k / PIECE_K * PIECE_K;
     uint32_t marks = 0;

@@ -12,8 +12,10 @@ INLINE void store_16_bits(const WidenArgs *args, Piece *to, Piece values) {
 INLINE bool widen_slowly(const WidenArgs *args, int row, int piece, Piece *to) {
     const int k = piece * PIECE_ELEMENTS;
     const uint32_t scale = k < args->k ? mx_scale_at(&args->from, row, k) : (uint32_t)UNIT_SCALE;
-    const Octet values = gather_values(&args->from, row, k, args->k), scaled = times(values, scale_value(scale));
-    store_16_bits(args, to, args->from.format == AS_FP16 ? narrowed(FP16, scaled.value) : narrowed(BF16, scaled.value));
+    const Octet values = gather_values(&args->from, row, k, args->k),
+                scaled = times(values, scale_value(scale));
+    store_16_bits(args, to,
+                  args->from.format == AS_FP16 ? narrowed(FP16, scaled.value) : narrowed(BF16, scaled.value));
     bool is_zero = true;
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++) is_zero &= values.value[i] == 0;
@@ -28,7 +30,8 @@ INLINE bool widen_quickly(const WidenArgs *args, int bits, int row, int first, P
         return true;
     }
     uint32_t marks = 0;
-    const Widened widened = widen_piece(codec_of(args->from.format), false, bits, codes, true, mx_scale_at(&args->from, row, first * PIECE_ELEMENTS), &marks);
+    const Widened widened = widen_piece(codec_of(args->from.format), false, bits, codes, true,
+                                        mx_scale_at(&args->from, row, first * PIECE_ELEMENTS), &marks);
     UNROLL
     for (int i = 0; i < 16 / bits; i++) to[i] = widened.piece[i];
     return !marks;
@@ -49,7 +52,8 @@ KERNEL(KERNEL_NAME, THREADS, WidenArgs) {
                                          : widen_quickly(&args, 16, row, first, to + first)))
                 continue;
             NO_UNROLL
-            for (int piece = first; piece < first + growth; piece++) is_inexact |= widen_slowly(&args, row, piece, to + piece);
+            for (int piece = first; piece < first + growth; piece++)
+                is_inexact |= widen_slowly(&args, row, piece, to + piece);
         }
         const bool any = wave_sum(is_inexact ? 1.0F : 0.0F) != 0;
         if (lane_id() == 0) ((uint8_t *)(args.inexact_rows + row))[thread_id() / WAVE_SIZE] = any;

@@ -1,7 +1,7 @@
 // From a piece of 8- or 4-bit codes to bf16, times an MX scale, in as few instructions as each chip allows.
 //
-// That is exact, but for NaN and infinite codes and for scales that are not safe. Those set bits in `marks`, and
-// a workgroup with a mark computes its tile again by scaled/exact.h.
+// That is exact, but for NaN and infinite codes and for scales that are not safe. Those set bits in `marks`,
+// and a workgroup with a mark computes its tile again by scaled/exact.h.
 #pragma once
 
 #include "tile/scalar.h"
@@ -15,12 +15,17 @@
 typedef struct {
     Format format;
     int mantissa, bias;
-    uint32_t to_special; // carries into a byte's top bit from a NaN or an infinity, or in FNUZ from all but one
-    uint32_t is_fnuz;    // all ones, or none
+    uint32_t
+        to_special;   // carries into a byte's top bit from a NaN or an infinity, or in FNUZ from all but one
+    uint32_t is_fnuz; // all ones, or none
 } Codec;
 
 INLINE Codec codec_of(Format format) {
-    const Codec codec = {format, mantissa_bits(format), exponent_bias(format), is_fnuz(format) ? ~SIGN_BITS : format == E4M3 ? EACH_BYTE : 4 * EACH_BYTE, is_fnuz(format) ? ~0U : 0};
+    const Codec codec = {format, mantissa_bits(format), exponent_bias(format),
+                         is_fnuz(format)  ? ~SIGN_BITS
+                         : format == E4M3 ? EACH_BYTE
+                                          : 4 * EACH_BYTE,
+                         is_fnuz(format) ? ~0U : 0};
     return codec;
 }
 
@@ -38,7 +43,8 @@ INLINE void mark_special_codes(Codec codec, bool is_e4m3, Piece codes, uint32_t 
 
 // Blocks of zeros are common, and have the scale 0, so they must not count.
 INLINE uint32_t safe_scale(int bits, Piece codes, uint32_t scale, uint32_t *marks) {
-    const uint32_t magnitudes = (codes.x | codes.y | codes.z | codes.w) & (bits == 4 ? 0x77777777U : ~SIGN_BITS);
+    const uint32_t magnitudes =
+        (codes.x | codes.y | codes.z | codes.w) & (bits == 4 ? 0x77777777U : ~SIGN_BITS);
     const bool is_safe = scale - LEAST_SAFE_SCALE <= GREATEST_SAFE_SCALE - LEAST_SAFE_SCALE;
 #ifdef HAS_BF16_PRODUCT // zeros times any scale come out right
     *marks |= is_safe ? 0 : magnitudes;
@@ -62,7 +68,8 @@ INLINE uint32_t high_halves(float low, float high) {
 // A code whose exponent and mantissa are moved to a wider float's low exponent and high mantissa bits is its
 // own value times a constant, subnormals included. Sign extension brings the sign along.
 #ifdef HAS_BF16_PRODUCT
-INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale, uint32_t *pairs) {
+INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale,
+                       uint32_t *pairs) {
     enum { BOTH = 0x10001, MANTISSA = 7 };
     const int shift = MANTISSA - codec.mantissa;
     const uint32_t kept = (0x8000U | ((1U << (bits - 1)) - 1) << shift) * BOTH;
@@ -88,22 +95,28 @@ INLINE void widen_fp8_by_shifts(Codec codec, uint32_t word, uint32_t scale, uint
     pairs[1] = high_halves(values[2], values[3]);
 }
 
-// fp4 has eight magnitudes, so a table of their scaled high bytes and one of their low bytes fit two registers each.
+// fp4 has eight magnitudes, so a table of their scaled high bytes and one of their low bytes fit two
+// registers each.
 INLINE void widen_fp4_by_table(uint32_t word, uint32_t scale, uint32_t *pairs) {
     enum { LOW_BYTES = 0x06040200, HIGH_BYTES = 0x07050301, FIRST_TWO = 0x05010400, LAST_TWO = 0x07030602 };
     const uint32_t ones = scale * 0x800080U, halves = (ones - 0x800080U) << 16;
     const uint32_t table[] = {halves, ones + 0x400000U, ones + 0xC00080U, ones + 0x1400100U};
     UNROLL
     for (int half = 0; half < 2; half++) {
-        const uint32_t codes = pick_bytes(word >> 4, word, half ? LAST_TWO : FIRST_TWO), index = codes & 7 * EACH_BYTE;
-        const uint32_t low = pick_bytes(pick_bytes(table[3], table[2], LOW_BYTES), pick_bytes(table[1], table[0], LOW_BYTES), index);
-        const uint32_t high = pick_bytes(pick_bytes(table[3], table[2], HIGH_BYTES), pick_bytes(table[1], table[0], HIGH_BYTES), index) | (codes << 4 & SIGN_BITS);
+        const uint32_t codes = pick_bytes(word >> 4, word, half ? LAST_TWO : FIRST_TWO),
+                       index = codes & 7 * EACH_BYTE;
+        const uint32_t low = pick_bytes(pick_bytes(table[3], table[2], LOW_BYTES),
+                                        pick_bytes(table[1], table[0], LOW_BYTES), index);
+        const uint32_t high = pick_bytes(pick_bytes(table[3], table[2], HIGH_BYTES),
+                                         pick_bytes(table[1], table[0], HIGH_BYTES), index) |
+                              (codes << 4 & SIGN_BITS);
         pairs[half ? 2 : 0] = pick_bytes(high, low, FIRST_TWO);
         pairs[half ? 3 : 1] = pick_bytes(high, low, LAST_TWO);
     }
 }
 
-INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale, uint32_t *pairs) {
+INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale,
+                       uint32_t *pairs) {
 #ifdef HAS_SCALED_WIDENING
     if (bits == 4 || is_e4m3) {
         widen_scaled(bits == 4 ? E2M1 : E4M3, word, float_from_bits(scale << FLOAT_MANTISSA), pairs);
@@ -132,7 +145,8 @@ typedef struct {
     Piece piece[4];
 } Widened;
 
-// Most checkpoints are E4M3. Where that has a quicker way, a caller gives it a branch in which `is_e4m3` is constant.
+// Most checkpoints are E4M3. Where that has a quicker way, a caller gives it a branch in which `is_e4m3` is
+// constant.
 INLINE bool has_own_branch(Codec codec) {
 #ifdef HAS_FP8
     return codec.format == E4M3;
@@ -142,14 +156,19 @@ INLINE bool has_own_branch(Codec codec) {
 }
 
 // `is_e4m3`, `bits` and `scales` are constants.
-INLINE Widened widen_piece(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale, uint32_t *marks) {
+INLINE Widened widen_piece(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale,
+                           uint32_t *marks) {
     uint32_t pairs[16] = {0};
     if (is_e4m3 || bits == 4) codec = codec_of(bits == 4 ? E2M1 : E4M3);
     if (bits == 8) mark_special_codes(codec, is_e4m3, codes, marks);
     scale = scales ? safe_scale(bits, codes, scale, marks) : (uint32_t)UNIT_SCALE;
     UNROLL
-    for (int i = 0; i < 4; i++) widen_word(codec, is_e4m3, bits, word_of(codes, i), scales, scale, pairs + i * 16 / bits);
-    const Widened widened = {{{pairs[0], pairs[1], pairs[2], pairs[3]}, {pairs[4], pairs[5], pairs[6], pairs[7]}, {pairs[8], pairs[9], pairs[10], pairs[11]}, {pairs[12], pairs[13], pairs[14], pairs[15]}}};
+    for (int i = 0; i < 4; i++)
+        widen_word(codec, is_e4m3, bits, word_of(codes, i), scales, scale, pairs + i * 16 / bits);
+    const Widened widened = {{{pairs[0], pairs[1], pairs[2], pairs[3]},
+                              {pairs[4], pairs[5], pairs[6], pairs[7]},
+                              {pairs[8], pairs[9], pairs[10], pairs[11]},
+                              {pairs[12], pairs[13], pairs[14], pairs[15]}}};
     return widened;
 }
 
@@ -164,7 +183,8 @@ INLINE Piece fp16_parts(Piece halves, bool is_low) {
     uint32_t pairs[4];
     UNROLL
     for (int i = 0; i < 4; i++)
-        pairs[i] = high_halves(fp16_part(widen(FP16, (uint16_t)word_of(halves, i)), is_low), fp16_part(widen_high(FP16, word_of(halves, i)), is_low));
+        pairs[i] = high_halves(fp16_part(widen(FP16, (uint16_t)word_of(halves, i)), is_low),
+                               fp16_part(widen_high(FP16, word_of(halves, i)), is_low));
     const Piece piece = {pairs[0], pairs[1], pairs[2], pairs[3]};
     return piece;
 }

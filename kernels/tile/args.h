@@ -10,7 +10,7 @@ enum { STEP_PIECES = 8, STEP_ELEMENTS = STEP_PIECES * PIECE_ELEMENTS };
 // Where sums go, and what is done to them on the way.
 typedef struct {
     PixelView view;
-    MatrixView bias; // its data is null if there is none
+    MatrixView bias;  // its data is null if there is none
     MatrixView scale; // one row that multiplies the columns first, or null data; for scaled kernels alone
     ElementType type, bias_type;
     Format scale_format;

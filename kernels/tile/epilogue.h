@@ -63,7 +63,8 @@ typedef struct {
 } Columns;
 
 INLINE Columns own_columns(const Output *out, Tile tile) {
-    const int first = tile.first_column + (out->along_rows ? thread_id() / RUN_LANES : thread_id() % ROW_PIECES * PIECE_ELEMENTS);
+    const int first = tile.first_column +
+                      (out->along_rows ? thread_id() / RUN_LANES : thread_id() % ROW_PIECES * PIECE_ELEMENTS);
     const int gap = out->along_rows ? COLUMN_GAP : 1, end = tile.first_column + tile.columns;
     Columns columns = {{{0}}, load_bias(out, first, gap, end)};
     UNROLL
@@ -76,22 +77,23 @@ INLINE float finished(float sum, const Columns *columns, int i) {
     return sum * columns->scale.value[i] + columns->bias.value[i];
 }
 
-INLINE void store_pieces_along_columns(const Output *out, Tile batch, const Columns *columns, const uint32_t *lds) {
+INLINE void store_pieces_along_columns(const Output *out, Tile batch, const Columns *columns,
+                                       const uint32_t *lds) {
     const int column = thread_id() % ROW_PIECES * PIECE_ELEMENTS;
     if (column >= batch.columns) return;
     NO_UNROLL
     for (int row = thread_id() / ROW_PIECES; row < batch.rows; row += THREADS / ROW_PIECES) {
         Octet sums = octet_of(*(const Piece *)(lds + sum_slot(row, column)),
-                                    *(const Piece *)(lds + sum_slot(row, column + 4)));
+                              *(const Piece *)(lds + sum_slot(row, column + 4)));
         UNROLL
         for (int i = 0; i < PIECE_ELEMENTS; i++) sums.value[i] = finished(sums.value[i], columns, i);
         store_octet(out->type, out->view.data,
-                    row_offset(&out->view, batch.first_row + row) + batch.first_column + column,
-                    sums);
+                    row_offset(&out->view, batch.first_row + row) + batch.first_column + column, sums);
     }
 }
 
-INLINE void store_pieces_along_rows(const Output *out, Tile batch, const Columns *columns, const uint32_t *lds) {
+INLINE void store_pieces_along_rows(const Output *out, Tile batch, const Columns *columns,
+                                    const uint32_t *lds) {
     NO_UNROLL
     for (int row = thread_id() % RUN_LANES * PIECE_ELEMENTS; row < batch.rows; row += RUN_ROWS) {
         const int64_t offset = row_offset(&out->view, batch.first_row + row);
@@ -120,7 +122,8 @@ INLINE void store_elements(const Output *out, Tile batch, const uint32_t *lds) {
         for (int column = out->along_rows ? run : in_run; column < batch.columns;
              column += out->along_rows ? RUNS : RUN)
             store_sum(out, offset, batch.first_row + row, batch.first_column + column,
-                      float_from_bits(lds[sum_slot(row, column)]) * (SCALES_COLUMNS ? column_scale(out, batch.first_column + column) : 1));
+                      float_from_bits(lds[sum_slot(row, column)]) *
+                          (SCALES_COLUMNS ? column_scale(out, batch.first_column + column) : 1));
     }
 }
 

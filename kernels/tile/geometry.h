@@ -5,7 +5,8 @@
 #include "tile/order.h"
 #include "tile/pixels.h"
 
-// Waves take turns down a strip of the tile, 16 rows each, unless a kernel asks for each wave's rows in one run.
+// Waves take turns down a strip of the tile, 16 rows each, unless a kernel asks for each wave's rows in one
+// run.
 #ifndef STRIPS_ADJOIN
 #define STRIPS_ADJOIN 0
 #endif

@@ -13,8 +13,9 @@ INLINE void start_step(TileSums *sums, const Piece *stage, int warpgroup) {
     for (int index = 0; index < SLICES; index++) {
         UNROLL
         for (int strip = 0; strip < STRIPS; strip++)
-            start_product((Format)TYPE, BLOCKS, true, a, b, strip * STRIP_ROWS * STEP_PIECES + index * SLICE_PIECES,
-                          index * SLICE_PIECES, sums->of[strip]);
+            start_product((Format)TYPE, BLOCKS, true, a, b,
+                          strip * STRIP_ROWS * STEP_PIECES + index * SLICE_PIECES, index * SLICE_PIECES,
+                          sums->of[strip]);
     }
     end_product_batch();
 }

@@ -48,13 +48,15 @@ INLINE Octet load_bias(const Output *out, int first, int gap, int end) {
 
 INLINE float load_scale(Format format, const void *address) {
     if (format == E8M0) return scale_value(*(const uint8_t *)address);
-    return format == AS_FP32 ? *(const float *)address : widen((ElementType)format, *(const uint16_t *)address);
+    return format == AS_FP32 ? *(const float *)address
+                             : widen((ElementType)format, *(const uint16_t *)address);
 }
 
 INLINE float column_scale(const Output *out, int column) {
     if (!out->scale.data) return 1;
-    return load_scale(out->scale_format, (const char *)out->scale.data +
-                                             column * out->scale.column_stride * (FORMAT_BITS(out->scale_format) / 8));
+    return load_scale(out->scale_format,
+                      (const char *)out->scale.data +
+                          column * out->scale.column_stride * (FORMAT_BITS(out->scale_format) / 8));
 }
 
 // To an aligned run.

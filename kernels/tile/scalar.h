@@ -43,7 +43,8 @@ INLINE Piece gather_bytes(const char *first, int count) {
     Piece piece = {0, 0, 0, 0};
     NO_UNROLL
     for (int i = count - 1; i >= 0; i--) {
-        const Piece moved = {piece.x << 8 | (uint8_t)first[i], piece.y << 8 | piece.x >> 24, piece.z << 8 | piece.y >> 24, piece.w << 8 | piece.z >> 24};
+        const Piece moved = {piece.x << 8 | (uint8_t)first[i], piece.y << 8 | piece.x >> 24,
+                             piece.z << 8 | piece.y >> 24, piece.w << 8 | piece.z >> 24};
         piece = moved;
     }
     return piece;

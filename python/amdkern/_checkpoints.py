@@ -19,7 +19,9 @@ def is_e8m0(scale: torch.Tensor) -> bool:
 
 
 def is_mx(weight: torch.Tensor, scale: torch.Tensor) -> bool:
-    return is_fp4(weight) or (is_e8m0(scale) and scale.shape == (*weight.shape[:-1], weight.shape[-1] / MX_BLOCK))
+    return is_fp4(weight) or (
+        is_e8m0(scale) and scale.shape == (*weight.shape[:-1], weight.shape[-1] / MX_BLOCK)
+    )
 
 
 def quantize(weight: torch.Tensor, format: str, rounding: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -34,7 +36,9 @@ def _codes(weight: torch.Tensor) -> torch.Tensor:
     if not is_fp4(weight):
         return weight.float()
     packed = weight.view(torch.uint8).int()
-    values = torch.tensor([*_FP4_VALUES, *(-value for value in _FP4_VALUES)], dtype=torch.float32, device=weight.device)
+    values = torch.tensor(
+        [*_FP4_VALUES, *(-value for value in _FP4_VALUES)], dtype=torch.float32, device=weight.device
+    )
     return values[torch.stack((packed & 15, packed >> 4), -1).flatten(-2)]
 
 

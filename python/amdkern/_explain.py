@@ -10,7 +10,14 @@ from amdkern._libraries import dtype_name, speaks_torch
 from amdkern._linear import linear
 from amdkern._ops import conv2d, wvsplitk_gemm
 from amdkern._preshuffle import Preshuffled
-from amdkern._scaled import BLOCKSCALE_GEMM, MXFP8_GEMM, WVSPLITK_GEMM, blockscale_gemm, mxfp8_gemm, scaled_arguments
+from amdkern._scaled import (
+    BLOCKSCALE_GEMM,
+    MXFP8_GEMM,
+    WVSPLITK_GEMM,
+    blockscale_gemm,
+    mxfp8_gemm,
+    scaled_arguments,
+)
 
 Operation = Callable[..., Any]
 Answer = tuple[str, int]  # the plan in words, and the bytes of workspace that it needs

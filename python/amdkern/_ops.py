@@ -46,7 +46,9 @@ def wvsplitk_gemm(
     """
     if x_scale is not None or weight_scale is not None or isinstance(weight, Preshuffled):
         options = out_dtype, out, workspace, stream, variant
-        return _C.scaled_gemm(*scaled_arguments(WVSPLITK_GEMM, x, weight, x_scale, weight_scale, bias, None, *options))
+        return _C.scaled_gemm(
+            *scaled_arguments(WVSPLITK_GEMM, x, weight, x_scale, weight_scale, bias, None, *options)
+        )
     name = None if out_dtype is None else dtype_name(out_dtype)
     return _C.wvsplitk_gemm(x, weight, bias, name, out, workspace, stream, variant)
 

@@ -10,7 +10,15 @@ MXFP8_GEMM, BLOCKSCALE_GEMM, WVSPLITK_GEMM = range(3)  # as csrc/ops/scaled/scal
 
 
 def scaled_arguments(
-    operation: int, a: Any, b: Any, a_scale: Any, b_scale: Any, bias: Any, split_k: int | None, out_dtype: Any, *options: Any
+    operation: int,
+    a: Any,
+    b: Any,
+    a_scale: Any,
+    b_scale: Any,
+    bias: Any,
+    split_k: int | None,
+    out_dtype: Any,
+    *options: Any,
 ) -> tuple[Any, ...]:
     """What the extension takes. `options` are out, workspace, stream and variant."""
     b, b_scale, shape = unpack(b, b_scale, "weight_scale" if operation == WVSPLITK_GEMM else "b_scale")
@@ -48,7 +56,9 @@ def mxfp8_gemm(
         [..., N], of a's library and on its device. Autograd does not see the call.
     """
     return _C.scaled_gemm(
-        *scaled_arguments(MXFP8_GEMM, a, b, a_scale, b_scale, bias, split_k, out_dtype, out, workspace, stream, variant)
+        *scaled_arguments(
+            MXFP8_GEMM, a, b, a_scale, b_scale, bias, split_k, out_dtype, out, workspace, stream, variant
+        )
     )
 
 
@@ -78,5 +88,7 @@ def blockscale_gemm(
     The other arguments and the result are mxfp8_gemm's.
     """
     return _C.scaled_gemm(
-        *scaled_arguments(BLOCKSCALE_GEMM, a, b, a_scale, b_scale, bias, split_k, out_dtype, out, workspace, stream, variant)
+        *scaled_arguments(
+            BLOCKSCALE_GEMM, a, b, a_scale, b_scale, bias, split_k, out_dtype, out, workspace, stream, variant
+        )
     )

@@ -127,10 +127,19 @@ class QuantLinear(_Layer, torch.nn.Module):
     _STORED = ("weight", "weight_scale")
 
     def __init__(
-        self, weight: torch.Tensor, weight_scale: torch.Tensor, bias: torch.Tensor | None = None, *, quantize_activations: bool = False
+        self,
+        weight: torch.Tensor,
+        weight_scale: torch.Tensor,
+        bias: torch.Tensor | None = None,
+        *,
+        quantize_activations: bool = False,
     ) -> None:
         super().__init__()
-        for name, given in (("weight", weight), ("weight_scale", weight_scale), ("bias", weight if bias is None else bias)):
+        for name, given in (
+            ("weight", weight),
+            ("weight_scale", weight_scale),
+            ("bias", weight if bias is None else bias),
+        ):
             if not isinstance(given, torch.Tensor):
                 raise TypeError(f"{name} is a {type(given).__name__}, but must be a torch.Tensor")
         if weight.dim() == 3 and _checkpoints.is_fp4(weight):
@@ -150,7 +159,12 @@ class QuantLinear(_Layer, torch.nn.Module):
 
     @classmethod
     def from_linear(
-        cls, linear: torch.nn.Linear, format: str = "mxfp8", *, rounding: str = "rceil", quantize_activations: bool = False
+        cls,
+        linear: torch.nn.Linear,
+        format: str = "mxfp8",
+        *,
+        rounding: str = "rceil",
+        quantize_activations: bool = False,
     ) -> "QuantLinear":
         """Quantise a layer's weight to "mxfp8", "mxfp8_e5m2", "mxfp4" or "fp8_block". The layer is unchanged."""
         if not isinstance(linear, torch.nn.Linear):
@@ -181,7 +195,9 @@ class QuantLinear(_Layer, torch.nn.Module):
             _gate.log_fallback("QuantLinear", reason)
             weight = _checkpoints.dequantize(self.weight, self.weight_scale).to(x.dtype)
             return torch.nn.functional.linear(x, weight, None if bias is None else bias.to(x.dtype))
-        a, a_scale = (quantize_mx if self.is_mx else quantize_block)(x) if self.quantize_activations else (x, None)
+        a, a_scale = (
+            (quantize_mx if self.is_mx else quantize_block)(x) if self.quantize_activations else (x, None)
+        )
         return self._gemm()(a, self.weight, a_scale, self.weight_scale, bias, out_dtype=x.dtype)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "QuantLinear":

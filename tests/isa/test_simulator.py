@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from machine_code import llvm_tool
 from support import amd, simulator
-from support.processes import build_in, copy_sources, keep_tiles, plant, run_python, run_suite
+from support.processes import build_in, copy_sources, keep_kernel, keep_tiles, plant, run_python, run_suite
 
 
 def run_whole_suite(target, options, package=None):
@@ -50,7 +50,7 @@ def selftest(target, kernel, tree):
 @pytest.mark.parametrize("fault", amd.PLANTED)
 def test_a_fault_planted_in_the_source_is_caught(fault, tmp_path):
     target, kernel, file, old, new = amd.PLANTED[fault]
-    plant(keep_tiles(copy_sources(tmp_path), 64, 128) / "kernels" / file, old, new)
+    plant(keep_kernel(copy_sources(tmp_path), kernel) / "kernels" / file, old, new)
     build_in(tmp_path, AMDKERN_TARGETS=target)
     symptom = "RACE type=LDS" if "barrier" in fault or "wait" in fault else "WRONG"
     assert symptom in selftest(target, kernel, tmp_path)

@@ -30,7 +30,9 @@ each_kind = pytest.mark.parametrize("kind", ["e4m3", "e2m1", "blocks", "e8m0 blo
 def test_a_checkpoints_tensors_are_used_as_stored(backend, kind):
     weight, x = checkpoint(backend, kind), mx(backend, (2, 3, 160), "fp16")
     bias = backend.place(integers(len(weight.codes), dtype=torch.float16))
-    layer = QuantLinear(weight.codes.unflatten(1, (-1, 16)) if kind == "e2m1" else weight.codes, weight.scale, bias)
+    layer = QuantLinear(
+        weight.codes.unflatten(1, (-1, 16)) if kind == "e2m1" else weight.codes, weight.scale, bias
+    )
     assert (layer.weight.data_ptr(), layer.in_features) == (weight.codes.data_ptr(), 160)
     assert_exact(layer(x.codes), x, weight, bias)
     assert calls(layer) == {SERVED: 1}
@@ -48,10 +50,15 @@ def test_a_call_that_needs_gradients_gets_them_from_torch(backend, kind):
 
 
 @pytest.mark.parametrize("quantize_activations", [False, True])
-@pytest.mark.parametrize(("format", "error"), [("mxfp8", 2**-4), ("mxfp8_e5m2", 2**-3), ("mxfp4", 2**-2), ("fp8_block", 2**-4)])
+@pytest.mark.parametrize(
+    ("format", "error"), [("mxfp8", 2**-4), ("mxfp8_e5m2", 2**-3), ("mxfp4", 2**-2), ("fp8_block", 2**-4)]
+)
 def test_quantising_a_linear(backend, format, error, quantize_activations):
     linear, x = torch.nn.Linear(160, 24, device=backend.device, dtype=torch.bfloat16), backend.normal(3, 160)
-    result, wanted = QuantLinear.from_linear(linear, format, quantize_activations=quantize_activations)(x), linear(x)
+    result, wanted = (
+        QuantLinear.from_linear(linear, format, quantize_activations=quantize_activations)(x),
+        linear(x),
+    )
     assert result.dtype is x.dtype
     assert 0 < (result - wanted).norm() < error * wanted.norm()
 
@@ -67,8 +74,16 @@ def test_activations_are_quantised_only_on_request(backend):
 def test_conversions_copies_and_autocast_leave_the_weight_as_it_is(backend, kind):
     weight, x = checkpoint(backend, kind), mx(backend, (2, 160), "bf16")
     bias = backend.place(integers(len(weight.codes), dtype=torch.float32))
-    model = torch.nn.Sequential(QuantLinear(weight.codes.clone(), weight.scale.clone(), bias)).half().to(torch.bfloat16)
-    assert (model[0].weight.dtype, model[0].weight_scale.dtype, model[0].bias.dtype) == (weight.codes.dtype, weight.scale.dtype, torch.bfloat16)
+    model = (
+        torch.nn.Sequential(QuantLinear(weight.codes.clone(), weight.scale.clone(), bias))
+        .half()
+        .to(torch.bfloat16)
+    )
+    assert (model[0].weight.dtype, model[0].weight_scale.dtype, model[0].bias.dtype) == (
+        weight.codes.dtype,
+        weight.scale.dtype,
+        torch.bfloat16,
+    )
     assert_exact(copy.deepcopy(model)(x.codes), x, weight, bias)
     with torch.autocast(backend.device, torch.bfloat16):
         assert_exact(model.float()(x.codes.float()), x, weight, bias)
@@ -77,10 +92,16 @@ def test_conversions_copies_and_autocast_leave_the_weight_as_it_is(backend, kind
 
 
 def test_loading_takes_weight_scale_inv_and_refuses_other_types(backend):
-    first, second, x = checkpoint(backend, "blocks"), checkpoint(backend, "blocks"), mx(backend, (2, 160), "bf16")
+    first, second, x = (
+        checkpoint(backend, "blocks"),
+        checkpoint(backend, "blocks"),
+        mx(backend, (2, 160), "bf16"),
+    )
     layer = QuantLinear(first.codes.to("meta"), first.scale.to("meta")).to_empty(device=backend.device)
     layer.load_state_dict({"weight": second.codes, "weight_scale_inv": second.scale})
-    with pytest.raises(TypeError, match=r"weight is torch\.bfloat16, but this layer holds torch\.float8_e4m3fn"):
+    with pytest.raises(
+        TypeError, match=r"weight is torch\.bfloat16, but this layer holds torch\.float8_e4m3fn"
+    ):
         layer.load_state_dict({"weight": first.codes.bfloat16(), "weight_scale": first.scale})
     assert list(layer.state_dict()) == ["weight", "weight_scale"]
     assert_exact(layer(x.codes), x, second)

@@ -26,10 +26,17 @@ def test_every_kernel_at_the_edges_of_its_pipeline(backend, scaled_variant):
 def test_every_kernel_past_the_edges_of_its_tile(backend, scaled_variant):
     variant = scaled_variant
     # The self-test has a whole tile, and a model of a chip would take long over four.
-    shapes = [(variant.tokens + 1, 8), (2, variant.rows + 8)] if backend.is_simulated else [(3 * variant.tokens + 1, 2 * variant.rows + 8), (variant.tokens - 1, 3 * variant.rows - 3)]
+    shapes = (
+        [(variant.tokens + 1, 8), (2, variant.rows + 8)]
+        if backend.is_simulated
+        else [(3 * variant.tokens + 1, 2 * variant.rows + 8), (variant.tokens - 1, 3 * variant.rows - 3)]
+    )
     for tokens, rows in shapes:
         a, b = variant.operands(backend, tokens, rows, 128 if backend.is_simulated else 1280)
-        bias, out = backend.place(integers(rows, dtype=torch.float32)), backend.blank((tokens, rows), torch.float32, (rows + 8, 1))
+        bias, out = (
+            backend.place(integers(rows, dtype=torch.float32)),
+            backend.blank((tokens, rows), torch.float32, (rows + 8, 1)),
+        )
         assert_exact(variant(a, b, bias, out=out, **F32), a, b, bias)
         assert_nothing_else_written(out)
 
@@ -37,7 +44,9 @@ def test_every_kernel_past_the_edges_of_its_tile(backend, scaled_variant):
 def assert_close(backend, result, op, a, b):
     magnitudes = a.values.abs() @ b.values.abs().T
     # Within one fp8 wgmma, products are aligned and added in 14 bits.
-    is_fp8_wgmma = backend.name == "sm_90a" and "variant fp8_" in explain(op, a.codes, b.codes, a.scale, b.scale)
+    is_fp8_wgmma = backend.name == "sm_90a" and "variant fp8_" in explain(
+        op, a.codes, b.codes, a.scale, b.scale
+    )
     assert_near(result, scaled.reference(a, b), magnitudes * (2**7 if is_fp8_wgmma else 1))
 
 
@@ -66,7 +75,9 @@ def test_mx_formats_on_random_values(backend, a_kind, b_kind, tokens):
         ("fp16", None, "e4m3", (None, None), torch.float16, 144),
     ],
 )
-def test_block_row_and_tensor_scales_on_random_values(backend, a_kind, a_block, b_kind, b_block, scale_type, k, tokens):
+def test_block_row_and_tensor_scales_on_random_values(
+    backend, a_kind, a_block, b_kind, b_block, scale_type, k, tokens
+):
     a = fp8(backend, (tokens, k), a_kind, a_block, exact=False)
     b = fp8(backend, (130, k), b_kind, b_block, exact=False, scale_type=scale_type)
     assert_close(backend, call(blockscale_gemm, a, b, **F32), blockscale_gemm, a, b)
@@ -106,13 +117,28 @@ def test_every_byte_decodes_rightly(backend, kind, op):
     def operand(codes, is_weight):
         if op is mxfp8_gemm:
             return mx_of(backend, codes, torch.full((len(codes), 1), 126, dtype=torch.uint8))
-        return Operand(put(backend, codes), put(backend, torch.tensor([0.5]).to(scale_kind if is_weight else torch.float32)), codes.double() / 2)
+        return Operand(
+            put(backend, codes),
+            put(backend, torch.tensor([0.5]).to(scale_kind if is_weight else torch.float32)),
+            codes.double() / 2,
+        )
 
-    for codes in (finite, every.view(torch.uint8)[120:136].view(every.dtype), every.view(torch.uint8)[240:].view(every.dtype)):
-        for a_codes, b_codes in ((scaled.encoded(probe, "e4m3"), codes), (codes, scaled.encoded(probe, "e4m3"))):
+    for codes in (
+        finite,
+        every.view(torch.uint8)[120:136].view(every.dtype),
+        every.view(torch.uint8)[240:].view(every.dtype),
+    ):
+        for a_codes, b_codes in (
+            (scaled.encoded(probe, "e4m3"), codes),
+            (codes, scaled.encoded(probe, "e4m3")),
+        ):
             a, b = operand(a_codes, False), operand(b_codes, True)
             names = variants_for(backend, op, a, b)
-            for name in {re.sub(r"_\d+x\d+", "", name): name for name in reversed(names)}.values() if backend.is_simulated else names:
+            for name in (
+                {re.sub(r"_\d+x\d+", "", name): name for name in reversed(names)}.values()
+                if backend.is_simulated
+                else names
+            ):
                 assert_exact(call(op, a, b, variant=name, **F32), a, b)
 
 
@@ -123,15 +149,25 @@ def test_extreme_scales_stay_exact(backend, kind, tokens):
     edges = torch.tensor([0, 1, 17, 18, 238, 239, 254, 255], dtype=torch.uint8)
     for scale in edges:
         other = 254 - scale if scale < 255 else 127
-        a = mx_of(backend, scaled.encoded(torch.randint(-4, 5, (tokens, 64)).double(), kind), torch.tensor([[scale, 127]] * tokens, dtype=torch.uint8))
-        b = mx_of(backend, scaled.encoded(torch.randint(-4, 5, (5, 64)).double(), kind), torch.tensor([[other, 127]] * 5, dtype=torch.uint8))
+        a = mx_of(
+            backend,
+            scaled.encoded(torch.randint(-4, 5, (tokens, 64)).double(), kind),
+            torch.tensor([[scale, 127]] * tokens, dtype=torch.uint8),
+        )
+        b = mx_of(
+            backend,
+            scaled.encoded(torch.randint(-4, 5, (5, 64)).double(), kind),
+            torch.tensor([[other, 127]] * 5, dtype=torch.uint8),
+        )
         assert_exact(call(mxfp8_gemm, a, b, **F32), a, b)
 
 
 @few_and_many
 def test_the_edges_of_e8m0(backend, tokens):
     ones = torch.ones(tokens, 32).to(torch.float8_e4m3fn)
-    a, b, nan = (mx_of(backend, ones, torch.full((tokens, 1), byte, dtype=torch.uint8)) for byte in (0, 254, 255))
+    a, b, nan = (
+        mx_of(backend, ones, torch.full((tokens, 1), byte, dtype=torch.uint8)) for byte in (0, 254, 255)
+    )
     assert (call(mxfp8_gemm, a, b) == 32).all()
     assert call(mxfp8_gemm, a, nan).isnan().all()
     assert call(mxfp8_gemm, nan, b).isnan().all()
@@ -139,7 +175,9 @@ def test_the_edges_of_e8m0(backend, tokens):
 
 @few_and_many
 def test_one_extreme_block_or_nan_touches_only_its_own_outputs(backend, tokens):
-    a_codes, b_codes = (scaled.encoded(torch.randint(-4, 5, (rows, 96)).double(), "e4m3") for rows in (tokens, 40))
+    a_codes, b_codes = (
+        scaled.encoded(torch.randint(-4, 5, (rows, 96)).double(), "e4m3") for rows in (tokens, 40)
+    )
     a_scale, b_scale = (torch.full((rows, 3), 127, dtype=torch.uint8) for rows in (tokens, 40))
     a_codes.view(torch.uint8)[1, 5], b_scale[37, 2] = 0x7F, 255
     b_codes.view(torch.uint8)[3, :64], b_scale[3] = 0, torch.tensor([0, 0, 14])
@@ -155,9 +193,15 @@ def test_split_k(backend, splits, out_dtype, tokens):
     k = 128 * splits - 32
     for op, a, b in (
         (mxfp8_gemm, mx(backend, (tokens, k)), mx(backend, (8, k))),
-        (blockscale_gemm, fp8(backend, (tokens, k)), fp8(backend, (8, k), block=(128, 128) if splits % 4 else (1, None))),
+        (
+            blockscale_gemm,
+            fp8(backend, (tokens, k)),
+            fp8(backend, (8, k), block=(128, 128) if splits % 4 else (1, None)),
+        ),
     ):
-        assert not backend.is_gpu or f"_split{splits}" in explain(op, a.codes, b.codes, a.scale, b.scale, split_k=splits)
+        assert not backend.is_gpu or f"_split{splits}" in explain(
+            op, a.codes, b.codes, a.scale, b.scale, split_k=splits
+        )
         assert_exact(call(op, a, b, bias, split_k=splits, out_dtype=out_dtype), a, b, bias)
 
 
@@ -165,7 +209,10 @@ def test_split_k(backend, splits, out_dtype, tokens):
 def test_partial_sums_are_not_rounded(backend, tokens):
     weight = torch.zeros(1, 1024)
     weight[0, 0], weight[0, 1], weight[0, -1] = 256, 1, -256
-    a, b = (mx_of(backend, values.to(torch.float8_e4m3fn), torch.full((len(values), 32), 127, dtype=torch.uint8)) for values in (torch.ones(tokens, 1024), weight))
+    a, b = (
+        mx_of(backend, values.to(torch.float8_e4m3fn), torch.full((len(values), 32), 127, dtype=torch.uint8))
+        for values in (torch.ones(tokens, 1024), weight)
+    )
     assert (call(mxfp8_gemm, a, b, split_k=8) == 1).all()
 
 
@@ -173,7 +220,14 @@ def test_partial_sums_are_not_rounded(backend, tokens):
 @pytest.mark.parametrize("k", [0, 32])
 def test_no_path_loses_the_bias(backend, k, tokens):
     bias = backend.place(torch.arange(1, 17, dtype=torch.bfloat16))
-    for op, a, b in ((mxfp8_gemm, mx(backend, (tokens, k)), mx(backend, (16, k))), (wvsplitk_gemm, fp8(backend, (tokens, k), block=(None, None)), fp8(backend, (16, k), block=(1, None)))):
+    for op, a, b in (
+        (mxfp8_gemm, mx(backend, (tokens, k)), mx(backend, (16, k))),
+        (
+            wvsplitk_gemm,
+            fp8(backend, (tokens, k), block=(None, None)),
+            fp8(backend, (16, k), block=(1, None)),
+        ),
+    ):
         b.codes.view(torch.uint8).zero_()
         for name in variants_for(backend, op, a, b):
             assert torch.equal(call(op, a, b, bias, variant=name), bias.expand(tokens, 16))
@@ -215,7 +269,9 @@ def test_any_shapes_and_strides(backend, seed):
                 strides = random_strides(rng, tensor.shape, aligned=rng.random() < 0.3)
                 setattr(operand, name, put(backend, tensor.cpu(), strides, rng.choice([0, 1, 16])))
         bias = backend.place(integers(*rng.choice([(rows,), (leading[-1], rows), (1,)]), dtype=torch.float16))
-        out = backend.blank((*leading, rows), torch.float32, random_strides(rng, (*leading, rows), aligned=rng.random() < 0.5))
+        out = backend.blank(
+            (*leading, rows), torch.float32, random_strides(rng, (*leading, rows), aligned=rng.random() < 0.5)
+        )
         options = {"shuffled": rng.random() < 0.3, "split_k": rng.choice([None, None, 3]), "out": out}
         assert_exact(call(mxfp8_gemm if is_mx else blockscale_gemm, a, b, bias, **options, **F32), a, b, bias)
         assert_nothing_else_written(out)
@@ -224,7 +280,10 @@ def test_any_shapes_and_strides(backend, seed):
 @few_and_many
 def test_broadcast_rows(backend, tokens):
     a, b = mx(backend, (1, 64)), mx(backend, (1, 64))
-    a, b = (Operand(*(part.expand(rows, -1) for part in (each.codes, each.scale, each.values))) for each, rows in ((a, tokens), (b, 20)))
+    a, b = (
+        Operand(*(part.expand(rows, -1) for part in (each.codes, each.scale, each.values)))
+        for each, rows in ((a, tokens), (b, 20))
+    )
     assert_exact(call(mxfp8_gemm, a, b), a, b)
 
 
@@ -236,7 +295,11 @@ def test_offsets_past_32_bits(backend, far, tokens):
     near = getattr(operand, name)
     stride = -(-(2**32) // (len(near) - 1) // 16) * 16
     storage = backend.storage((len(near) - 1) * stride + near.shape[1], torch.uint8)
-    setattr(operand, name, storage.as_strided(near.shape, (stride, 1)).copy_(near.view(torch.uint8)).view(near.dtype))
+    setattr(
+        operand,
+        name,
+        storage.as_strided(near.shape, (stride, 1)).copy_(near.view(torch.uint8)).view(near.dtype),
+    )
     assert_exact(call(mxfp8_gemm, *operands.values()), *operands.values())
 
 
@@ -244,7 +307,10 @@ def test_offsets_past_32_bits(backend, far, tokens):
 def test_a_dirty_workspace_changes_nothing(backend, tokens):
     a, b = mx(backend, (tokens, 256), "fp16", exact=False), mx(backend, (9, 256), exact=False)
     size = workspace_size(mxfp8_gemm, a.codes, b.codes, None, b.scale, split_k=2)
-    results = [call(mxfp8_gemm, a, b, split_k=2, workspace=backend.storage(size, torch.uint8).fill_(byte), **F32) for byte in (0, 255)]
+    results = [
+        call(mxfp8_gemm, a, b, split_k=2, workspace=backend.storage(size, torch.uint8).fill_(byte), **F32)
+        for byte in (0, 255)
+    ]
     assert torch.equal(*results)
 
 
@@ -252,7 +318,11 @@ def test_a_dirty_workspace_changes_nothing(backend, tokens):
 @pytest.mark.parametrize("kind", ["e4m3", "e5m2", "e2m1", "blocks", "rows", "bf16", "fp16"])
 def test_a_preshuffled_weight_gives_the_same_result(backend, kind, tokens):
     if kind in ("blocks", "rows"):
-        op, a, b = blockscale_gemm, fp8(backend, (tokens, 144)), fp8(backend, (135, 144), block=(128, 128) if kind == "blocks" else (1, None))
+        op, a, b = (
+            blockscale_gemm,
+            fp8(backend, (tokens, 144)),
+            fp8(backend, (135, 144), block=(128, 128) if kind == "blocks" else (1, None)),
+        )
     elif kind in ("bf16", "fp16"):
         op, a, b = wvsplitk_gemm, mx(backend, (tokens, 75), kind), mx(backend, (21, 75), kind)
     else:
@@ -263,14 +333,18 @@ def test_a_preshuffled_weight_gives_the_same_result(backend, kind, tokens):
 
 def test_packed_types_may_be_named_or_be_bytes(backend):
     a, b = mx(backend, (2, 64), "e2m1"), mx(backend, (3, 64), "e2m1")
-    result = mxfp8_gemm(a.codes.view(torch.float4_e2m1fn_x2), b.codes, a.scale, b.scale.view(torch.float8_e8m0fnu))
+    result = mxfp8_gemm(
+        a.codes.view(torch.float4_e2m1fn_x2), b.codes, a.scale, b.scale.view(torch.float8_e8m0fnu)
+    )
     assert_exact(result, a, b)
 
 
 def test_the_cpu_takes_float32_activations(backend):
     a, b = mx(backend, (5, 64), "fp32", exact=False), mx(backend, (7, 64), exact=False)
     if backend.is_gpu:
-        with pytest.raises(TypeError, match="a is float32, but must be quantised, or bfloat16 or float16 on a GPU"):
+        with pytest.raises(
+            TypeError, match="a is float32, but must be quantised, or bfloat16 or float16 on a GPU"
+        ):
             call(mxfp8_gemm, a, b)
     else:
         assert_close(backend, call(mxfp8_gemm, a, b, **F32), mxfp8_gemm, a, b)
@@ -279,10 +353,16 @@ def test_the_cpu_takes_float32_activations(backend):
 @pytest.mark.parametrize("shape", [(16, 4096, 7168), (129, 2880, 2880), (1500, 1000, 4096)])
 def test_model_sized_products(backend, shape):
     if backend.device == "cpu":
-        shape = [side // (32 if backend.is_gpu else 4) for side in shape[:2]] + [shape[2] // (256 if backend.is_gpu else 128) * 32]
+        shape = [side // (32 if backend.is_gpu else 4) for side in shape[:2]] + [
+            shape[2] // (256 if backend.is_gpu else 128) * 32
+        ]
     tokens, rows, k = max(shape[0], 1), *shape[1:]
     for op, a, b in (
         (mxfp8_gemm, mx(backend, (tokens, k), exact=False), mx(backend, (rows, k), exact=False)),
-        (blockscale_gemm, fp8(backend, (tokens, k), exact=False), fp8(backend, (rows, k), block=(128, 128), exact=False)),
+        (
+            blockscale_gemm,
+            fp8(backend, (tokens, k), exact=False),
+            fp8(backend, (rows, k), block=(128, 128), exact=False),
+        ),
     ):
         assert_close(backend, call(op, a, b), op, a, b)

@@ -70,10 +70,13 @@ _Thread_local unsigned standin_cluster = 1;
 
 HipStatus hipDrvLaunchKernelEx(const HipLaunchConfig *config, void *function, void **params, void **extra) {
     const HipLaunchAttribute *cluster = config->attrs;
-    if (config->numAttrs != 1 || cluster->id != HIP_CLUSTER_DIMENSIONS || !cluster->value[0] || config->gridDimX % cluster->value[0] || cluster->value[1] != 1 || cluster->value[2] != 1)
+    if (config->numAttrs != 1 || cluster->id != HIP_CLUSTER_DIMENSIONS || !cluster->value[0] ||
+        config->gridDimX % cluster->value[0] || cluster->value[1] != 1 || cluster->value[2] != 1)
         return standin_fail(HIP_INVALID_VALUE, "the grid is not whole clusters along x");
     standin_cluster = cluster->value[0];
-    const HipStatus status = hipModuleLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX, config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream, params, extra);
+    const HipStatus status = hipModuleLaunchKernel(
+        function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX, config->blockDimY,
+        config->blockDimZ, config->sharedMemBytes, config->hStream, params, extra);
     standin_cluster = 1;
     return status;
 }

@@ -44,6 +44,8 @@ def hipcc_with_current_clang(folder):
 
 LANES, MATRIX, DENSE = "wvsplitk_lanes_t1_bf16", "wvsplitk_matrix_narrow_bf16", "dense_tile_64x64_bf16"
 
+MX = "scaled_e4m3_e4m3_128x128"
+
 # Faults to plant in kernels/, to show that the checks can fail: a target, a kernel that suffers, the edit.
 PLANTED = {
     "no barrier before reading": (
@@ -138,6 +140,34 @@ PLANTED = {
         "arch/gfx1250.h",
         "join_pieces(a.piece[0], a.piece[1])",
         "join_pieces(a.piece[1], a.piece[0])",
+    ),
+    "a loosened wait for tensor copies": (
+        "gfx1250",
+        MX,
+        "scaled/feed_boxes.h",
+        "AWAIT_BOXES((STAGES - 2) * BOXES)",
+        "AWAIT_BOXES((STAGES - 2) * BOXES + 1)",
+    ),
+    "no barrier before B is refilled": (
+        "gfx950",
+        MX,
+        "scaled/feed_copied.h",
+        "copy_barrier(); // every wave has read this stage's B",
+        "//",
+    ),
+    "a scale from the wrong byte": (
+        "gfx950",
+        MX,
+        "arch/gfx950_mx.h",
+        "(int)(a_scale), 0,",
+        "(int)(a_scale), 1,",
+    ),
+    "32 neighbouring fp8 in a lane": (
+        "gfx950",
+        MX,
+        "scaled/loop_strips.h",
+        "i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES)",
+        "i + 2 * slice_column(lane, 0)",
     ),
     "half a DPP reduction": (
         "gfx90a",

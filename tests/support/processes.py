@@ -69,9 +69,20 @@ def copy_sources(tree):
 
 
 def keep_tiles(tree, *sides):
-    """Drops all but some square tiles from a copy of the sources, for a quicker build."""
+    """Drops all but some plain square tiles from a copy of the sources, for a quicker build."""
     table = tree / "kernels/tile/tiles.def"
     kept = re.compile(rf"(?!TILE)|TILE\(\w+, +({'|'.join(map(str, sides))}), +\1,")
+    table.write_text("".join(line for line in table.read_text().splitlines(True) if kept.match(line)))
+    table.write_text(re.sub(r'"(plain square|plain|).*"', r'"\1"', table.read_text()))
+    return tree
+
+
+def keep_kernel(tree, kernel):
+    """Drops the tiles that a scaled kernel does not need, or else as keep_tiles() does."""
+    if not kernel.startswith("scaled_"):
+        return keep_tiles(tree, 64, 128)
+    table, (rows, columns) = tree / "kernels/tile/tiles.def", re.search(r"(\d+)x(\d+)", kernel).groups()
+    kept = re.compile(rf"(?!TILE)|TILE\(\w+, +{rows}, +{columns},")
     table.write_text("".join(line for line in table.read_text().splitlines(True) if kept.match(line)))
     return tree
 

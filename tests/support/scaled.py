@@ -16,7 +16,9 @@ FP8 = {
     "e5m2fnuz": torch.float8_e5m2fnuz,
 }
 PLAIN = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
-FP4_VALUES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], dtype=torch.float64)
+FP4_VALUES = torch.tensor(
+    [0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], dtype=torch.float64
+)
 
 
 @dataclass
@@ -32,7 +34,11 @@ def put(backend, tensor, strides=None, offset=0):
     if strides is None and tensor.dim() == 2:
         strides = ((tensor.shape[1] * size // 16 + 1) * 16 // size, 1)
     strides = strides or torch.empty(tensor.shape, device="meta").stride()
-    extent = offset + 1 + sum(max(length - 1, 0) * stride for length, stride in zip(tensor.shape, strides, strict=True))
+    extent = (
+        offset
+        + 1
+        + sum(max(length - 1, 0) * stride for length, stride in zip(tensor.shape, strides, strict=True))
+    )
     bits = getattr(torch, f"int{8 * size}")
     view = backend.storage(extent, bits).fill_(-1).as_strided(tensor.shape, strides, offset)
     return view.copy_(tensor.view(bits)).view(tensor.dtype)
@@ -71,7 +77,11 @@ def mx(backend, shape, kind="e4m3", exact=True):
     if kind in PLAIN:
         return Operand(put(backend, codes), None, codes.double())
     spread = 2 if exact else 6
-    return mx_of(backend, codes, torch.randint(127 - spread, 128 + spread, (*shape[:-1], shape[-1] // 32), dtype=torch.uint8))
+    return mx_of(
+        backend,
+        codes,
+        torch.randint(127 - spread, 128 + spread, (*shape[:-1], shape[-1] // 32), dtype=torch.uint8),
+    )
 
 
 def fp8(backend, shape, kind="e4m3", block=(1, 128), exact=True, scale_type=torch.float32):
@@ -80,11 +90,16 @@ def fp8(backend, shape, kind="e4m3", block=(1, 128), exact=True, scale_type=torc
     if kind in PLAIN:
         return Operand(put(backend, codes), None, codes.double())
     sides = [side or max(length, 1) for side, length in zip(block, shape[-2:], strict=True)]
-    counts = [1 if given is None else -(-length // side) for length, side, given in zip(shape[-2:], sides, block, strict=True)]
+    counts = [
+        1 if given is None else -(-length // side)
+        for length, side, given in zip(shape[-2:], sides, block, strict=True)
+    ]
     factors = 2.0 ** torch.randint(-2, 3, (*shape[:-2], *counts))
     scale = (factors if exact else factors * (1 + torch.rand_like(factors))).to(scale_type)
     spread = scale.double().repeat_interleave(sides[0], -2).repeat_interleave(sides[1], -1)
-    return Operand(put(backend, codes), put(backend, scale), codes.double() * spread[..., : shape[-2], : shape[-1]])
+    return Operand(
+        put(backend, codes), put(backend, scale), codes.double() * spread[..., : shape[-2], : shape[-1]]
+    )
 
 
 def call(op, a, b, bias=None, shuffled=False, **options):
@@ -124,12 +139,20 @@ class Variant:
 
     @property
     def op(self):
-        return amdkern.wvsplitk_gemm if self.b in PLAIN else amdkern.mxfp8_gemm if self.is_mx else amdkern.blockscale_gemm
+        return (
+            amdkern.wvsplitk_gemm
+            if self.b in PLAIN
+            else amdkern.mxfp8_gemm
+            if self.is_mx
+            else amdkern.blockscale_gemm
+        )
 
     def operands(self, backend, tokens, rows, k, exact=True):
         if self.is_mx:
             return mx(backend, (tokens, k), self.a, exact), mx(backend, (rows, k), self.b, exact)
-        return fp8(backend, (tokens, k), self.a, exact=exact), fp8(backend, (rows, k), self.b, (128, 128), exact)
+        return fp8(backend, (tokens, k), self.a, exact=exact), fp8(
+            backend, (rows, k), self.b, (128, 128), exact
+        )
 
     def __call__(self, a, b, bias=None, **options):
         unsplit = {} if self.b in PLAIN else {"split_k": 1}
@@ -148,15 +171,30 @@ def _variant_of(kernel):
     tokens, rows, stages = (int(constants[side]) for side in ("TILE_M", "TILE_N", "STAGES"))
     if not stages:
         return Variant(name, is_mx, **kinds, rows=rows, step=128 * int(constants["WAVES_N"]), stages=1)
-    return Variant(name, is_mx, **kinds, tokens=tokens, rows=rows, step=128 if "NATIVE" in constants["PRODUCT"] else 64, stages=stages)
+    return Variant(
+        name,
+        is_mx,
+        **kinds,
+        tokens=tokens,
+        rows=rows,
+        step=128 if "NATIVE" in constants["PRODUCT"] else 64,
+        stages=stages,
+    )
 
 
 def variants(backend):
     if not backend.is_gpu:
-        return [Variant(name, is_mx, rows=12, step=256) for name in backend.variants("variant") for is_mx in (True, False)]
+        return [
+            Variant(name, is_mx, rows=12, step=256)
+            for name in backend.variants("variant")
+            for is_mx in (True, False)
+        ]
     target = next(target for target in tables.targets() if target.name == backend.name)
     built = [kernel for kernel in tables.kernels(target) if "B_FORMAT" in kernel.constants]
-    return [*map(_variant_of, built), *(Variant("gather", is_mx, rows=64, step=32) for is_mx in (True, False))]
+    return [
+        *map(_variant_of, built),
+        *(Variant("gather", is_mx, rows=64, step=32) for is_mx in (True, False)),
+    ]
 
 
 def reference(a, b, bias=None):
@@ -164,4 +202,6 @@ def reference(a, b, bias=None):
 
 
 def assert_exact(result, a, b, bias=None):
-    torch.testing.assert_close(result.cpu(), reference(a, b, bias).to(result.dtype), rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(
+        result.cpu(), reference(a, b, bias).to(result.dtype), rtol=0, atol=0, equal_nan=True
+    )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -53,6 +54,8 @@ def options(target, folder, *, real_hip=False, races=False, gpus=1, sibling=None
         "gfx11"
     ):  # these chips have 106 scalar registers, and s104 would be the next wave's s0
         stock = stock.replace('"sgprs_per_wf", "value": "104"', '"sgprs_per_wf", "value": "128"')
+    if target == "gfx1250":  # the chip has twice the LDS
+        stock = re.sub(r'("lds_size_kb"(?:, "value")?: *"?)160', r"\g<1>320", stock)
     config = json.loads(stock)
     if target == "gfx90a":  # it has no configuration of its own
         config["vm"]["arch"] = "cdna2"

@@ -59,7 +59,7 @@ bool check_quantize_mx(const Tensor *x, const char *format, const char *rounding
     const bool is_packed = call->format == E2M1;
     return check_size(call, MX_BLOCK, error) &&
            describe_like(&call->results[0], x, is_packed ? BYTE_DTYPE : dtype_of_format(call->format),
-                    call->k / (is_packed ? 2 : 1), error) &&
+                         call->k / (is_packed ? 2 : 1), error) &&
            describe_like(&call->results[1], x, BYTE_DTYPE, call->k / MX_BLOCK, error);
 }
 
@@ -74,7 +74,8 @@ bool check_dequantize_mx(const Tensor *data, const Tensor *scale, const char *ou
     call->scales = scale;
     call->rounding = FLOOR;
     call->block_rows = 1;
-    return check_mx_length(data, call->format, &call->k, error) && check_mx_scale(scale, scale->name, data, call->k, error) && check_size(call, MX_BLOCK, error) &&
+    return check_mx_length(data, call->format, &call->k, error) &&
+           check_mx_scale(scale, scale->name, data, call->k, error) && check_size(call, MX_BLOCK, error) &&
            describe_like(&call->results[0], data, dtype_of(call->type), call->k, error);
 }
 

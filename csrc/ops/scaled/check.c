@@ -11,45 +11,58 @@ const ScaledNames scaled_names[] = {
 
 static bool check_scaled_types(ScaledCall *call, Platform platform, DLDataType *result, Error *error) {
     const bool is_mx = call->operation == MXFP8_GEMM;
-    if (!(is_mx ? check_mx_activations : check_fp8_activations)(&call->a, platform, error) || !(is_mx ? check_mx_weight : check_fp8_weight)(&call->b, 0, error))
+    if (!(is_mx ? check_mx_activations : check_fp8_activations)(&call->a, platform, error) ||
+        !(is_mx ? check_mx_weight : check_fp8_weight)(&call->b, 0, error))
         return false;
-    ElementType type = call->operation == WVSPLITK_GEMM && !is_narrow(call->a.format) ? (ElementType)call->a.format : BF16;
+    ElementType type =
+        call->operation == WVSPLITK_GEMM && !is_narrow(call->a.format) ? (ElementType)call->a.format : BF16;
     if (call->out_dtype && !parse_out_dtype(call->out_dtype, &type, error)) return false;
     *result = dtype_of(type);
     return !call->bias || element_type_of(call->bias->dtype, &type) ||
-           FAIL(error, TYPE_ERROR, "bias is %s, but must be bfloat16, float16 or float32", dtype_text(call->bias->dtype).chars);
+           FAIL(error, TYPE_ERROR, "bias is %s, but must be bfloat16, float16 or float32",
+                dtype_text(call->bias->dtype).chars);
 }
 
 static bool check_types(ScaledCall *call, Platform platform, DLDataType *result, Error *error) {
     ElementType type = BF16;
     if (call->operation != WVSPLITK_GEMM || !element_type_of(call->b.codes->dtype, &type))
         return check_scaled_types(call, platform, result, error);
-    return check_product_types(call->a.codes, call->b.codes, call->bias, call->out_dtype, platform, result, error) &&
+    return check_product_types(call->a.codes, call->b.codes, call->bias, call->out_dtype, platform, result,
+                               error) &&
            check_fp8_activations(&call->a, platform, error) && check_unscaled_weight(&call->b, 0, error);
 }
 
 static bool check_k(const ScaledCall *call, Error *error) {
     const ScaledOperand *a = &call->a, *b = &call->b;
     if (a->k != b->k)
-        return FAIL(error, VALUE_ERROR, "%s has %" PRId64 " elements in a row, but must have %" PRId64 " like %s, of shape %s%s", b->codes->name, b->k, a->k, a->codes->name, shape_text(a->codes).chars, a->format == E2M1 || b->format == E2M1 ? "; a uint8 holds two fp4" : "");
+        return FAIL(error, VALUE_ERROR,
+                    "%s has %" PRId64 " elements in a row, but must have %" PRId64 " like %s, of shape %s%s",
+                    b->codes->name, b->k, a->k, a->codes->name, shape_text(a->codes).chars,
+                    a->format == E2M1 || b->format == E2M1 ? "; a uint8 holds two fp4" : "");
     return a->k <= MAX_TILED_K || FAIL(error, VALUE_ERROR, "K is %" PRId64 ", but may be 2^29 at most", a->k);
 }
 
 bool scaled_check(ScaledCall *call, Platform platform, Tensor *result, Error *error) {
-    const Tensor *const operands[] = {call->a.codes, call->b.codes, call->a.scales, call->b.scales, call->bias, call->out, call->workspace};
+    const Tensor *const operands[] = {call->a.codes, call->b.codes, call->a.scales, call->b.scales,
+                                      call->bias,    call->out,     call->workspace};
     const int count = sizeof operands / sizeof operands[0];
     DLDataType dtype;
-    return check_places(operands, count, error) && check_types(call, platform, &dtype, error) && check_k(call, error) &&
-           describe_like(result, call->a.codes, dtype, call->b.rows, error) && check_bias_shape(call->bias, result, error) &&
+    return check_places(operands, count, error) && check_types(call, platform, &dtype, error) &&
+           check_k(call, error) && describe_like(result, call->a.codes, dtype, call->b.rows, error) &&
+           check_bias_shape(call->bias, result, error) &&
            check_memory(operands, count, result, platform, error);
 }
 
 static Factor activations_factor(const ScaledOperand *a, TokenAxis tokens) {
-    Factor factor = {.codes = view_of_items(a->codes, tokens.x, code_run_log2(a->format)), .format = a->format, .scale_format = a->scale_format, .scaling = a->scaling};
+    Factor factor = {.codes = view_of_items(a->codes, tokens.x, code_run_log2(a->format)),
+                     .format = a->format,
+                     .scale_format = a->scale_format,
+                     .scaling = a->scaling};
     if (a->scaling == MX_SCALED) factor.scales = view_of_items(a->scales, tokens.scale, SCALE_RUN_LOG2);
     // A stride of zero along K spreads one scale over all of it.
     if (a->scaling == BLOCK_SCALED)
-        factor.scales = plain_view(a->scales->data, tokens.scale * (int64_t)sizeof(float), stride_from_end(a->scales, 1) * (int64_t)sizeof(float), SCALE_RUN_LOG2);
+        factor.scales = plain_view(a->scales->data, tokens.scale * (int64_t)sizeof(float),
+                                   stride_from_end(a->scales, 1) * (int64_t)sizeof(float), SCALE_RUN_LOG2);
     return factor;
 }
 
@@ -60,7 +73,8 @@ void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *probl
     problem->gemm = (ScaledGemm){
         .a = activations_factor(&call->a, tokens),
         .b = weight_factor(&call->b),
-        .row_scale = {row_scale ? row_scale->data : NULL, 0, row_scale && row_scale->rank ? row_scale->strides[0] : 0},
+        .row_scale = {row_scale ? row_scale->data : NULL, 0,
+                      row_scale && row_scale->rank ? row_scale->strides[0] : 0},
         .bias = {bias ? bias->data : NULL, tokens.bias, stride_from_end(bias, 1)},
         .out = {out->data, tokens.out, stride_from_end(out, 1)},
         .tokens = tokens.size,

@@ -17,21 +17,27 @@ static bool holds_one(const Tensor *tensor) {
 }
 
 bool check_no_scales(const ScaledOperand *operand, Error *error) {
-    return !operand->scales || FAIL(error, TYPE_ERROR, "%s was given, but must be None: %s operands take no scale", operand->scales_name, dtype_text(operand->codes->dtype).chars);
+    return !operand->scales ||
+           FAIL(error, TYPE_ERROR, "%s was given, but must be None: %s operands take no scale",
+                operand->scales_name, dtype_text(operand->codes->dtype).chars);
 }
 
 static bool is_as_shuffled(const Tensor *tensor, const Tensor *wanted) {
-    return same_shape(tensor, wanted) && (is_empty(tensor) || (is_row_major(tensor) && (uintptr_t)tensor->data % PIECE_BYTES == 0));
+    return same_shape(tensor, wanted) &&
+           (is_empty(tensor) || (is_row_major(tensor) && (uintptr_t)tensor->data % PIECE_BYTES == 0));
 }
 
 // Gives the weight's shape as it was before any preshuffling. Its format is known.
 static bool check_matrices(ScaledOperand *weight, int leading, Tensor *plain, Error *error) {
     const Tensor *codes = weight->codes;
     if (codes->rank != leading + (weight->is_shuffled ? 4 : 2))
-        return FAIL(error, VALUE_ERROR, "%s has %s %s, but must be %s", codes->name, weight->is_shuffled ? "preshuffled data of shape" : "shape", shape_text(codes).chars, leading ? "[E, N, K]" : "[N, K]");
+        return FAIL(error, VALUE_ERROR, "%s has %s %s, but must be %s", codes->name,
+                    weight->is_shuffled ? "preshuffled data of shape" : "shape", shape_text(codes).chars,
+                    leading ? "[E, N, K]" : "[N, K]");
     *plain = *codes;
     plain->rank = leading + 2;
-    if (weight->is_shuffled) memcpy(plain->shape + leading, weight->shuffled_shape, sizeof weight->shuffled_shape);
+    if (weight->is_shuffled)
+        memcpy(plain->shape + leading, weight->shuffled_shape, sizeof weight->shuffled_shape);
     if (!make_contiguous(plain, error)) return false;
     weight->rows = plain->shape[leading];
     weight->k = plain->shape[leading + 1] * (weight->format == E2M1 ? 2 : 1);
@@ -41,39 +47,56 @@ static bool check_matrices(ScaledOperand *weight, int leading, Tensor *plain, Er
     if (!weight->is_shuffled) return true;
     Tensor wanted;
     return describe_shuffled_codes(&wanted, codes, leading, weight->format, weight->rows, weight->k, error) &&
-           (is_as_shuffled(codes, &wanted) || FAIL(error, VALUE_ERROR, "%s's data is not as preshuffle() left it: contiguous, aligned and of shape %s", codes->name, shape_text(&wanted).chars));
+           (is_as_shuffled(codes, &wanted) ||
+            FAIL(error, VALUE_ERROR,
+                 "%s's data is not as preshuffle() left it: contiguous, aligned and of shape %s", codes->name,
+                 shape_text(&wanted).chars));
 }
 
 bool check_unscaled_weight(ScaledOperand *weight, int leading, Error *error) {
     Tensor plain;
     if (!format_of(weight->codes->dtype, &weight->format) || weight->format > AS_FP32)
-        return FAIL(error, TYPE_ERROR, "%s is %s, but with no %s must be bfloat16, float16 or float32", weight->codes->name, dtype_text(weight->codes->dtype).chars, weight->scales_name);
+        return FAIL(error, TYPE_ERROR, "%s is %s, but with no %s must be bfloat16, float16 or float32",
+                    weight->codes->name, dtype_text(weight->codes->dtype).chars, weight->scales_name);
     return check_no_scales(weight, error) && check_matrices(weight, leading, &plain, error);
 }
 
 bool check_mx_weight(ScaledOperand *weight, int leading, Error *error) {
     Tensor plain, wanted;
-    if (!check_mx_format(weight->codes, &weight->format, error) || !check_matrices(weight, leading, &plain, error) || !check_mx_length(&plain, weight->format, &weight->k, error))
+    if (!check_mx_format(weight->codes, &weight->format, error) ||
+        !check_matrices(weight, leading, &plain, error) ||
+        !check_mx_length(&plain, weight->format, &weight->k, error))
         return false;
     weight->scale_format = E8M0;
     weight->scaling = MX_SCALED;
-    if (!weight->is_shuffled || !weight->scales) return check_mx_scale(weight->scales, weight->scales_name, &plain, weight->k, error);
+    if (!weight->is_shuffled || !weight->scales)
+        return check_mx_scale(weight->scales, weight->scales_name, &plain, weight->k, error);
     return describe_shuffled_scales(&wanted, weight->codes, leading, weight->rows, weight->k, error) &&
            ((is_e8m0(weight->scales->dtype) && is_as_shuffled(weight->scales, &wanted)) ||
-            FAIL(error, VALUE_ERROR, "%s must have been preshuffled with MX scales: uint8, one for each 32 elements, [%" PRId64 ", %" PRId64 "]", weight->codes->name, weight->rows, weight->k / MX_BLOCK));
+            FAIL(error, VALUE_ERROR,
+                 "%s must have been preshuffled with MX scales: uint8, one for each 32 elements, [%" PRId64
+                 ", %" PRId64 "]",
+                 weight->codes->name, weight->rows, weight->k / MX_BLOCK));
 }
 
 // Whether the axes after the leading ones are these, or the same with ones after them left out.
-static bool ends_with(const Tensor *scales, const Tensor *weight, int leading, int64_t rows, int64_t columns) {
+static bool ends_with(const Tensor *scales, const Tensor *weight, int leading, int64_t rows,
+                      int64_t columns) {
     const int own = scales->rank - leading;
-    if (own < 0 || own > 2 || memcmp(scales->shape, weight->shape, (size_t)leading * sizeof *scales->shape) != 0) return false;
-    return (own > 0 ? scales->shape[leading] : 1) == rows && (own > 1 ? scales->shape[leading + 1] : 1) == columns;
+    if (own < 0 || own > 2 ||
+        memcmp(scales->shape, weight->shape, (size_t)leading * sizeof *scales->shape) != 0)
+        return false;
+    return (own > 0 ? scales->shape[leading] : 1) == rows &&
+           (own > 1 ? scales->shape[leading + 1] : 1) == columns;
 }
 
 static Text fp8_weight_scale_shapes(const ScaledOperand *weight, int leading) {
     Text each = {""}, text = {""};
     for (int axis = 0; axis < leading; axis++) append(&each, "%" PRId64 ", ", weight->codes->shape[axis]);
-    append(&text, "[%s%" PRId64 ", %" PRId64 "] for blocks of 128 x 128, [%s%" PRId64 "] for each row, or [%s1]", each.chars, ceil_div(weight->rows, SCALE_BLOCK), ceil_div(weight->k, SCALE_BLOCK), each.chars, weight->rows, each.chars);
+    append(&text,
+           "[%s%" PRId64 ", %" PRId64 "] for blocks of 128 x 128, [%s%" PRId64 "] for each row, or [%s1]",
+           each.chars, ceil_div(weight->rows, SCALE_BLOCK), ceil_div(weight->k, SCALE_BLOCK), each.chars,
+           weight->rows, each.chars);
     return text;
 }
 
@@ -81,24 +104,34 @@ bool check_fp8_weight(ScaledOperand *weight, int leading, Error *error) {
     const Tensor *codes = weight->codes, *scales = weight->scales;
     Tensor plain;
     if (!is_fp8(codes, &weight->format))
-        return FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type of e4m3 or e5m2", codes->name, dtype_text(codes->dtype).chars);
+        return FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type of e4m3 or e5m2", codes->name,
+                    dtype_text(codes->dtype).chars);
     if (!check_matrices(weight, leading, &plain, error)) return false;
     if (scales && is_e8m0(scales->dtype))
         weight->scale_format = E8M0;
     else if (!scales || !format_of(scales->dtype, &weight->scale_format) || weight->scale_format > AS_FP32)
-        return FAIL(error, TYPE_ERROR, "%s is %s, but must be float32, bfloat16, float16 or E8M0, of shape %s", weight->scales_name, type_text(scales).chars, fp8_weight_scale_shapes(weight, leading).chars);
-    weight->has_row_scales = ends_with(scales, codes, leading, weight->rows, 1) || ends_with(scales, codes, leading, 1, 1) || (!leading && holds_one(scales));
+        return FAIL(
+            error, TYPE_ERROR, "%s is %s, but must be float32, bfloat16, float16 or E8M0, of shape %s",
+            weight->scales_name, type_text(scales).chars, fp8_weight_scale_shapes(weight, leading).chars);
+    weight->has_row_scales = ends_with(scales, codes, leading, weight->rows, 1) ||
+                             ends_with(scales, codes, leading, 1, 1) || (!leading && holds_one(scales));
     if (weight->has_row_scales) return true;
     weight->scaling = BLOCK_SCALED;
-    return (scales->rank == leading + 2 && ends_with(scales, codes, leading, ceil_div(weight->rows, SCALE_BLOCK), ceil_div(weight->k, SCALE_BLOCK))) ||
-           FAIL(error, VALUE_ERROR, "%s has shape %s, but must be %s", weight->scales_name, shape_text(scales).chars, fp8_weight_scale_shapes(weight, leading).chars);
+    return (scales->rank == leading + 2 &&
+            ends_with(scales, codes, leading, ceil_div(weight->rows, SCALE_BLOCK),
+                      ceil_div(weight->k, SCALE_BLOCK))) ||
+           FAIL(error, VALUE_ERROR, "%s has shape %s, but must be %s", weight->scales_name,
+                shape_text(scales).chars, fp8_weight_scale_shapes(weight, leading).chars);
 }
 
 // Sets what every kind of activations has, and refuses those of no use to any product.
 static bool check_activations(ScaledOperand *x, Platform platform, Error *error) {
     const Tensor *codes = x->codes;
-    if (!format_of(codes->dtype, &x->format) || x->format == E8M0 || (x->format == AS_FP32 && platform != CPU))
-        return FAIL(error, TYPE_ERROR, "%s is %s, but must be quantised, or %s", codes->name, dtype_text(codes->dtype).chars, platform == CPU ? "bfloat16, float16 or float32" : "bfloat16 or float16 on a GPU");
+    if (!format_of(codes->dtype, &x->format) || x->format == E8M0 ||
+        (x->format == AS_FP32 && platform != CPU))
+        return FAIL(error, TYPE_ERROR, "%s is %s, but must be quantised, or %s", codes->name,
+                    dtype_text(codes->dtype).chars,
+                    platform == CPU ? "bfloat16, float16 or float32" : "bfloat16 or float16 on a GPU");
     if (!codes->rank) return FAIL(error, VALUE_ERROR, "%s has shape [], but must be [..., K]", codes->name);
     x->k = codes->shape[codes->rank - 1];
     x->scale_format = AS_FP32;
@@ -111,20 +144,28 @@ bool check_mx_activations(ScaledOperand *x, Platform platform, Error *error) {
     if (!is_narrow(x->format)) return true;
     x->scale_format = E8M0;
     x->scaling = MX_SCALED;
-    return check_mx_length(x->codes, x->format, &x->k, error) && check_mx_scale(x->scales, x->scales_name, x->codes, x->k, error);
+    return check_mx_length(x->codes, x->format, &x->k, error) &&
+           check_mx_scale(x->scales, x->scales_name, x->codes, x->k, error);
 }
 
 bool check_fp8_activations(ScaledOperand *x, Platform platform, Error *error) {
     if (!check_activations(x, platform, error)) return false;
     if (!is_narrow(x->format)) return true;
     if (x->format == E2M1)
-        return FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type, bfloat16 or float16", x->codes->name, dtype_text(x->codes->dtype).chars);
+        return FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type, bfloat16 or float16",
+                    x->codes->name, dtype_text(x->codes->dtype).chars);
     x->scaling = BLOCK_SCALED;
     const Tensor *scales = x->scales;
     Tensor of_blocks, of_tokens;
-    if (!describe_like(&of_blocks, x->codes, BYTE_DTYPE, ceil_div(x->k, SCALE_BLOCK), error) || !describe_like(&of_tokens, x->codes, BYTE_DTYPE, 1, error))
+    if (!describe_like(&of_blocks, x->codes, BYTE_DTYPE, ceil_div(x->k, SCALE_BLOCK), error) ||
+        !describe_like(&of_tokens, x->codes, BYTE_DTYPE, 1, error))
         return false;
     const bool is_float = scales && same_dtype(scales->dtype, dtype_of(FP32));
-    if (is_float && (same_shape(scales, &of_blocks) || same_shape(scales, &of_tokens) || holds_one(scales))) return true;
-    return FAIL(error, is_float ? VALUE_ERROR : TYPE_ERROR, "%s %s %s, but must be float32 of shape %s for blocks of 128, %s for each token, or [1]", x->scales_name, is_float ? "has shape" : "is", (is_float ? shape_text(scales) : type_text(scales)).chars, shape_text(&of_blocks).chars, shape_text(&of_tokens).chars);
+    if (is_float && (same_shape(scales, &of_blocks) || same_shape(scales, &of_tokens) || holds_one(scales)))
+        return true;
+    return FAIL(error, is_float ? VALUE_ERROR : TYPE_ERROR,
+                "%s %s %s, but must be float32 of shape %s for blocks of 128, %s for each token, or [1]",
+                x->scales_name, is_float ? "has shape" : "is",
+                (is_float ? shape_text(scales) : type_text(scales)).chars, shape_text(&of_blocks).chars,
+                shape_text(&of_tokens).chars);
 }

@@ -7,7 +7,8 @@
 typedef struct {
     const Tensor *codes, *scales; // the scales may be null
     const char *scales_name;
-    int64_t shuffled_shape[2]; // of a preshuffled matrix as it was; zeros, with `is_shuffled` false, for a plain one
+    int64_t shuffled_shape[2]; // of a preshuffled matrix as it was; zeros, with `is_shuffled` false, for a
+                               // plain one
     bool is_shuffled;
     // The checks fill in the rest.
     Format format, scale_format;
@@ -39,5 +40,7 @@ ItemView view_of_items(const Tensor *tensor, int64_t row_stride, int run_log2);
 Factor weight_factor(const ScaledOperand *weight);
 
 // The shapes that preshuffle gives: [..., bands, runs, 16, items in a run].
-bool describe_shuffled_codes(Tensor *result, const Tensor *like, int leading, Format format, int64_t rows, int64_t k, Error *error);
-bool describe_shuffled_scales(Tensor *result, const Tensor *like, int leading, int64_t rows, int64_t k, Error *error);
+bool describe_shuffled_codes(Tensor *result, const Tensor *like, int leading, Format format, int64_t rows,
+                             int64_t k, Error *error);
+bool describe_shuffled_scales(Tensor *result, const Tensor *like, int leading, int64_t rows, int64_t k,
+                              Error *error);

@@ -10,7 +10,9 @@ static int planes_of(const ScaledProblem *problem, const ScaledVariant *variant)
     return is_narrow(a->format) || !has_loadable_codes(problem, a) || problem->gemm.k % PIECE_ELEMENTS;
 }
 
-static int64_t power_of_two_below(int64_t value) { return INT64_C(1) << (63 - __builtin_clzll((uint64_t)larger(value, 1))); }
+static int64_t power_of_two_below(int64_t value) {
+    return INT64_C(1) << (63 - __builtin_clzll((uint64_t)larger(value, 1)));
+}
 
 // Parts of equal size, in whole tiles where `most` allows.
 static int64_t even_part(int64_t count, int64_t most) {
@@ -28,7 +30,8 @@ static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPl
     plan->launch_rows = smaller(larger(gemm->rows, 1), power_of_two_below(smaller(grid, 4096) * tile_rows));
     const int64_t splits = plan->tiles.splits > 1 ? plan->tiles.splits : 0;
     const int64_t room = MAX_SCALED_WORKSPACE - WORKSPACE_ALIGNMENT;
-    const int64_t token_bytes = (int64_t)plan->planes * 2 * round_up(gemm->k, MX_BLOCK) + (int64_t)sizeof(float) * (1 + splits * plan->launch_rows);
+    const int64_t token_bytes = (int64_t)plan->planes * 2 * round_up(gemm->k, MX_BLOCK) +
+                                (int64_t)sizeof(float) * (1 + splits * plan->launch_rows);
     int64_t most = smaller(room / token_bytes, grid / ceil_div(plan->launch_rows, tile_rows) * tile_tokens);
     if (splits) most = smaller(most, larger((int64_t)device->max_grid * PASS_THREADS / plan->launch_rows, 1));
     plan->launch_tokens = even_part(gemm->tokens, most);
@@ -37,31 +40,41 @@ static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPl
 // A split costs a second launch, so each must have a long K to itself, and a CU that would idle.
 static int stream_splits(const ScaledGemm *gemm, const Device *device, const TileShape *shape) {
     enum { LEAST_K = 2048 };
-    const int64_t groups = larger(ceil_div(gemm->tokens, shape->rows) * ceil_div(gemm->rows, shape->columns), 1);
+    const int64_t groups =
+        larger(ceil_div(gemm->tokens, shape->rows) * ceil_div(gemm->rows, shape->columns), 1);
     return (int)larger(smaller(smaller(device->units / groups, gemm->k / LEAST_K), MAX_SPLIT_K), 1);
 }
 
-static TileProblem one_launch(const ScaledGemm *gemm, const ScaledPlan *plan) { return (TileProblem){1, plan->launch_tokens, plan->launch_rows, gemm->k}; }
+static TileProblem one_launch(const ScaledGemm *gemm, const ScaledPlan *plan) {
+    return (TileProblem){1, plan->launch_tokens, plan->launch_rows, gemm->k};
+}
 
 static void plan_workspace(const ScaledGemm *gemm, ScaledPlan *plan) {
     const int64_t tokens = plan->planes ? plan->launch_tokens : 0;
     plan->plane_bytes = tokens * 2 * round_up(gemm->k, MX_BLOCK);
     plan->marks_offset = plan->planes * plan->plane_bytes;
-    plan->partial_offset = round_up(plan->marks_offset + tokens * (int64_t)sizeof(uint32_t), WORKSPACE_ALIGNMENT);
-    plan->workspace_bytes = gemm->tokens && gemm->rows ? plan->partial_offset + partial_sums_bytes(one_launch(gemm, plan), plan->tiles) : 0;
+    plan->partial_offset =
+        round_up(plan->marks_offset + tokens * (int64_t)sizeof(uint32_t), WORKSPACE_ALIGNMENT);
+    plan->workspace_bytes =
+        gemm->tokens && gemm->rows
+            ? plan->partial_offset + partial_sums_bytes(one_launch(gemm, plan), plan->tiles)
+            : 0;
 }
 
-bool scaled_plan(const ScaledProblem *problem, const Device *device, const char *variant, int splits, ScaledPlan *plan, Error *error) {
+bool scaled_plan(const ScaledProblem *problem, const Device *device, const char *variant, int splits,
+                 ScaledPlan *plan, Error *error) {
     const ScaledGemm *gemm = &problem->gemm;
     *plan = (ScaledPlan){0};
     if (device->target->platform == CPU)
-        return plan_cpu((double)gemm->tokens * (double)gemm->rows * (double)gemm->k, device, variant, &plan->cpu, error);
+        return plan_cpu((double)gemm->tokens * (double)gemm->rows * (double)gemm->k, device, variant,
+                        &plan->cpu, error);
     plan->variant = choose_scaled_variant(problem, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
     plan->planes = planes_of(problem, plan->variant);
     if (splits) plan->tiles.splits = splits;
     if (plan->variant->kind != TILED) {
-        plan->tiles.shape = plan->variant->kind == GATHERED ? &gather_shape : smallest_tile(&plan->variant->tile, device);
+        plan->tiles.shape =
+            plan->variant->kind == GATHERED ? &gather_shape : smallest_tile(&plan->variant->tile, device);
         if (!plan->tiles.splits) plan->tiles.splits = stream_splits(gemm, device, plan->tiles.shape);
     }
     plan_launches(gemm, device, plan);
@@ -77,7 +90,10 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
 Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const ScaledPlan *plan) {
     const ScaledGemm *gemm = &problem->gemm;
     Text text = {""};
-    append(&text, "%s %s by %s%s M=%" PRId64 " N=%" PRId64 " K=%" PRId64 " on %s: ", scaled_names[problem->operation].function, dtype_text(dtype_of_format(gemm->a.format)).chars, gemm->is_shuffled ? "preshuffled " : "", dtype_text(dtype_of_format(gemm->b.format)).chars, gemm->tokens, gemm->rows, gemm->k, device->target->name);
+    append(&text, "%s %s by %s%s M=%" PRId64 " N=%" PRId64 " K=%" PRId64 " on %s: ",
+           scaled_names[problem->operation].function, dtype_text(dtype_of_format(gemm->a.format)).chars,
+           gemm->is_shuffled ? "preshuffled " : "", dtype_text(dtype_of_format(gemm->b.format)).chars,
+           gemm->tokens, gemm->rows, gemm->k, device->target->name);
     if (plan->cpu.kernels)
         describe_cpu(&text, plan->cpu);
     else

@@ -16,7 +16,8 @@ static void advance_factor(Factor *factor, int64_t rows) {
 
 static ScaledGemm tokens_from(ScaledGemm gemm, int64_t token, int64_t most) {
     advance_factor(&gemm.a, token);
-    advance_tokens(&gemm, (TokenAxis){.bias = token * gemm.bias.row_stride, .out = token * gemm.out.row_stride});
+    advance_tokens(&gemm,
+                   (TokenAxis){.bias = token * gemm.bias.row_stride, .out = token * gemm.out.row_stride});
     gemm.tokens = smaller(gemm.tokens - token, most);
     return gemm;
 }
@@ -24,7 +25,8 @@ static ScaledGemm tokens_from(ScaledGemm gemm, int64_t token, int64_t most) {
 static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
     advance_factor(&gemm.b, row);
     if (gemm.row_scale.data)
-        gemm.row_scale.data = (char *)gemm.row_scale.data + row * gemm.row_scale.column_stride * (FORMAT_BITS(gemm.row_scale_format) / 8);
+        gemm.row_scale.data = (char *)gemm.row_scale.data +
+                              row * gemm.row_scale.column_stride * (FORMAT_BITS(gemm.row_scale_format) / 8);
     advance(&gemm.bias, gemm.bias_type, row * gemm.bias.column_stride);
     advance(&gemm.out, gemm.out_type, row * gemm.out.column_stride);
     gemm.rows = smaller(gemm.rows - row, most);
@@ -32,7 +34,8 @@ static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
 }
 
 // Leaves in `args` what the tiles then read.
-static bool widen(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan, char *workspace, ScaledArgs *args, const Queue *queue, Error *error) {
+static bool widen(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan, char *workspace,
+                  ScaledArgs *args, const Queue *queue, Error *error) {
     const int64_t row_pieces = round_up(gemm->k, MX_BLOCK) / PIECE_ELEMENTS;
     WidenArgs pass = {.from = gemm->a,
                       .to = workspace,
@@ -54,7 +57,8 @@ static bool widen(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *pla
     return gpu_launch(queue->gpu, &launch, queue->stream, error);
 }
 
-static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args, const Queue *queue, Error *error) {
+static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args,
+                     const Queue *queue, Error *error) {
     const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm->tokens, gemm->out.row_stride}};
     TileShape shape = *plan->tiles.shape;
     if (plan->variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format)) shape.rows /= 2;
@@ -77,7 +81,8 @@ static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *works
     return launch_tiles(&launch, queue, error);
 }
 
-static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan, char *workspace, const Queue *queue, Error *error) {
+static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan, char *workspace,
+                       const Queue *queue, Error *error) {
     for (int64_t token = 0; token < gemm->tokens; token += plan->launch_tokens) {
         const ScaledGemm tokens = tokens_from(*gemm, token, plan->launch_tokens);
         ScaledArgs args = {.a = tokens.a, .given_a = tokens.a};
@@ -90,14 +95,16 @@ static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan
     return true;
 }
 
-bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *workspace, const Queue *queue, Error *error) {
+bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *workspace, const Queue *queue,
+                Error *error) {
     if (log_enabled()) log_once(scaled_plan_text(problem, &queue->device, plan).chars);
     if (!problem->gemm.tokens || !problem->gemm.rows) return true;
     const bool is_aligned = has_loadable_codes(problem, &problem->gemm.a);
     for (int64_t index = 0; index < repeat_count(&problem->repeats); index++) {
         ScaledGemm gemm = problem->gemm;
         advance_tokens(&gemm, repeat_offsets(&problem->repeats, index));
-        if (!(plan->cpu.kernels ? cpu_scaled_gemm(&gemm, plan->cpu, error) : run_on_gpu(&gemm, is_aligned, plan, workspace, queue, error)))
+        if (!(plan->cpu.kernels ? cpu_scaled_gemm(&gemm, plan->cpu, error)
+                                : run_on_gpu(&gemm, is_aligned, plan, workspace, queue, error)))
             return false;
     }
     return finish_queue(queue, error);

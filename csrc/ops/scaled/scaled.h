@@ -1,5 +1,5 @@
-// mxfp8_gemm, blockscale_gemm, and wvsplitk_gemm with scales or a preshuffled weight. A call goes check, fold,
-// plan, run.
+// mxfp8_gemm, blockscale_gemm, and wvsplitk_gemm with scales or a preshuffled weight. A call goes check,
+// fold, plan, run.
 #pragma once
 
 #include "cpu/cpu.h"
@@ -48,8 +48,10 @@ extern const ScaledVariant scaled_variants[];
 extern const int scaled_variant_count;
 extern const TileShape gather_shape;
 
-// `name` is null for the best that can take the operands. Sets the variant of `tiles`, and what the name fixes.
-const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const Device *device, const char *name, TilePlan *tiles, Error *error);
+// `name` is null for the best that can take the operands. Sets the variant of `tiles`, and what the name
+// fixes.
+const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const Device *device,
+                                           const char *name, TilePlan *tiles, Error *error);
 
 // Whether rows have unit stride, start at whole pieces and lie within a buffer's reach.
 bool has_loadable_codes(const ScaledProblem *problem, const Factor *factor);
@@ -66,7 +68,9 @@ typedef struct {
 } ScaledPlan;
 
 // A pure function. `variant` may be null, and `splits` zero, for the plan's own choice.
-bool scaled_plan(const ScaledProblem *problem, const Device *device, const char *variant, int splits, ScaledPlan *plan, Error *error);
+bool scaled_plan(const ScaledProblem *problem, const Device *device, const char *variant, int splits,
+                 ScaledPlan *plan, Error *error);
 Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const ScaledPlan *plan);
 
-bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *workspace, const Queue *queue, Error *error);
+bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *workspace, const Queue *queue,
+                Error *error);

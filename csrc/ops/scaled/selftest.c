@@ -19,17 +19,22 @@ static size_t reserve(Layout *layout, int64_t bytes) {
     return start;
 }
 
-static size_t lay_out_items(Layout *layout, ItemView *view, int64_t rows, int64_t items, int64_t bytes, int run_log2, bool is_shuffled) {
-    *view = is_shuffled ? shuffled_view(NULL, items >> run_log2, bytes, run_log2) : plain_view(NULL, (items + PIECE_BYTES) * bytes, bytes, run_log2);
+static size_t lay_out_items(Layout *layout, ItemView *view, int64_t rows, int64_t items, int64_t bytes,
+                            int run_log2, bool is_shuffled) {
+    *view = is_shuffled ? shuffled_view(NULL, items >> run_log2, bytes, run_log2)
+                        : plain_view(NULL, (items + PIECE_BYTES) * bytes, bytes, run_log2);
     return reserve(layout, ceil_div(rows, BAND_ROWS) * view->band_stride);
 }
 
-static void lay_out_factor(Layout *layout, Factor *factor, int64_t rows, bool is_shuffled, size_t *codes, size_t *scales) {
+static void lay_out_factor(Layout *layout, Factor *factor, int64_t rows, bool is_shuffled, size_t *codes,
+                           size_t *scales) {
     const int64_t k = round_up(layout->gemm.k, SCALE_BLOCK);
     const bool is_mx = factor->scaling == MX_SCALED;
     factor->scale_format = is_mx ? E8M0 : AS_FP32;
-    *codes = lay_out_items(layout, &factor->codes, rows, k >> (factor->format == E2M1), is_narrow(factor->format) ? 1 : 2, code_run_log2(factor->format), is_shuffled);
-    *scales = lay_out_items(layout, &factor->scales, rows, k / MX_BLOCK, is_mx ? 1 : 4, SCALE_RUN_LOG2, is_shuffled && is_mx);
+    *codes = lay_out_items(layout, &factor->codes, rows, k >> (factor->format == E2M1),
+                           is_narrow(factor->format) ? 1 : 2, code_run_log2(factor->format), is_shuffled);
+    *scales = lay_out_items(layout, &factor->scales, rows, k / MX_BLOCK, is_mx ? 1 : 4, SCALE_RUN_LOG2,
+                            is_shuffled && is_mx);
 }
 
 static Layout lay_out(ScaledGemm gemm) {
@@ -58,7 +63,8 @@ static void put_code(const Factor *factor, int64_t row, int64_t k, float value) 
     if (!is_narrow(factor->format))
         write_element((ElementType)factor->format, to, value);
     else
-        *to = (uint8_t)(factor->format == E2M1 && k % 2 ? *to | encode(E2M1, value) << 4 : encode(factor->format, value));
+        *to = (uint8_t)(factor->format == E2M1 && k % 2 ? *to | encode(E2M1, value) << 4
+                                                        : encode(factor->format, value));
 }
 
 // Small integers, and scales of 1, 2 and 4. Preshuffling pads with zeros.
@@ -89,39 +95,60 @@ static bool run(const Trial *trial, char *block, const char *variant, const Queu
     const Layout *layout = trial->layout;
     const ScaledProblem problem = {.gemm = gemm_in(block, layout)};
     ScaledPlan plan;
-    return scaled_plan(&problem, &queue->device, variant, 1, &plan, error) && scaled_run(&problem, &plan, block + layout->workspace, queue, error);
+    return scaled_plan(&problem, &queue->device, variant, 1, &plan, error) &&
+           scaled_run(&problem, &plan, block + layout->workspace, queue, error);
 }
 
-static bool try_case(const Tester *tester, ScaledGemm gemm, int64_t tokens, int64_t rows, int64_t k, ElementType out_type) {
+static bool try_case(const Tester *tester, ScaledGemm gemm, int64_t tokens, int64_t rows, int64_t k,
+                     ElementType out_type) {
     gemm.tokens = tokens, gemm.rows = rows, gemm.k = k, gemm.out_type = out_type;
     const Layout layout = lay_out(gemm);
-    Trial trial = {.layout = &layout, .out = layout.out, .end = layout.end, .out_type = out_type, .out_pitch = pitch_for(rows), .fill = fill, .run = run};
+    Trial trial = {.layout = &layout,
+                   .out = layout.out,
+                   .end = layout.end,
+                   .out_type = out_type,
+                   .out_pitch = pitch_for(rows),
+                   .fill = fill,
+                   .run = run};
     append(&trial.name, "M=%" PRId64 " N=%" PRId64 " K=%" PRId64, tokens, rows, k);
     return run_trial(tester, &trial);
 }
 
 static ScaledGemm operands_for(const ScaledVariant *variant, ElementType type) {
-    if (variant->tile.is_typed) return (ScaledGemm){.a.format = (Format)type, .b.format = (Format)type, .is_shuffled = true};
+    if (variant->tile.is_typed)
+        return (ScaledGemm){.a.format = (Format)type, .b.format = (Format)type, .is_shuffled = true};
     const Scaling scaling = variant->kind == GATHERED ? MX_SCALED : variant->b_scaling;
-    return (ScaledGemm){.a = {.format = is_narrow(variant->a_format) ? variant->a_format : E4M3, .scaling = scaling},
-                        .b = {.format = variant->kind == GATHERED ? E2M1 : variant->b_format, .scaling = scaling, .scale_rows_log2 = scaling == BLOCK_SCALED ? __builtin_ctz(SCALE_BLOCK) : 0},
-                        .is_shuffled = variant->b_direct};
+    return (ScaledGemm){
+        .a = {.format = is_narrow(variant->a_format) ? variant->a_format : E4M3, .scaling = scaling},
+        .b = {.format = variant->kind == GATHERED ? E2M1 : variant->b_format,
+              .scaling = scaling,
+              .scale_rows_log2 = scaling == BLOCK_SCALED ? __builtin_ctz(SCALE_BLOCK) : 0},
+        .is_shuffled = variant->b_direct};
 }
 
 bool selftest_scaled(const Tester *tester) {
     const ScaledVariant *variant = NULL; // the longest name that the kernel's starts with
     for (const ScaledVariant *each = scaled_variants; each < scaled_variants + scaled_variant_count; each++)
-        if (after_prefix(tester->variant.chars, each->tile.name) && (!variant || strlen(each->tile.name) > strlen(variant->tile.name)))
+        if (after_prefix(tester->variant.chars, each->tile.name) &&
+            (!variant || strlen(each->tile.name) > strlen(variant->tile.name)))
             variant = each;
-    if (!variant) return FAIL(tester->error, VALUE_ERROR, "there is no self-test for %s", tester->variant.chars);
+    if (!variant)
+        return FAIL(tester->error, VALUE_ERROR, "there is no self-test for %s", tester->variant.chars);
     const ScaledGemm gemm = operands_for(variant, tester->type);
-    const int64_t tokens = tester->tile_rows ? tester->tile_rows : gather_shape.rows, rows = tester->tile_rows ? tester->tile_columns : gather_shape.columns;
-    const int64_t whole_k = variant->kind == STREAMED ? 2048 + SCALE_BLOCK : (PIPELINE_STEPS + 1) * variant->tile.step_k;
+    const int64_t tokens = tester->tile_rows ? tester->tile_rows : gather_shape.rows,
+                  rows = tester->tile_rows ? tester->tile_columns : gather_shape.columns;
+    const int64_t whole_k =
+        variant->kind == STREAMED ? 2048 + SCALE_BLOCK : (PIPELINE_STEPS + 1) * variant->tile.step_k;
     return try_case(tester, gemm, tokens, rows, whole_k, BF16) &&
            try_case(tester, gemm, tokens + 1, 3, SCALE_BLOCK + (variant->scales_direct ? 0 : MX_BLOCK), FP32);
 }
 
-enum { SHUFFLED_ROWS = 19, SHUFFLED_K = 150, SHUFFLED_START = 4096, SHUFFLED_END = SHUFFLED_START + 2 * BAND_ROWS * 2 * SCALE_BLOCK };
+enum {
+    SHUFFLED_ROWS = 19,
+    SHUFFLED_K = 150,
+    SHUFFLED_START = 4096,
+    SHUFFLED_END = SHUFFLED_START + 2 * BAND_ROWS * 2 * SCALE_BLOCK
+};
 
 static void fill_with_bytes(const Trial *trial, char *block) {
     uint64_t seed = trial->end;
@@ -129,7 +156,11 @@ static void fill_with_bytes(const Trial *trial, char *block) {
 }
 
 static bool shuffle(const Trial *trial, char *block, const char *variant, const Queue *queue, Error *error) {
-    const Tensor from = {.data = block, .dtype = BYTE_DTYPE, .rank = 2, .shape = {SHUFFLED_ROWS, SHUFFLED_K}, .strides = {SHUFFLED_K + 1, 1}};
+    const Tensor from = {.data = block,
+                         .dtype = BYTE_DTYPE,
+                         .rank = 2,
+                         .shape = {SHUFFLED_ROWS, SHUFFLED_K},
+                         .strides = {SHUFFLED_K + 1, 1}};
     Tensor to;
     if (!describe_shuffled_codes(&to, &from, 0, E4M3, SHUFFLED_ROWS, SHUFFLED_K, error)) return false;
     to.data = block + trial->out;
@@ -137,6 +168,12 @@ static bool shuffle(const Trial *trial, char *block, const char *variant, const 
 }
 
 bool selftest_shuffle(const Tester *tester) {
-    const Trial trial = {.name = {"bytes"}, .out = SHUFFLED_START, .end = SHUFFLED_END, .is_bytes = true, .out_pitch = PIECE_BYTES, .fill = fill_with_bytes, .run = shuffle};
+    const Trial trial = {.name = {"bytes"},
+                         .out = SHUFFLED_START,
+                         .end = SHUFFLED_END,
+                         .is_bytes = true,
+                         .out_pitch = PIECE_BYTES,
+                         .fill = fill_with_bytes,
+                         .run = shuffle};
     return run_trial(tester, &trial);
 }

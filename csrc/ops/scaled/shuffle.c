@@ -19,10 +19,15 @@ bool shuffle_check(ScaledOperand *weight, Platform platform, Tensor results[2], 
     const int leading = codes->rank == 3;
     Format format = AS_BF16;
     const bool is_scaled = format_of(codes->dtype, &format) && is_narrow(format);
-    const bool is_checked = (!is_scaled ? check_unscaled_weight : is_mx(weight, format) ? check_mx_weight : check_fp8_weight)(weight, leading, error);
-    return is_checked && check_same_place(weight->scales, codes, error) && (platform == CPU || check_aligned(codes, error)) &&
-           describe_shuffled_codes(&results[0], codes, leading, weight->format, weight->rows, weight->k, error) &&
-           (weight->scaling != MX_SCALED || describe_shuffled_scales(&results[1], weight->scales, leading, weight->rows, weight->k, error));
+    const bool is_checked = (!is_scaled              ? check_unscaled_weight
+                             : is_mx(weight, format) ? check_mx_weight
+                                                     : check_fp8_weight)(weight, leading, error);
+    return is_checked && check_same_place(weight->scales, codes, error) &&
+           (platform == CPU || check_aligned(codes, error)) &&
+           describe_shuffled_codes(&results[0], codes, leading, weight->format, weight->rows, weight->k,
+                                   error) &&
+           (weight->scaling != MX_SCALED ||
+            describe_shuffled_scales(&results[1], weight->scales, leading, weight->rows, weight->k, error));
 }
 
 static bool run_job(ShuffleArgs job, const Queue *queue, Error *error) {
@@ -33,7 +38,11 @@ static bool run_job(ShuffleArgs job, const Queue *queue, Error *error) {
         return true;
     }
     job.workgroups = (int32_t)smaller(ceil_div(job.runs, PASS_THREADS), queue->device.max_grid);
-    const Launch launch = {.kernel = "scaled_shuffle", .grid = {(unsigned)job.workgroups, 1}, .threads = PASS_THREADS, .args = &job, .args_bytes = sizeof job};
+    const Launch launch = {.kernel = "scaled_shuffle",
+                           .grid = {(unsigned)job.workgroups, 1},
+                           .threads = PASS_THREADS,
+                           .args = &job,
+                           .args_bytes = sizeof job};
     return gpu_launch(queue->gpu, &launch, queue->stream, error);
 }
 
@@ -41,7 +50,8 @@ bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Erro
     if (is_empty(to)) return true;
     const int leading = from->rank - 2;
     const int64_t *bands = to->shape + leading, bytes = item_bytes(from);
-    ShuffleArgs job = {.from = view_of_items(from, stride_from_end(from, 2), __builtin_ctzll((uint64_t)bands[3])),
+    ShuffleArgs job = {.from =
+                           view_of_items(from, stride_from_end(from, 2), __builtin_ctzll((uint64_t)bands[3])),
                        .rows = from->shape[leading],
                        .items = from->shape[leading + 1],
                        .row_runs = bands[1],

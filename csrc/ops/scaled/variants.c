@@ -3,15 +3,34 @@
 
 #include "ops/scaled/scaled.h"
 
-#define TILE_VARIANT(name, tiles, types, product, cluster) {"scaled", #name, tiles, sizeof(types) > 1, (product) >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS, SCALE_BLOCK, cluster}
+#define TILE_VARIANT(name, tiles, types, product, cluster)                                                   \
+    {"scaled",    #name,  tiles, sizeof(types) > 1, (product) >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS,   \
+     SCALE_BLOCK, cluster}
 
 const ScaledVariant scaled_variants[] = {
-#define VARIANT(name, body, tiles, types, b_format, scaling) \
-    {TILE_VARIANT(name, tiles, types, WIDENED, 1), STREAMED, WIDENED, AS_BF16, b_format, scaling, false, false},
+#define VARIANT(name, body, tiles, types, b_format, scaling)                                                 \
+    {TILE_VARIANT(name, tiles, types, WIDENED, 1),                                                           \
+     STREAMED,                                                                                               \
+     WIDENED,                                                                                                \
+     AS_BF16,                                                                                                \
+     b_format,                                                                                               \
+     scaling,                                                                                                \
+     false,                                                                                                  \
+     false},
 #include "scaled/stream_variants.def"
 #undef VARIANT
-#define VARIANT(name, body, tiles, types, product, a_format, b_format, promotes, b_direct, scales_direct, cluster) \
-    {TILE_VARIANT(name, tiles, types, product, cluster), TILED, product, a_format, b_format, (promotes) ? BLOCK_SCALED : (product) == PLAIN ? UNSCALED : MX_SCALED, b_direct, scales_direct},
+#define VARIANT(name, body, tiles, types, product, a_format, b_format, promotes, b_direct, scales_direct,    \
+                cluster)                                                                                     \
+    {TILE_VARIANT(name, tiles, types, product, cluster),                                                     \
+     TILED,                                                                                                  \
+     product,                                                                                                \
+     a_format,                                                                                               \
+     b_format,                                                                                               \
+     (promotes)           ? BLOCK_SCALED                                                                     \
+     : (product) == PLAIN ? UNSCALED                                                                         \
+                          : MX_SCALED,                                                                       \
+     b_direct,                                                                                               \
+     scales_direct},
 #include "scaled/variants.def"
 #undef VARIANT
     {.tile = TILE_VARIANT(gather, "", "", WIDENED, 1), .kind = GATHERED},
@@ -20,7 +39,9 @@ const int scaled_variant_count = sizeof scaled_variants / sizeof *scaled_variant
 const TileShape gather_shape = {NO_FAMILY, NULL, "", GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 0};
 
 // So that a lane's offset within a tile stays below BUFFER_REACH.
-static bool is_in_reach(int64_t stride) { return stride >= 0 && stride <= BUFFER_REACH / 2 / LARGEST_TILE_SIDE; }
+static bool is_in_reach(int64_t stride) {
+    return stride >= 0 && stride <= BUFFER_REACH / 2 / LARGEST_TILE_SIDE;
+}
 
 static bool repeats_keep_alignment(const ScaledProblem *problem) {
     const int run = 1 << problem->gemm.a.codes.run_log2;
@@ -31,55 +52,76 @@ static bool repeats_keep_alignment(const ScaledProblem *problem) {
 
 bool has_loadable_codes(const ScaledProblem *problem, const Factor *factor) {
     const ItemView *codes = &factor->codes;
-    return codes->item_stride == PIECE_BYTES >> codes->run_log2 && ((uintptr_t)codes->data | (uintptr_t)codes->row_stride) % PIECE_BYTES == 0 &&
-           is_in_reach(codes->band_stride / BAND_ROWS) && is_in_reach(codes->row_stride) && (factor == &problem->gemm.b || repeats_keep_alignment(problem));
+    return codes->item_stride == PIECE_BYTES >> codes->run_log2 &&
+           ((uintptr_t)codes->data | (uintptr_t)codes->row_stride) % PIECE_BYTES == 0 &&
+           is_in_reach(codes->band_stride / BAND_ROWS) && is_in_reach(codes->row_stride) &&
+           (factor == &problem->gemm.b || repeats_keep_alignment(problem));
 }
 
-static bool has_loadable_scales(const Factor *factor) { return is_in_reach(factor->scales.row_stride) && is_in_reach(factor->scales.item_stride); }
+static bool has_loadable_scales(const Factor *factor) {
+    return is_in_reach(factor->scales.row_stride) && is_in_reach(factor->scales.item_stride);
+}
 
-static bool is_loadable(const ScaledProblem *problem, const Factor *factor) { return has_loadable_codes(problem, factor) && has_loadable_scales(factor); }
+static bool is_loadable(const ScaledProblem *problem, const Factor *factor) {
+    return has_loadable_codes(problem, factor) && has_loadable_scales(factor);
+}
 
 // The tensor data mover copies rows of bytes, and takes a stride of zero for something else.
 static bool fits_boxes(const Factor *factor, int64_t rows) {
     const bool is_mx = factor->scaling == MX_SCALED;
-    return (rows == 1 || (factor->codes.row_stride && (!is_mx || factor->scales.row_stride))) && (!is_mx || factor->scales.item_stride == 1);
+    return (rows == 1 || (factor->codes.row_stride && (!is_mx || factor->scales.row_stride))) &&
+           (!is_mx || factor->scales.item_stride == 1);
 }
 
 static bool has_scales_in_words(const ScaledProblem *problem) {
     const ItemView *a = &problem->gemm.a.scales, *b = &problem->gemm.b.scales;
     return !problem->repeats.count && problem->gemm.k % SCALE_BLOCK == 0 &&
-           ((uintptr_t)a->data | (uintptr_t)b->data | (uintptr_t)(a->row_stride | b->row_stride)) % SCALE_RUN == 0;
+           ((uintptr_t)a->data | (uintptr_t)b->data | (uintptr_t)(a->row_stride | b->row_stride)) %
+                   SCALE_RUN ==
+               0;
 }
 
 // On gfx942 a kernel puts OCP's e4m3 into the chip's own.
-static bool is_native_fp8(Format format, const Target *target) { return format == E4M3 || format == target->fp8; }
+static bool is_native_fp8(Format format, const Target *target) {
+    return format == E4M3 || format == target->fp8;
+}
 
-static bool multiplies_natively(const ScaledVariant *variant, const ScaledProblem *problem, const Target *target) {
+static bool multiplies_natively(const ScaledVariant *variant, const ScaledProblem *problem,
+                                const Target *target) {
     const ScaledGemm *gemm = &problem->gemm;
     const bool has_formats = variant->product == NATIVE_MX
-                                 ? gemm->a.scaling == MX_SCALED && gemm->a.format == variant->a_format && gemm->b.format == variant->b_format
-                                 : gemm->a.scaling == BLOCK_SCALED && is_native_fp8(gemm->a.format, target) && is_native_fp8(gemm->b.format, target);
-    const bool fits_feed = target->family != GFX1250 || (fits_boxes(&gemm->a, gemm->tokens) && (variant->b_direct || (!gemm->is_shuffled && fits_boxes(&gemm->b, gemm->rows))));
+                                 ? gemm->a.scaling == MX_SCALED && gemm->a.format == variant->a_format &&
+                                       gemm->b.format == variant->b_format
+                                 : gemm->a.scaling == BLOCK_SCALED && is_native_fp8(gemm->a.format, target) &&
+                                       is_native_fp8(gemm->b.format, target);
+    const bool fits_feed = target->family != GFX1250 ||
+                           (fits_boxes(&gemm->a, gemm->tokens) &&
+                            (variant->b_direct || (!gemm->is_shuffled && fits_boxes(&gemm->b, gemm->rows))));
     return has_formats && fits_feed && gemm->k % PIECE_BYTES == 0 && is_loadable(problem, &gemm->a) &&
-           (!variant->b_direct || gemm->is_shuffled) && (!variant->scales_direct || has_scales_in_words(problem));
+           (!variant->b_direct || gemm->is_shuffled) &&
+           (!variant->scales_direct || has_scales_in_words(problem));
 }
 
 static bool has_its_scaling(const ScaledVariant *variant, const ScaledGemm *gemm) {
     if ((variant->b_scaling == MX_SCALED) == (gemm->b.scaling == MX_SCALED)) return true;
     // With no scales to apply along K, a widening tile takes them for ones.
-    return variant->kind == TILED && variant->b_scaling == MX_SCALED && gemm->b.scaling == UNSCALED && gemm->a.scaling == UNSCALED;
+    return variant->kind == TILED && variant->b_scaling == MX_SCALED && gemm->b.scaling == UNSCALED &&
+           gemm->a.scaling == UNSCALED;
 }
 
 static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device) {
     const ScaledGemm *gemm = &problem->gemm;
     if (variant->kind == GATHERED) return true;
-    if (!gemm->k || !is_loadable(problem, &gemm->b) || FORMAT_BITS(gemm->b.format) != FORMAT_BITS(variant->b_format) || !has_its_scaling(variant, gemm))
+    if (!gemm->k || !is_loadable(problem, &gemm->b) ||
+        FORMAT_BITS(gemm->b.format) != FORMAT_BITS(variant->b_format) || !has_its_scaling(variant, gemm))
         return false;
     if (!smallest_tile(&variant->tile, device)) return false;
     if (variant->kind == STREAMED) return is_loadable(problem, &gemm->a);
-    if (variant->product == NATIVE_FP8 || variant->product == NATIVE_MX) return multiplies_natively(variant, problem, device->target);
+    if (variant->product == NATIVE_FP8 || variant->product == NATIVE_MX)
+        return multiplies_natively(variant, problem, device->target);
     // The widening pass takes any strides, but leaves block scales where they are.
-    return is_in_reach(2 * round_up(gemm->k, MX_BLOCK)) && (gemm->a.scaling != BLOCK_SCALED || has_loadable_scales(&gemm->a));
+    return is_in_reach(2 * round_up(gemm->k, MX_BLOCK)) &&
+           (gemm->a.scaling != BLOCK_SCALED || has_loadable_scales(&gemm->a));
 }
 
 // The higher the better. Zero is for the experiments, which hardware has yet to judge.
@@ -88,16 +130,19 @@ static int rank_of(const ScaledVariant *variant, const ScaledGemm *gemm) {
     if (variant->scales_direct || variant->tile.cluster > 1) return EXPERIMENT;
     if (variant->kind == GATHERED) return GATHERS;
     if (variant->kind == STREAMED) return gemm->tokens <= STREAM_TOKENS ? STREAMS_ONCE : STREAMS_AGAIN;
-    if (variant->product == PLAIN || variant->product == WIDENED) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
+    if (variant->product == PLAIN || variant->product == WIDENED)
+        return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
     return variant->b_direct ? NATIVE_DIRECT : NATIVE;
 }
 
 static bool is_named(const ScaledVariant *variant, const char *name, const Device *device, TilePlan *tiles) {
     *tiles = (TilePlan){.variant = &variant->tile};
-    return variant->kind != GATHERED ? parse_tile_variant(name, &variant->tile, device, tiles) : strcmp(name, variant->tile.name) == 0;
+    return variant->kind != GATHERED ? parse_tile_variant(name, &variant->tile, device, tiles)
+                                     : strcmp(name, variant->tile.name) == 0;
 }
 
-const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const Device *device, const char *name, TilePlan *tiles, Error *error) {
+const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const Device *device,
+                                           const char *name, TilePlan *tiles, Error *error) {
     const ScaledVariant *const end = scaled_variants + scaled_variant_count, *best = end - 1;
     Text names = {""};
     for (const ScaledVariant *variant = scaled_variants; variant < end; variant++) {
@@ -112,6 +157,7 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const D
     }
     *tiles = (TilePlan){.variant = &best->tile};
     if (!name) return best;
-    set_error(error, VALUE_ERROR, "variant is '%.64s', but for these operands on %s must be one of %s", name, device->target->name, names.chars);
+    set_error(error, VALUE_ERROR, "variant is '%.64s', but for these operands on %s must be one of %s", name,
+              device->target->name, names.chars);
     return NULL;
 }

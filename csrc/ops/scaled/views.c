@@ -6,24 +6,29 @@
 
 ItemView plain_view(const char *data, int64_t row_stride, int64_t item_stride, int run_log2) {
     // Unsigned, since these may overflow where there is no second band or run to step to.
-    return (ItemView){data, (int64_t)((uint64_t)row_stride * BAND_ROWS), row_stride, (int64_t)((uint64_t)item_stride << run_log2), item_stride, run_log2};
+    return (ItemView){data,        (int64_t)((uint64_t)row_stride * BAND_ROWS),
+                      row_stride,  (int64_t)((uint64_t)item_stride << run_log2),
+                      item_stride, run_log2};
 }
 
 ItemView shuffled_view(const char *data, int64_t row_runs, int64_t item_bytes, int run_log2) {
     const int64_t run_bytes = item_bytes << run_log2;
-    return (ItemView){data, row_runs * BAND_ROWS * run_bytes, run_bytes, BAND_ROWS * run_bytes, item_bytes, run_log2};
+    return (ItemView){data,    row_runs * BAND_ROWS * run_bytes, run_bytes, BAND_ROWS * run_bytes, item_bytes,
+                      run_log2};
 }
 
 int code_run_log2(Format format) { return format == AS_FP32 ? 2 : is_narrow(format) ? 4 : 3; }
 
 ItemView view_of_items(const Tensor *tensor, int64_t row_stride, int run_log2) {
     const int64_t bytes = item_bytes(tensor), length = tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
-    return plain_view(tensor->data, is_empty(tensor) ? 0 : row_stride * bytes, length > 1 ? stride_from_end(tensor, 1) * bytes : bytes, run_log2);
+    return plain_view(tensor->data, is_empty(tensor) ? 0 : row_stride * bytes,
+                      length > 1 ? stride_from_end(tensor, 1) * bytes : bytes, run_log2);
 }
 
 static ItemView weight_view(const Tensor *tensor, bool is_shuffled, int run_log2) {
-    return is_shuffled ? shuffled_view(tensor->data, tensor->shape[tensor->rank - 3], item_bytes(tensor), run_log2)
-                       : view_of_items(tensor, stride_from_end(tensor, 2), run_log2);
+    return is_shuffled
+               ? shuffled_view(tensor->data, tensor->shape[tensor->rank - 3], item_bytes(tensor), run_log2)
+               : view_of_items(tensor, stride_from_end(tensor, 2), run_log2);
 }
 
 Factor weight_factor(const ScaledOperand *weight) {
@@ -33,13 +38,16 @@ Factor weight_factor(const ScaledOperand *weight) {
                      .scaling = weight->scaling,
                      .scale_rows_log2 = weight->scaling == BLOCK_SCALED ? __builtin_ctz(SCALE_BLOCK) : 0};
     if (weight->scaling != UNSCALED)
-        factor.scales = weight_view(weight->scales, weight->is_shuffled && weight->scaling == MX_SCALED, SCALE_RUN_LOG2);
+        factor.scales =
+            weight_view(weight->scales, weight->is_shuffled && weight->scaling == MX_SCALED, SCALE_RUN_LOG2);
     return factor;
 }
 
-static bool describe_shuffled(Tensor *result, const Tensor *like, int leading, const int64_t shape[4], Error *error) {
+static bool describe_shuffled(Tensor *result, const Tensor *like, int leading, const int64_t shape[4],
+                              Error *error) {
     if (leading + 4 > MAX_RANK)
-        return FAIL(error, VALUE_ERROR, "%s has %d axes, but may have %d at most", like->name, like->rank, MAX_RANK - 2);
+        return FAIL(error, VALUE_ERROR, "%s has %d axes, but may have %d at most", like->name, like->rank,
+                    MAX_RANK - 2);
     begin_result(result, like->place);
     result->dtype = like->dtype;
     result->rank = leading + 4;
@@ -48,13 +56,16 @@ static bool describe_shuffled(Tensor *result, const Tensor *like, int leading, c
     return make_contiguous(result, error);
 }
 
-bool describe_shuffled_codes(Tensor *result, const Tensor *like, int leading, Format format, int64_t rows, int64_t k, Error *error) {
+bool describe_shuffled_codes(Tensor *result, const Tensor *like, int leading, Format format, int64_t rows,
+                             int64_t k, Error *error) {
     const int64_t step_runs = SCALE_BLOCK * FORMAT_BITS(format) / 8 / PIECE_BYTES;
-    const int64_t shape[] = {ceil_div(rows, BAND_ROWS), ceil_div(k, SCALE_BLOCK) * step_runs, BAND_ROWS, 1 << code_run_log2(format)};
+    const int64_t shape[] = {ceil_div(rows, BAND_ROWS), ceil_div(k, SCALE_BLOCK) * step_runs, BAND_ROWS,
+                             1 << code_run_log2(format)};
     return describe_shuffled(result, like, leading, shape, error);
 }
 
-bool describe_shuffled_scales(Tensor *result, const Tensor *like, int leading, int64_t rows, int64_t k, Error *error) {
+bool describe_shuffled_scales(Tensor *result, const Tensor *like, int leading, int64_t rows, int64_t k,
+                              Error *error) {
     const int64_t shape[] = {ceil_div(rows, BAND_ROWS), ceil_div(k, SCALE_BLOCK), BAND_ROWS, SCALE_RUN};
     return describe_shuffled(result, like, leading, shape, error);
 }

@@ -21,7 +21,10 @@ static Output partial_output(void *data, TileProblem problem, const Output *whol
     const bool along_rows = whole->along_rows;
     const PixelAxis axes[] = {
         {1, 0}, {1, 0}, {problem.rows, along_rows ? 1 : problem.groups * problem.columns}};
-    const Output out = {.view = view_of(data, axes, along_rows ? problem.rows : 1), .scale = whole->scale, .type = FP32, .scale_format = whole->scale_format};
+    const Output out = {.view = view_of(data, axes, along_rows ? problem.rows : 1),
+                        .scale = whole->scale,
+                        .type = FP32,
+                        .scale_format = whole->scale_format};
     return with_store_order(out, problem);
 }
 
@@ -52,22 +55,25 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     const TilePlan plan = product->plan;
     const TileShape *shape = plan.shape;
     const Output out = with_store_order(product->out, problem);
-    *product->args = (TileArgs){
-        .out = plan.splits > 1 ? partial_output(product->partial_sums, problem, &out) : out,
-        .rows = (int32_t)problem.rows,
-        .columns = (int32_t)problem.columns,
-        .k = (int32_t)problem.k,
-        .splits = plan.splits,
-        .split_k = plan.split_k,
-        .split_stride = problem.groups * problem.rows * problem.columns};
+    *product->args =
+        (TileArgs){.out = plan.splits > 1 ? partial_output(product->partial_sums, problem, &out) : out,
+                   .rows = (int32_t)problem.rows,
+                   .columns = (int32_t)problem.columns,
+                   .k = (int32_t)problem.k,
+                   .splits = plan.splits,
+                   .split_k = plan.split_k,
+                   .split_stride = problem.groups * problem.rows * problem.columns};
 
     const Text kernel = kernel_name(plan, product->type);
     const int64_t cluster = plan.variant->cluster;
-    const int64_t tiles = round_up(ceil_div(problem.rows, shape->rows), cluster) * ceil_div(problem.columns, shape->columns);
+    const int64_t tiles =
+        round_up(ceil_div(problem.rows, shape->rows), cluster) * ceil_div(problem.columns, shape->columns);
     const Launch launch = {.kernel = kernel.chars,
                            .grid = {(unsigned)tiles, (unsigned)(problem.groups * plan.splits)},
                            .threads = (unsigned)(shape->waves * queue->device.target->wave_size),
-                           .cluster = (unsigned)cluster, .args = product->args, .args_bytes = product->args_bytes,
+                           .cluster = (unsigned)cluster,
+                           .args = product->args,
+                           .args_bytes = product->args_bytes,
                            .large_lds_bytes = (unsigned)(shape->stages * (shape->rows + shape->columns) *
                                                          STEP_PIECES * PIECE_BYTES)};
     return gpu_launch(queue->gpu, &launch, queue->stream, error) &&

@@ -5,7 +5,7 @@
 #include "ops/tile/tile.h"
 
 static const TileShape shapes[] = {
-#define TILE(family, rows, columns, waves_m, waves_n, stages, sets)                                                \
+#define TILE(family, rows, columns, waves_m, waves_n, stages, sets)                                          \
     {family, #rows "x" #columns, sets, rows, columns, (waves_m) * (waves_n), stages},
 #include "tile/tiles.def"
 #undef TILE
@@ -15,8 +15,7 @@ static const TileShape *const shapes_end = shapes + sizeof shapes / sizeof *shap
 enum { MAX_SPLITS = 32 };
 
 static bool is_built(const TileShape *shape, const TileVariant *variant, const Device *device) {
-    return shape->family == device->target->family &&
-           has_word(shape->sets, variant->tiles) &&
+    return shape->family == device->target->family && has_word(shape->sets, variant->tiles) &&
            (device->target->fp8 != NO_FP8 || !after_prefix(variant->tiles, "fp8"));
 }
 
@@ -78,7 +77,8 @@ static double estimated_cycles(TileProblem problem, const Device *device, TilePl
     const TileShape *shape = plan.shape;
     const double area = shape->rows * shape->columns, step = area / 96 + (shape->rows + shape->columns) * 2;
     const double rounds = (double)ceil_div(tile_count(problem, shape) * plan.splits, device->units);
-    const double product = fmax(rounds * step, step + 150) * ((double)plan.split_k / plan.variant->step_k + EXTRA_STEPS);
+    const double product =
+        fmax(rounds * step, step + 150) * ((double)plan.split_k / plan.variant->step_k + EXTRA_STEPS);
     const double partial_sums = (double)output_count(problem) * plan.splits / device->units;
     if (plan.splits == 1) return product;
     return product + REDUCE_LAUNCH_CYCLES + plan.splits * SPLIT_CYCLES +

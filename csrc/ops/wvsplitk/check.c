@@ -6,7 +6,9 @@
 static bool check_not_fp8(const Tensor *weight, Error *error) {
     Format format = AS_BF16;
     return !format_of(weight->dtype, &format) || !is_narrow(format) || format == E2M1 ||
-           FAIL(error, TYPE_ERROR, "weight is %s, but weight_scale is None: an fp8 weight needs one value, or [N]", dtype_text(weight->dtype).chars);
+           FAIL(error, TYPE_ERROR,
+                "weight is %s, but weight_scale is None: an fp8 weight needs one value, or [N]",
+                dtype_text(weight->dtype).chars);
 }
 
 static bool check_shapes(const WvsplitkCall *call, Tensor *result, Error *error) {
@@ -17,7 +19,8 @@ static bool check_shapes(const WvsplitkCall *call, Tensor *result, Error *error)
         return FAIL(error, VALUE_ERROR, "weight has shape %s, but must be [N, %" PRId64 "] for x of shape %s",
                     shape_text(weight).chars, k, shape_text(x).chars);
 
-    return describe_like(result, x, result->dtype, weight->shape[0], error) && check_bias_shape(call->bias, result, error);
+    return describe_like(result, x, result->dtype, weight->shape[0], error) &&
+           check_bias_shape(call->bias, result, error);
 }
 
 bool wvsplitk_check(const WvsplitkCall *call, Platform platform, Tensor *result, Error *error) {
@@ -26,6 +29,5 @@ bool wvsplitk_check(const WvsplitkCall *call, Platform platform, Tensor *result,
     return check_places(operands, count, error) && check_not_fp8(call->weight, error) &&
            check_product_types(call->x, call->weight, call->bias, call->out_dtype, platform, &result->dtype,
                                error) &&
-           check_shapes(call, result, error) &&
-           check_memory(operands, count, result, platform, error);
+           check_shapes(call, result, error) && check_memory(operands, count, result, platform, error);
 }

@@ -11,8 +11,9 @@ static void advance_tokens(Gemm *gemm, TokenAxis axis, int64_t steps) {
 
 // The part of a GEMM that starts at a token and a row, and is no larger than given.
 static Gemm slice(Gemm gemm, int64_t token, int64_t tokens, int64_t row, int64_t rows) {
-    advance_tokens(&gemm, (TokenAxis){.x = gemm.x.row_stride, .bias = gemm.bias.row_stride, .out = gemm.out.row_stride},
-                   token);
+    advance_tokens(
+        &gemm, (TokenAxis){.x = gemm.x.row_stride, .bias = gemm.bias.row_stride, .out = gemm.out.row_stride},
+        token);
     advance(&gemm.weight, gemm.type, row * gemm.weight.row_stride);
     advance(&gemm.bias, gemm.bias_type, row * gemm.bias.column_stride);
     advance(&gemm.out, gemm.out_type, row * gemm.out.column_stride);

@@ -8,7 +8,7 @@
 typedef struct {
     const Tensor *x, *weight;
     const Tensor *bias, *out, *workspace; // null if left out
-    const char *out_dtype;                                         // null for x's
+    const char *out_dtype;                // null for x's
 } WvsplitkCall;
 
 // Checks a call for a platform and describes its result: row-major, with no memory yet.

@@ -44,15 +44,26 @@
 #define __builtin_amdgcn_perm model_permute_bytes
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(...) model_widen_pair(MODEL_FP8, __VA_ARGS__)
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(...) model_widen_pair(MODEL_FP4, __VA_ARGS__)
-#define __builtin_amdgcn_cvt_pk_f32_fp8(word, high) \
-    ({ const int codes = word; (Float2){model_element(MODEL_FP8, &codes, 2 * (high)), model_element(MODEL_FP8, &codes, 2 * (high) + 1)}; })
+#define __builtin_amdgcn_cvt_pk_f32_fp8(word, high)                                                          \
+    ({                                                                                                       \
+        const int codes = word;                                                                              \
+        (Float2){model_element(MODEL_FP8, &codes, 2 * (high)),                                               \
+                 model_element(MODEL_FP8, &codes, 2 * (high) + 1)};                                          \
+    })
 
 // `of_a` and `of_b` are the rest of a ModelOperand, in brackets.
 #define MODEL_LIST(...) __VA_ARGS__
-#define MODEL_MIXED(instruction, a, of_a, b, of_b, c) \
-    ({ const __auto_type a_value = a; const __auto_type b_value = b; __auto_type c_value = c; \
-        model_matrix(instruction, (ModelOperand){&a_value, MODEL_LIST of_a}, (ModelOperand){&b_value, MODEL_LIST of_b}, &c_value, __LINE__); c_value; })
-#define MODEL_MATRIX(instruction, format, a, b, c) MODEL_MIXED(instruction, a, (format, false, 0, 0), b, (format, false, 0, 0), c)
+#define MODEL_MIXED(instruction, a, of_a, b, of_b, c)                                                        \
+    ({                                                                                                       \
+        const __auto_type a_value = a;                                                                       \
+        const __auto_type b_value = b;                                                                       \
+        __auto_type c_value = c;                                                                             \
+        model_matrix(instruction, (ModelOperand){&a_value, MODEL_LIST of_a},                                 \
+                     (ModelOperand){&b_value, MODEL_LIST of_b}, &c_value, __LINE__);                         \
+        c_value;                                                                                             \
+    })
+#define MODEL_MATRIX(instruction, format, a, b, c)                                                           \
+    MODEL_MIXED(instruction, a, (format, false, 0, 0), b, (format, false, 0, 0), c)
 #define __builtin_amdgcn_mfma_f32_16x16x16f16(a, b, c, ...) MODEL_MATRIX(MFMA_K16, MODEL_F16, a, b, c)
 #define __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(a, b, c, ...) MODEL_MATRIX(MFMA_K16, MODEL_BF16, a, b, c)
 #define __builtin_amdgcn_mfma_f32_16x16x32_f16(a, b, c, ...) MODEL_MATRIX(MFMA_K32, MODEL_F16, a, b, c)
@@ -67,22 +78,33 @@
 #define __builtin_amdgcn_wmma_f32_16x16x32_bf16(neg_a, a, neg_b, b, mod, c, ...)                             \
     MODEL_MATRIX(WMMA_K32, MODEL_BF16, a, b, c)
 #define __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(a, b, c, ...) MODEL_MATRIX(MFMA_K32, MODEL_FP8, a, b, c)
-#define __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(a, b, c) MODEL_MATRIX(WMMA_GFX12, MODEL_FP8, a, b, c)
-#define __builtin_amdgcn_wmma_f32_16x16x128_fp8_fp8(a, b, mod, c, ...) MODEL_MATRIX(WMMA_K128, MODEL_FP8, a, b, c)
+#define __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(a, b, c)                                        \
+    MODEL_MATRIX(WMMA_GFX12, MODEL_FP8, a, b, c)
+#define __builtin_amdgcn_wmma_f32_16x16x128_fp8_fp8(a, b, mod, c, ...)                                       \
+    MODEL_MATRIX(WMMA_K128, MODEL_FP8, a, b, c)
 
 #define MODEL_MX_FORMAT(number) ((number) == 0 ? MODEL_FP8 : (number) == 1 ? MODEL_BF8 : MODEL_FP4)
 // For two scales that it knows to be zero, the compiler emits the instruction that has none.
 #define MODEL_HAS_SCALES(a, b) !(__builtin_constant_p((a) | (b)) && !((a) | (b)))
-#define __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(a, b, c, a_format, b_format, a_byte, a_scale, b_byte, b_scale) \
-    MODEL_MIXED(MFMA_K128, a, (MODEL_MX_FORMAT(a_format), MODEL_HAS_SCALES(a_scale, b_scale), a_scale, a_byte), b, (MODEL_MX_FORMAT(b_format), true, b_scale, b_byte), c)
-#define __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(a_format, a, b_format, b, mod, c, a_half, a_scale_format, a_scale, b_half, b_scale_format, b_scale, ...) \
-    MODEL_MIXED(WMMA_K128, a, (MODEL_MX_FORMAT(a_format), true, a_scale, a_half), b, (MODEL_MX_FORMAT(b_format), true, b_scale, b_half), c)
+#define __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(a, b, c, a_format, b_format, a_byte, a_scale,       \
+                                                         b_byte, b_scale)                                    \
+    MODEL_MIXED(MFMA_K128, a,                                                                                \
+                (MODEL_MX_FORMAT(a_format), MODEL_HAS_SCALES(a_scale, b_scale), a_scale, a_byte), b,         \
+                (MODEL_MX_FORMAT(b_format), true, b_scale, b_byte), c)
+#define __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(                                                    \
+    a_format, a, b_format, b, mod, c, a_half, a_scale_format, a_scale, b_half, b_scale_format, b_scale, ...) \
+    MODEL_MIXED(WMMA_K128, a, (MODEL_MX_FORMAT(a_format), true, a_scale, a_half), b,                         \
+                (MODEL_MX_FORMAT(b_format), true, b_scale, b_half), c)
 
 typedef uint32_t ModelWords4 __attribute__((ext_vector_type(4)));
 #define __amdgpu_buffer_rsrc_t ModelBuffer
 #define __builtin_amdgcn_make_buffer_rsrc model_buffer
-#define MODEL_LOAD(Type, buffer, offset, scalar_offset, cache) \
-    ({ Type loaded; model_buffer_load(buffer, offset, scalar_offset, &loaded, sizeof loaded); loaded; })
+#define MODEL_LOAD(Type, buffer, offset, scalar_offset, cache)                                               \
+    ({                                                                                                       \
+        Type loaded;                                                                                         \
+        model_buffer_load(buffer, offset, scalar_offset, &loaded, sizeof loaded);                            \
+        loaded;                                                                                              \
+    })
 #define __builtin_amdgcn_raw_buffer_load_b8(...) MODEL_LOAD(uint8_t, __VA_ARGS__)
 #define __builtin_amdgcn_raw_buffer_load_b16(...) MODEL_LOAD(uint16_t, __VA_ARGS__)
 #define __builtin_amdgcn_raw_buffer_load_b32(...) MODEL_LOAD(uint32_t, __VA_ARGS__)
@@ -92,6 +114,7 @@ typedef uint32_t ModelWords4 __attribute__((ext_vector_type(4)));
     model_buffer_copy(buffer, lds, bytes, offset, (scalar_offset) | (immediate), __LINE__)
 #define __builtin_amdgcn_global_load_async_to_lds_b128(from, lds, immediate, cache)                          \
     model_async_copy(from, lds, immediate, __LINE__)
-#define __builtin_amdgcn_tensor_load_to_lds_d2(ends, shape, cache) model_tensor_copy(&(ends), &(shape), __LINE__)
+#define __builtin_amdgcn_tensor_load_to_lds_d2(ends, shape, cache)                                           \
+    model_tensor_copy(&(ends), &(shape), __LINE__)
 #define __builtin_amdgcn_s_wait_tensorcnt(left) model_await_tensors(left, __LINE__)
 // NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)

@@ -25,7 +25,9 @@ typedef struct {
 static History *histories; // one for each word
 
 char *lds_at(size_t address) { return __start_model_lds + address; }
-uint32_t model_lds_address(const void *pointer) { return (uint32_t)((const char *)pointer - __start_model_lds); }
+uint32_t model_lds_address(const void *pointer) {
+    return (uint32_t)((const char *)pointer - __start_model_lds);
+}
 
 void lds_barrier_signalled(void) {
     if (signalled[current_wave()]) fault("wave %d signals a barrier twice", current_wave());

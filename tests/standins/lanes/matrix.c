@@ -15,14 +15,17 @@ typedef struct {
 
 static const struct {
     int k, lane_elements;
-} shapes[] = {[MFMA_K16] = {16, 4}, [MFMA_K32] = {32, 8}, [MFMA_K128] = {128, 32}, [WMMA_GFX11] = {16, 16}, [WMMA_GFX12] = {16, 8}, [WMMA_K32] = {32, 16}, [WMMA_K128] = {128, 64}};
+} shapes[] = {[MFMA_K16] = {16, 4},   [MFMA_K32] = {32, 8},  [MFMA_K128] = {128, 32}, [WMMA_GFX11] = {16, 16},
+              [WMMA_GFX12] = {16, 8}, [WMMA_K32] = {32, 16}, [WMMA_K128] = {128, 64}};
 
 // In all of them lane l holds row l % 16 of A, and column l % 16 of B and of the sums. `group` is l / 16.
 static int k_of(ModelMatrix instruction, ModelFormat format, int group, int index) {
     if (instruction == WMMA_GFX11) return index;
     if (instruction == WMMA_K32) return 16 * (index / 8) + 8 * group + index % 8;
     if (instruction == MFMA_K128 && format != MODEL_FP4) return 64 * (index / 16) + 16 * group + index % 16;
-    if (instruction == WMMA_K128) return format == MODEL_FP4 ? 64 * (index / 32) + 32 * group + index % 32 : 32 * (index / 16) + 16 * group + index % 16;
+    if (instruction == WMMA_K128)
+        return format == MODEL_FP4 ? 64 * (index / 32) + 32 * group + index % 32
+                                   : 32 * (index / 16) + 16 * group + index % 16;
     return shapes[instruction].lane_elements * group + index;
 }
 
@@ -31,7 +34,8 @@ static int sum_row_of(ModelMatrix instruction, int group, int index) {
     return (MODEL_WAVE_SIZE == 64 ? 4 : 8) * group + index;
 }
 
-// On gfx950 the selector picks a byte, and each block has its lanes. On gfx1250 it picks the half of the wave.
+// On gfx950 the selector picks a byte, and each block has its lanes. On gfx1250 it picks the half of the
+// wave.
 static double scale_of(void *const operands[MODEL_WAVE_SIZE], int side, int row, int block) {
     const Operands *first = operands[0];
     const int selector = first->of[side].selector;
@@ -57,20 +61,25 @@ static void gather_operand(void *const operands[MODEL_WAVE_SIZE], int side, Matr
         const Operands *own = operands[lane];
         const ModelOperand operand = own->of[side];
         for (int index = 0; index < shapes[own->instruction].lane_elements; index++)
-            values[k_of(own->instruction, operand.format, lane / SIDE, index)][lane % SIDE] = model_element(operand.format, operand.data, index);
+            values[k_of(own->instruction, operand.format, lane / SIDE, index)][lane % SIDE] =
+                model_element(operand.format, operand.data, index);
     }
 }
 
-static void add_block(void *const operands[MODEL_WAVE_SIZE], Matrix a, Matrix b, int block, double product[SIDE][SIDE]) {
+static void add_block(void *const operands[MODEL_WAVE_SIZE], Matrix a, Matrix b, int block,
+                      double product[SIDE][SIDE]) {
     const Operands *first = operands[0];
     const int depth = shapes[first->instruction].k < BLOCK_K ? shapes[first->instruction].k : BLOCK_K;
     double scales[2][SIDE];
-    for (int i = 0; i < 2 * SIDE; i++) scales[i / SIDE][i % SIDE] = first->of[0].is_scaled ? scale_of(operands, i / SIDE, i % SIDE, block) : 1;
+    for (int i = 0; i < 2 * SIDE; i++)
+        scales[i / SIDE][i % SIDE] =
+            first->of[0].is_scaled ? scale_of(operands, i / SIDE, i % SIDE, block) : 1;
     for (int row = 0; row < SIDE; row++) {
         float sums[SIDE] = {0};
         for (int k = block * BLOCK_K; k < block * BLOCK_K + depth; k++)
             for (int column = 0; column < SIDE; column++) sums[column] += a[k][row] * b[k][column];
-        for (int column = 0; column < SIDE; column++) product[row][column] += sums[column] * scales[0][row] * scales[1][column];
+        for (int column = 0; column < SIDE; column++)
+            product[row][column] += sums[column] * scales[0][row] * scales[1][column];
     }
 }
 
@@ -82,10 +91,12 @@ static void multiply(void *const operands[MODEL_WAVE_SIZE]) {
     double product[SIDE][SIDE] = {{0}};
     gather_operand(operands, 0, a);
     gather_operand(operands, 1, b);
-    for (int block = 0; block * BLOCK_K < shapes[instruction].k; block++) add_block(operands, a, b, block, product);
+    for (int block = 0; block * BLOCK_K < shapes[instruction].k; block++)
+        add_block(operands, a, b, block, product);
     for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++)
         for (int index = 0; index < SIDE * SIDE / MODEL_WAVE_SIZE; index++)
-            ((Operands *)operands[lane])->sums[index] += (float)product[sum_row_of(instruction, lane / SIDE, index)][lane % SIDE];
+            ((Operands *)operands[lane])->sums[index] +=
+                (float)product[sum_row_of(instruction, lane / SIDE, index)][lane % SIDE];
 }
 
 void model_matrix(ModelMatrix instruction, ModelOperand a, ModelOperand b, void *sums, int line) {

@@ -128,7 +128,8 @@ static void run_group(unsigned turn) {
     banks_end_group();
 }
 
-const char *run_grid(const ModelKernel *kernel, const void *args, unsigned groups_x, unsigned groups_y, unsigned cluster) {
+const char *run_grid(const ModelKernel *kernel, const void *args, unsigned groups_x, unsigned groups_y,
+                     unsigned cluster) {
     now.kernel = kernel;
     now.args = args;
     if (_setjmp(grid_start)) {

@@ -6,7 +6,8 @@
 enum { MAX_THREADS = 1024, MAX_WAVES = MAX_THREADS / MODEL_WAVE_SIZE };
 
 // Returns null, or the text of the fault that stopped the kernel.
-const char *run_grid(const ModelKernel *kernel, const void *args, unsigned groups_x, unsigned groups_y, unsigned cluster);
+const char *run_grid(const ModelKernel *kernel, const void *args, unsigned groups_x, unsigned groups_y,
+                     unsigned cluster);
 
 // Waits for the wave, then runs `instruction` once over what each of its lanes passed.
 typedef void WaveInstruction(void *const operands[MODEL_WAVE_SIZE]);
