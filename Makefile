@@ -11,6 +11,8 @@ HIP_RUNTIME ?= $(CURDIR)/build/hip/lib/libamdhip64.so
 demo: build .venv/has-demo
 	$(BIN)/python examples/generate.py
 	echo
+	$(BIN)/python examples/perplexity.py
+	echo
 	$(BIN)/python examples/classify.py
 
 test: compilers .venv/has-test headers build/torchao
@@ -69,7 +71,7 @@ $(HIP_RUNTIME):
 	touch $@
 
 .venv/has-test: .venv/has-torch
-	$(PIP) pytest pytest-xdist
+	$(PIP) pytest pytest-xdist "transformers>=5"
 	touch $@
 
 .venv/has-lint: .venv/has-torch

@@ -25,6 +25,7 @@ typedef struct {
     Format format, scale_format;
     Scaling scaling;
     int32_t scale_rows_log2; // rows that share their scales
+    int32_t gap_row, gap;    // blocks of rows start afresh at `gap_row`, as if `gap` more came before it
 } Factor;
 
 PORTABLE const char *item_at(const ItemView *view, int64_t row, int64_t item) {
@@ -38,8 +39,12 @@ PORTABLE const char *code_at(const Factor *factor, int64_t row, int64_t k) {
     return item_at(&factor->codes, row, k >> (factor->format == E2M1));
 }
 
+PORTABLE int64_t scale_row(const Factor *factor, int64_t row) {
+    return (row + (row >= factor->gap_row ? factor->gap : 0)) >> factor->scale_rows_log2;
+}
+
 PORTABLE const char *scale_at(const Factor *factor, int64_t row, int64_t k) {
-    return item_at(&factor->scales, row >> factor->scale_rows_log2,
+    return item_at(&factor->scales, scale_row(factor, row),
                    k >> (factor->scaling == MX_SCALED ? 5 : 7));
 }
 

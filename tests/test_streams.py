@@ -4,14 +4,16 @@ import amdkern
 import pytest
 import torch
 from amdkern import conv2d, workspace_size, wvsplitk_gemm
+from support import moe, scaled
 from support.convolution import assert_conv_close
 from support.foreign import Foreign
 from support.processes import run_script
-from support.tensors import assert_close, assert_exact, integers
+from support.tensors import Backend, assert_close, assert_exact, integers
 
 pytestmark = pytest.mark.skipif(
     not (torch.cuda.is_available() and amdkern.device_info().target), reason="needs a GPU"
 )
+GPU = Backend("any", "cuda", "any")
 
 
 def normal(*shape):
@@ -201,3 +203,29 @@ def test_quantisers_replay_in_a_graph():
     x.normal_()
     graph.replay()
     assert all(torch.equal(replayed, fresh) for replayed, fresh in zip(results, convert(), strict=True))
+
+
+@pytest.mark.parametrize("tokens", [1, 40])
+@pytest.mark.parametrize(("format", "quantizes"), [("plain", False), ("e2m1", True)])
+def test_an_expert_layers_graph_replays_with_other_routing(format, quantizes, tokens):
+    case = moe.layer(GPU, tokens, 8, format=format, quantize_activations=quantizes)
+    workspace, graph = normal(workspace_size(amdkern.moe_gemm, **case.arguments())), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+        result = case(workspace=workspace)
+    for low, high in ((0, 8), (7, 8), (-1, 10)):
+        case.ids.random_(low, high)
+        workspace.fill_(torch.nan)
+        graph.replay()
+        case.assert_exact(result)
+
+
+@pytest.mark.parametrize("tokens", [4, 200])
+def test_a_scaled_gemms_graph_follows_its_input(tokens):
+    a, b, graph = scaled.mx(GPU, (tokens, 1024)), scaled.mx(GPU, (136, 1024)), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
+        result = scaled.call(amdkern.mxfp8_gemm, a, b, split_k=2)
+    for _ in range(2):
+        a.scale += 1
+        a.values *= 2
+        graph.replay()
+        scaled.assert_exact(result, a, b)

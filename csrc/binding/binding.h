@@ -29,6 +29,11 @@ PyObject *py_scaled_gemm(PyObject *module, PyObject *const *args, Py_ssize_t cou
 PyObject *py_scaled_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_preshuffle(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
+PyObject *py_moe_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *py_moe_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *py_grouped_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *py_grouped_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
 PyObject *py_conv2d(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_conv2d_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_quantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -4,7 +4,7 @@
 #include "binding/library.h"
 #include "core/tensor.h"
 
-enum { MAX_OPERANDS = 9 };
+enum { MAX_OPERANDS = 12 };
 
 typedef struct {
     Tensor tensor;

@@ -1,16 +1,14 @@
 #include "binding/call.h"
 
 #include "binding/integers.h"
+#include "binding/weights.h"
 #include "ops/scaled/scaled.h"
 #include "ops/scaled/shuffle.h"
 
 // Python passes every argument, in this order. Only scaled_explain takes the last.
 enum {
     OPERATION,
-    A,
-    B,
-    A_SCALE,
-    B_SCALE,
+    A, A_SCALE, B, B_SCALE,
     SHUFFLED_SHAPE,
     BIAS,
     SPLIT_K,
@@ -44,14 +42,10 @@ static bool borrow_inputs(PyObject *const *args, Operands *operands, ScaledCall 
         operation >= 0 && operation < SCALED_OPERATIONS ? (ScaledOperation)operation : MXFP8_GEMM;
     const ScaledNames *names = &scaled_names[call->operation];
     call->a = (ScaledOperand){.scales_name = names->a_scale};
-    call->b = (ScaledOperand){.scales_name = names->b_scale, .is_shuffled = args[SHUFFLED_SHAPE] != Py_None};
-    const Argument shape = {"a preshuffled weight's shape", "two ints", args[SHUFFLED_SHAPE]};
     return borrow_first(operands, args[A], names->a, args[STREAM], &call->a.codes) &&
-           borrow(operands, args[B], names->b, INPUT, &call->b.codes) &&
            borrow(operands, args[A_SCALE], names->a_scale, OPTIONAL_INPUT, &call->a.scales) &&
-           borrow(operands, args[B_SCALE], names->b_scale, OPTIONAL_INPUT, &call->b.scales) &&
+           borrow_weight(operands, args + B, names->b, names->b_scale, &call->b) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) &&
-           (!call->b.is_shuffled || parse_pair(shape, shape.object, call->b.shuffled_shape)) &&
            optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype);
 }
 
@@ -119,7 +113,8 @@ static PyObject *preshuffle(Operands *operands, PyObject *const *args) {
         !borrow(operands, args[1], "scale", OPTIONAL_INPUT, &weight.scales))
         return NULL;
     Queue queue;
-    Tensor wanted[2];
+    Tensor merged, wanted[2];
+    weight.codes = with_whole_rows(weight.codes, &merged);
     Error error;
     if (!open_queue(weight.codes->place, operands->stream, &queue, &error) ||
         !shuffle_check(&weight, queue.device.target->platform, wanted, &error))

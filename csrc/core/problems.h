@@ -1,8 +1,7 @@
 // Checked calls, in the form that plans and the CPU back end both take. Strides count elements.
 #pragma once
 
-#include "factor.h"
-#include "matrix_view.h"
+#include "scaled/args.h"
 
 // out = x * weight^T + bias
 typedef struct {
@@ -24,6 +23,35 @@ typedef struct {
     ElementType bias_type, out_type;
     bool is_shuffled; // b, and its scales if they are MX
 } ScaledGemm;
+
+// A product for each expert. `gemm` has the first one's weights, and all the rows.
+typedef struct {
+    ScaledGemm gemm;
+    ExpertStrides strides;
+    Activation activation;
+    int32_t experts;
+    Format quantizes_to; // for its activations, or AS_BF16 to leave them
+} ExpertGemms;
+
+static inline int64_t output_columns(const ExpertGemms *gemms) {
+    return gemms->activation.up_rows ? gemms->gemm.rows / 2 : gemms->gemm.rows;
+}
+
+// Expert e has the rows of `a` and of `out` from ends[e - 1] to ends[e]. Those after the last are zeros.
+typedef struct {
+    ExpertGemms gemms;
+    IndexView ends;
+} GroupedGemm;
+
+// The two GEMMs have no `a` and no `out` until a back end gives them its own memory.
+typedef struct {
+    MatrixView x, out; // [tokens, hidden]
+    int64_t tokens;
+    ElementType type;
+    Routes routes;
+    ExpertGemms first, second;
+    bool weighs_input;
+} ExpertLayer;
 
 // Output i sees the inputs i * stride - padding + tap * dilation. Those outside [0, size) are zeros.
 typedef struct {

@@ -24,6 +24,8 @@ bool cpu_skinny_gemm(const Gemm *gemm, CpuPlan plan, Error *error);
 // On the packed GEMM of cpu/packed.h.
 bool cpu_dense_gemm(const Gemm *gemm, CpuPlan plan, Error *error);
 bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error);
+bool cpu_grouped_gemm(const GroupedGemm *grouped, CpuPlan plan, Error *error);
+bool cpu_expert_layer(const ExpertLayer *layer, CpuPlan plan, Error *error);
 bool cpu_conv(const Conv *conv, CpuPlan plan, Error *error);
 
 void cpu_quantize_mx(const QuantizeArgs *job, CpuPlan plan);

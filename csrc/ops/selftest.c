@@ -105,6 +105,7 @@ bool selftest_kernel(Place place, const char *kernel, Verdict *verdict, Error *e
     if (parse_kernel(kernel, "dense_", &tester)) return selftest_dense(&tester);
     if (parse_kernel(kernel, "conv_", &tester)) return selftest_conv(&tester);
     if (parse_kernel(kernel, "quantize_", &tester)) return selftest_quantize(&tester);
+    if (parse_kernel(kernel, "moe_", &tester)) return selftest_moe(&tester);
     if (strcmp(kernel, "scaled_shuffle") == 0) return selftest_shuffle(&tester);
     if (strcmp(kernel, "scaled_widen") == 0) kernel = "scaled_widened8_128x128"; // which needs that pass
     if (parse_kernel(kernel, "scaled_", &tester)) return selftest_scaled(&tester);

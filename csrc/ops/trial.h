@@ -49,3 +49,4 @@ bool selftest_conv(const Tester *tester);
 bool selftest_quantize(const Tester *tester);
 bool selftest_scaled(const Tester *tester);
 bool selftest_shuffle(const Tester *tester);
+bool selftest_moe(const Tester *tester);

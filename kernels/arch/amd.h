@@ -68,6 +68,12 @@ INLINE int group_y(void) { return (int)__builtin_amdgcn_workgroup_id_y(); }
 // In a scalar register, and so is all that is computed from it.
 INLINE int wave_id(void) { return __builtin_amdgcn_readfirstlane(thread_id() / WAVE_SIZE); }
 
+// For what the compiler would keep in a vector register, and move to a scalar one at every use.
+INLINE int same_in_wave(int value) {
+    HOLD(value);
+    return __builtin_amdgcn_readfirstlane(value);
+}
+
 // To reach registers past the first 256, a gfx1250 wave switches banks. After a barrier that it can see,
 // clang 22 switches one instruction too early, and the kernel silently uses the wrong register.
 INLINE void bare_barrier(void) {
@@ -135,6 +141,9 @@ INLINE uint32_t item_or_zero(const void *base, uint32_t offset, int bytes) {
 INLINE void prefetch_pieces(const void *first, int count) {}
 INLINE void await_previous_kernel(void) {}
 INLINE void admit_next_kernel(void) {}
+
+INLINE float quick_exp2(float value) { return __builtin_amdgcn_exp2f(value); }
+INLINE float quick_reciprocal(float value) { return __builtin_amdgcn_rcpf(value); }
 
 INLINE float float_from_bits(uint32_t bits) { return BIT_CAST(float, bits); }
 INLINE uint32_t bits_from_float(float value) { return BIT_CAST(uint32_t, value); }

@@ -18,6 +18,8 @@
 //   prefetch_pieces(first, count), await_previous_kernel(), admit_next_kernel()
 //                                  a kernel that was admitted early may only prefetch until it has awaited
 //   float_from_bits, bits_from_float, float_from_fp16, fp16_from_float
+//   quick_exp2(value), quick_reciprocal(value)
+//   same_in_wave(value)            tells the compiler so; every lane must call it
 //   has_dot2(type), dot2(type, a, b, sum), wave_sum(value), from_lane_in_quad(value, distance)
 //
 // and one matrix step, 16 x 16 sums over 32 of K, whichever instructions that takes:

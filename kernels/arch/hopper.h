@@ -87,6 +87,21 @@ INLINE void prefetch_pieces(const void *first, int count) {
 INLINE void await_previous_kernel(void) { asm volatile("griddepcontrol.wait;" : : : "memory"); }
 INLINE void admit_next_kernel(void) { asm volatile("griddepcontrol.launch_dependents;"); }
 
+INLINE int same_in_wave(int value) {
+    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));
+    return value;
+}
+
+INLINE float quick_exp2(float value) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+INLINE float quick_reciprocal(float value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
 INLINE float float_from_bits(uint32_t bits) {
     float value;
     asm("mov.b32 %0, %1;" : "=f"(value) : "r"(bits));

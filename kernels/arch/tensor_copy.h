@@ -15,12 +15,6 @@ typedef struct {
     int multicast; // a bit for each workgroup of the cluster that asks for the same box, or 0
 } Box;
 
-// For what the compiler would work out in a vector register, and then move to a scalar one for every copy.
-INLINE int same_in_wave(int value) {
-    HOLD(value);
-    return __builtin_amdgcn_readfirstlane(value);
-}
-
 // Every argument must be the same in all lanes.
 INLINE void copy_box_to_lds(void *to, const char *from, Box box) {
     typedef int Int4 VECTOR(4);

@@ -36,12 +36,8 @@ INLINE void copy_barrier(void) {
     lds_barrier();
 }
 
-// The shuffle shows the compiler that all lanes agree, which keeps descriptors in uniform registers.
-INLINE int warpgroup_id(void) {
-    int id;
-    asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, -1;" : "=r"(id) : "r"(wave_id() / WARPGROUP_WAVES));
-    return id;
-}
+// Once the compiler knows that all lanes agree, it keeps descriptors in uniform registers.
+INLINE int warpgroup_id(void) { return same_in_wave(wave_id() / WARPGROUP_WAVES); }
 
 INLINE void begin_product_batch(void) { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
 INLINE void end_product_batch(void) { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }

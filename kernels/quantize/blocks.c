@@ -4,12 +4,6 @@
 
 enum { ROW_LANES = SCALE_BLOCK / RUN, WORKGROUP_ROWS = QUANTIZE_THREADS / ROW_LANES };
 
-// Every lane of a wave must call it.
-INLINE uint32_t peak_of_four_lanes(uint32_t peak) {
-    peak = greater(peak, from_lane_in_quad(peak, 1));
-    return greater(peak, from_lane_in_quad(peak, 2));
-}
-
 INLINE void store_run(const QuantizeArgs *job, int row, int first, Run run, float scale) {
     UNROLL
     for (int i = 0; i < RUN; i++) run.value[i] /= scale;

@@ -56,6 +56,12 @@ INLINE uint32_t peak_of(const Run *run) {
     return peak;
 }
 
+// Every lane of a wave must call it.
+INLINE uint32_t peak_of_four_lanes(uint32_t peak) {
+    peak = greater(peak, from_lane_in_quad(peak, 1));
+    return greater(peak, from_lane_in_quad(peak, 2));
+}
+
 // The run's nth word of codes, low ones first.
 INLINE uint32_t encode_word(Format format, const Run *run, int index) {
     const int count = 32 / code_bits(format);

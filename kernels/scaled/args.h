@@ -2,23 +2,58 @@
 #pragma once
 
 #include "factor.h"
+#include "scaled/routes.h"
 #include "tile/args.h"
 
 // What the matrix instructions are given. Macros, since they also choose a kernel's feed.
 #define PLAIN 0      // 16-bit operands
-#define WIDENED 1    // a bf16 A, and a B that becomes bf16 on its way to LDS
+#define WIDENED 1    // a 16-bit A, and a B that becomes bf16 on its way to LDS
 #define NATIVE_FP8 2 // e4m3
 #define NATIVE_MX 3  // fp8 or fp4, and the scales
 
-// One launch of out = a * b^T + bias. Scales that are the same all along K in `b` are the output's instead.
+// Bytes from one expert's to the next one's.
+typedef struct {
+    int64_t codes, scales, row_scale, bias;
+} ExpertStrides;
+
+// For a grouped product, in which each run of rows has its own expert's b. The grid has slots for tiles, some
+// of which stay empty, so that its size does not depend on the routing.
+typedef struct {
+    int32_t count; // of experts, or zero for a product that is not grouped
+    int32_t rows;
+    IndexView ends;       // of each expert's rows; with null data, each row is a route and has a slot to itself
+    const int32_t *order; // each row's route; null if that is the row
+    Routes routes;
+    int32_t gathers;     // the rows of `a` are the routes' tokens
+    int32_t weighs_rows; // by the router's weights, before the bias and the activation
+    int32_t first_slot, first_column;
+    ExpertStrides strides;
+} Groups;
+
+typedef enum { NO_ACTIVATION, SILU, GELU, GELU_TANH, RELU2 } ActivationKind;
+
+// Output column c has its gate in b's row c << row_shift. If `up_rows` is not zero, its up is so many rows on.
+typedef struct {
+    ActivationKind kind;
+    float alpha, beta, limit;
+    int32_t row_shift, up_rows;
+} Activation;
+
+PORTABLE int weight_row(const Activation *activation, int column, bool is_up) {
+    return (column << activation->row_shift) + (is_up ? activation->up_rows : 0);
+}
+
+// One launch of out = activation(a * b^T + bias). Scales that are the same all along K in `b` are the output's
+// instead.
 typedef struct {
     TileArgs tile;
     Factor a, b;
+    Groups groups;
+    Activation activation;
+    int32_t early_groups; // in a decode kernel: how many prefetch weights while they wait to start
     // The rest is for tiles, whose `a` may be what the widening pass made of this one.
     Factor given_a;
     const uint32_t *inexact_rows; // not zero for a row that the pass could not widen; may be null
-    int64_t low_plane;            // bytes from a's high bits to its low ones, if it was fp16; else zero
-    int32_t early_groups;         // in a decode kernel: how many prefetch weights while they wait to start
 } ScaledArgs;
 
 // Makes dense 16-bit rows of `from`, padded by zeros. MX scales are applied, and others are not.
@@ -26,7 +61,6 @@ typedef struct {
     Factor from;
     char *to;
     uint32_t *inexact_rows;
-    int64_t low_plane; // as above; if it is zero, fp16 stays fp16
     int32_t rows, k, row_pieces, workgroups;
     int32_t is_aligned; // rows have unit stride and start at whole pieces
 } WidenArgs;

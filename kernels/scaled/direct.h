@@ -13,9 +13,8 @@ typedef struct {
     uint32_t a_scale[STRIPS];
 } Direct;
 
-INLINE uint32_t lane_scale_offset(const ItemView *scales, int row, int rows) {
-    return row < rows ? scale_offset(scales, row, MX_SCALE_BYTES == 1 ? lane_id() / MATRIX_SIDE : 0)
-                      : BUFFER_REACH;
+INLINE uint32_t lane_scale_offset(const ItemView *scales, TileRow at) {
+    return offset_if(at.exists, scale_offset(scales, at.row, MX_SCALE_BYTES == 1 ? lane_id() / MATRIX_SIDE : 0));
 }
 
 // The plan vouches that these operands hold whole steps, so the tail needs no mask.
@@ -43,16 +42,13 @@ INLINE Direct start_direct(const Steps *steps, int wave) {
     const int row = lane_id() % MATRIX_SIDE;
     UNROLL
     for (int block = 0; block < BLOCKS; block++) {
-        const int column = wave_first_column(wave) + block * MATRIX_SIDE + row;
-        direct.b_offset[block] = column < steps->columns
-                                     ? piece_offset(&steps->b.codes, column, band_piece(lane_id(), 0))
-                                     : BUFFER_REACH;
-        direct.b_scale_offset[block] = lane_scale_offset(&steps->b.scales, column, steps->columns);
+        const TileRow at = row_at(steps, OF_B, wave_first_column(wave) + block * MATRIX_SIDE + row);
+        direct.b_offset[block] = offset_if(at.exists, piece_offset(&steps->b.codes, at.row, band_piece(lane_id(), 0)));
+        direct.b_scale_offset[block] = lane_scale_offset(&steps->b.scales, at);
     }
     UNROLL
-    for (int strip = 0; strip < STRIPS; strip++)
-        direct.a_scale_offset[strip] =
-            lane_scale_offset(&steps->a.scales, wave_first_row(wave) + strip * STRIP_GAP + row, steps->rows);
+    for (int strip = 0; strip < FETCHES_A_SCALES * STRIPS; strip++)
+        direct.a_scale_offset[strip] = lane_scale_offset(&steps->a.scales, row_at(steps, OF_A, wave_first_row(wave) + strip * STRIP_GAP + row));
     fetch_direct(&direct, steps, tail_step(steps));
     return direct;
 }

@@ -5,9 +5,7 @@
 
 #include "scaled/widen.h"
 
-#include "scaled/args.h"
-#include "tile/order.h"
-#include "tile/output.h"
+#include "scaled/experts.h"
 
 INLINE float value_at(const Factor *factor, int row, int k) {
     const uint8_t *at = (const uint8_t *)code_at(factor, row, k);
@@ -46,13 +44,16 @@ INLINE Octet times(Octet values, float factor) {
     return values;
 }
 
-// Rows past the end repeat the last.
-INLINE Fragment gather_fragment(const Factor *factor, ElementType type, int first_row, int rows, int k,
-                                int end_k) {
+// The operand's row for each piece of a lane's fragment.
+typedef struct {
+    int of[FRAGMENT_PIECES];
+} FragmentRows;
+
+INLINE Fragment gather_fragment(const Factor *factor, ElementType type, FragmentRows rows, int k, int end_k) {
     Fragment fragment = {{{0}}};
     NO_UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
-        const int row = first_row + lesser(fragment_row(lane_id(), i), rows - 1);
+        const int row = i ? rows.of[FRAGMENT_PIECES - 1] : rows.of[0];
         const Octet values =
             times(gather_values(factor, row, k + fragment_column(lane_id(), i) * PIECE_ELEMENTS, end_k),
                   scale_value(nearest_safe_scale(mx_scale_at(factor, row, k))));
@@ -89,16 +90,26 @@ INLINE void shift_in(Sums *sums, float last) {
     sums->value[LANE_SUMS - 1] = last;
 }
 
-// One wave computes and stores `block`, which is at most 16 by 16.
-INLINE void exact_block(const TileArgs *args, const Factor *a, const Factor *b, Tile block) {
-    const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16,
-                      b_type = b->format == AS_FP16 ? FP16 : BF16;
+// Past the block's edge, these repeat its last.
+INLINE int token_row(const ScaledArgs *args, Tile block, int place) { return a_row(args, block.first_row + lesser(place, block.rows - 1)); }
+
+INLINE int channel_row(const ScaledArgs *args, Tile block, int place, bool is_up) {
+    return weight_row(&args->activation, block.first_column + lesser(place, block.columns - 1), is_up);
+}
+
+INLINE Sums exact_sums(const ScaledArgs *args, const Factor *a, const Factor *b, Tile block, bool is_up) {
+    const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16, b_type = b->format == AS_FP16 ? FP16 : BF16;
+    FragmentRows of_a, of_b;
+    UNROLL
+    for (int i = 0; i < FRAGMENT_PIECES; i++) {
+        of_a.of[i] = token_row(args, block, fragment_row(lane_id(), i));
+        of_b.of[i] = channel_row(args, block, fragment_row(lane_id(), i), is_up);
+    }
     Sums sums = {{0}};
     NO_UNROLL
     for (int k = block.first_k; k < block.end_k; k += MX_BLOCK) {
-        const Fragment rows = gather_fragment(a, a_type, block.first_row, block.rows, k, block.end_k);
-        const Fragment columns =
-            gather_fragment(b, b_type, block.first_column, block.columns, k, block.end_k);
+        const Fragment rows = gather_fragment(a, a_type, of_a, k, block.end_k);
+        const Fragment columns = gather_fragment(b, b_type, of_b, k, block.end_k);
         Sums part = {{0}};
         if (b_type == FP16)
             matrix_step(FP16, columns, rows, &part);
@@ -107,28 +118,37 @@ INLINE void exact_block(const TileArgs *args, const Factor *a, const Factor *b, 
         else
             matrix_step(BF16, columns, rows, &part);
         NO_UNROLL
-        for (int i = 0; i < LANE_SUMS; i++) {
+        for (int i = 0; i < LANE_SUMS; i++) { // a gathered `a` has no scales
             const int row = block.first_row + lesser(sum_column(lane_id(), i), block.rows - 1);
-            const int column = block.first_column + lesser(sum_row(lane_id(), i), block.columns - 1);
-            const float sum =
-                sums.value[0] + part.value[0] * (scale_left(a, row, k) * scale_left(b, column, k));
-            shift_in(&sums, sum);
+            const float scale = scale_left(a, row, k) * scale_left(b, channel_row(args, block, sum_row(lane_id(), i), is_up), k);
+            shift_in(&sums, sums.value[0] + part.value[0] * scale);
             shift_in(&part, 0);
         }
     }
-    const Output out = output_of_split(args, block);
+    return sums;
+}
+
+// One wave computes and stores `block`, which is at most 16 by 16.
+INLINE void exact_block(const ScaledArgs *args, const Factor *a, Tile block) {
+    const Factor b = weights_of(args, block);
+    Sums sums = {{0}}, ups = {{0}};
+    NO_UNROLL
+    for (int is_up = args->activation.up_rows != 0; is_up >= 0; is_up--) {
+        ups = sums;
+        sums = exact_sums(args, a, &b, block, is_up);
+    }
+    const Output out = output_of(args, block);
     NO_UNROLL
     for (int i = 0; i < LANE_SUMS; i++) {
-        const int row = block.first_row + sum_column(lane_id(), i),
-                  column = block.first_column + sum_row(lane_id(), i);
-        if (row < block.first_row + block.rows && column < block.first_column + block.columns)
-            store_sum(&out, row_offset(&out.view, row), row, column,
-                      sums.value[0] * column_scale(&out, column));
+        const int row = sum_column(lane_id(), i), column = sum_row(lane_id(), i);
+        if (row < block.rows && column < block.columns)
+            finish_sum(args, &out, block.first_row + row, block.first_column + column, sums.value[0], ups.value[0]);
         shift_in(&sums, 0);
+        shift_in(&ups, 0);
     }
 }
 
-INLINE void exact_tile(const TileArgs *args, const Factor *a, const Factor *b, Tile tile, int waves) {
+INLINE void exact_tile(const ScaledArgs *args, const Factor *a, Tile tile, int waves) {
     const int across = (tile.columns + MATRIX_SIDE - 1) / MATRIX_SIDE;
     NO_UNROLL
     for (int index = wave_id(); index / across * MATRIX_SIDE < tile.rows; index += waves) {
@@ -138,6 +158,6 @@ INLINE void exact_tile(const TileArgs *args, const Factor *a, const Factor *b, T
         block.rows = lesser(tile.rows - top, MATRIX_SIDE);
         block.first_column += left;
         block.columns = lesser(tile.columns - left, MATRIX_SIDE);
-        exact_block(args, a, b, block);
+        exact_block(args, a, block);
     }
 }

@@ -33,9 +33,9 @@ INLINE Offsets scale_offsets(const Steps *steps, Side side) {
     Offsets offsets = {{0}};
     UNROLL
     for (int i = 0; i < scale_loads(side); i++) {
-        const int row = (i * THREADS + thread_id()) / STEP_SCALES;
-        offsets.of[i] = has_row(steps, side, row)
-                            ? scale_offset(&factor_of(steps, side)->scales, row, thread_id() % STEP_SCALES)
+        const TileRow at = row_at(steps, side, (i * THREADS + thread_id()) / STEP_SCALES);
+        offsets.of[i] = at.exists
+                            ? scale_offset(&factor_of(steps, side)->scales, at.row, thread_id() % STEP_SCALES)
                             : BUFFER_REACH;
     }
     return offsets;

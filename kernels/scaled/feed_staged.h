@@ -28,10 +28,10 @@ INLINE Offsets scale_offsets(const Steps *steps) {
     Offsets offsets = {{0}};
     UNROLL
     for (int i = 0; i < B_LOADS; i++) {
-        const int row = loaded_row(OF_B, i);
+        const TileRow at = row_at(steps, OF_B, loaded_row(OF_B, i));
         offsets.of[i] =
-            offset_if(steps->b.scaling == MX_SCALED && has_row(steps, OF_B, row),
-                      scale_offset(&steps->b.scales, row, loaded_piece(OF_B) * piece_k(OF_B) / MX_BLOCK));
+            offset_if(steps->b.scaling == MX_SCALED && at.exists,
+                      scale_offset(&steps->b.scales, at.row, loaded_piece(OF_B) * piece_k(OF_B) / MX_BLOCK));
     }
     return offsets;
 }
@@ -108,6 +108,13 @@ INLINE void write_widened(Feed *feed, bool is_e4m3, char *stage) {
     }
 }
 
+// The thread's own pieces, which no other wave may read yet.
+INLINE void keep_parts_of_a(const Feed *feed, char *stage) {
+    Piece *slots = (Piece *)stage + thread_id();
+    NO_UNROLL
+    for (int i = 0; i < A_LOADS; i++) slots[i * THREADS] = fp16_parts(slots[i * THREADS], feed->steps->takes_low_parts);
+}
+
 INLINE void write_stage(Feed *feed, int stage) {
     char *to = stage_at(feed->lds, stage);
     if (PRODUCT != WIDENED)
@@ -121,6 +128,7 @@ INLINE void write_stage(Feed *feed, int stage) {
 #else
     write_as_fetched(feed, OF_A, to);
 #endif
+    if (splits_a(feed->steps)) keep_parts_of_a(feed, to);
 #ifdef HAS_WARPGROUPS
     show_to_products(); // before the next loads start, as it would wait for them
 #endif

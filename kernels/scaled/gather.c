@@ -2,7 +2,7 @@
 #include "scaled/exact.h"
 
 KERNEL(KERNEL_NAME, GATHER_WAVES *WAVE_SIZE, ScaledArgs) {
-    const Tile tile = tile_in_order(&args.tile, (uint32_t)group_x(), GATHER_ROWS, GATHER_COLUMNS);
+    const Tile tile = find_tile(&args, group_x(), GATHER_ROWS, GATHER_COLUMNS);
     await_previous_kernel();
-    exact_tile(&args.tile, &args.a, &args.b, tile, GATHER_WAVES);
+    exact_tile(&args, &args.a, tile, GATHER_WAVES);
 }

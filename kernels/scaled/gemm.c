@@ -1,4 +1,4 @@
-// The scaled GEMMs for many tokens.
+// The scaled GEMMs for many tokens, and the grouped GEMMs of an expert layer.
 #include "scaled/engine.h"
 
 enum {
@@ -7,8 +7,8 @@ enum {
 };
 
 // A cluster's tiles lie one above the other. One that is past the end has no rows, and loads the first one's.
-INLINE Tile tile_of_group(const TileArgs *args) {
-    Tile tile = tile_in_order(args, (uint32_t)group_x() / CLUSTER, CLUSTER * TILE_M, TILE_N);
+INLINE Tile tile_of_group(const ScaledArgs *args) {
+    Tile tile = find_tile(args, group_x() / CLUSTER, CLUSTER * TILE_M, TILE_N);
     const int top = group_x() % CLUSTER * TILE_M;
     if (top < tile.rows) tile.first_row += top;
     tile.rows = lesser(tile.rows - top, TILE_M);
@@ -20,21 +20,48 @@ INLINE uint32_t marks_of_rows(const uint32_t *inexact_rows, Tile tile) {
     return inexact_rows && thread_id() < tile.rows ? inexact_rows[tile.first_row + thread_id()] : 0;
 }
 
+INLINE void activate_batch(const ScaledArgs *args, const Output *out, Tile batch, const uint32_t *lds) {
+    enum { HALF = TILE_N / 2 };
+    const int up = args->activation.up_rows ? HALF : 0;
+    NO_UNROLL
+    for (int column = thread_id() % HALF; column < batch.columns; column += HALF) {
+        const Channel channel = channel_of(args, out, batch.first_column + column);
+        NO_UNROLL
+        for (int row = thread_id() / HALF; row < batch.rows; row += THREADS / HALF)
+            store_activated(args, out, channel, batch.first_row + row, batch.first_column + column, float_from_bits(lds[sum_slot(row, column)]), float_from_bits(lds[sum_slot(row, column + up)]));
+    }
+}
+
+INLINE void store_sums(const ScaledArgs *args, Tile tile, const TileSums *sums, Lds *lds) {
+    const Output out = output_of(args, tile);
+    const Columns columns = own_columns(&out, tile);
+    const int wave = wave_id();
+    NO_UNROLL
+    for (int top = 0; has_batch(tile, top); top += BATCH_ROWS) {
+        const Tile batch = share_batch(tile, top, sums, wave, lds);
+        if (args->activation.kind)
+            activate_batch(args, &out, batch, lds->sums);
+        else
+            store_batch(&out, batch, &columns, lds->sums);
+    }
+}
+
 KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, ScaledArgs) {
     LARGE_SHARED(Lds, lds);
-    const Tile tile = tile_of_group(&args.tile);
+    const Tile tile = tile_of_group(&args);
+    if (CLUSTER == 1 && tile.rows <= 0) return;
     Steps steps = steps_of(&args, tile);
     TileSums sums = {0};
     await_previous_kernel();
     uint32_t marks = CAN_MARK ? marks_of_rows(args.inexact_rows, tile) : 0;
     NO_UNROLL
-    for (int planes = PRODUCT == WIDENED && args.low_plane ? 2 : 1; planes; planes--) {
+    for (int parts = splits_a(&steps) ? 2 : 1; parts; parts--) {
         marks |= multiply_k(&sums, &steps, lds);
-        steps.a.codes.data += args.low_plane;
+        steps.takes_low_parts = true;
     }
     admit_next_kernel();
     if (CAN_MARK && group_has_marks(marks, lds->sums, WAVES_M * WAVES_N))
-        exact_tile(&args.tile, &args.given_a, &args.b, tile, WAVES_M * WAVES_N);
+        exact_tile(&args, &args.given_a, tile, WAVES_M * WAVES_N);
     else
-        store_tile(&args.tile, tile, &sums, lds);
+        store_sums(&args, tile, &sums, lds);
 }

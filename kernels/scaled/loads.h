@@ -28,17 +28,14 @@ INLINE int loaded_piece(Side side) {
 }
 
 INLINE const Factor *factor_of(const Steps *steps, Side side) { return side == OF_A ? &steps->a : &steps->b; }
-INLINE bool has_row(const Steps *steps, Side side, int row) {
-    return row < (side == OF_A ? steps->rows : steps->columns);
-}
 
 INLINE Offsets piece_offsets(const Steps *steps, Side side) {
     Offsets offsets = {{0}};
     UNROLL
     for (int i = 0; i < load_count(side); i++) {
-        const int row = loaded_row(side, i);
-        offsets.of[i] = offset_if(has_row(steps, side, row),
-                                  piece_offset(&factor_of(steps, side)->codes, row, loaded_piece(side)));
+        const TileRow at = row_at(steps, side, loaded_row(side, i));
+        offsets.of[i] = offset_if(at.exists,
+                                  piece_offset(&factor_of(steps, side)->codes, at.row, loaded_piece(side)));
     }
     return offsets;
 }

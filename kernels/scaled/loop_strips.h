@@ -123,7 +123,7 @@ INLINE void take_registers(Wave *own, Feed *feed, int turn) {
 }
 
 INLINE void promote_block(TileSums *sums, const Wave *own, int index) {
-    promote(&sums->of[index / BLOCKS][index % BLOCKS], &own->unpromoted, own->factors.of[index / BLOCKS]);
+    promote(sums, &own->unpromoted, &own->factors, index / BLOCKS, index % BLOCKS);
 }
 
 // A product is promoted while the next one runs.
@@ -206,9 +206,7 @@ INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
                 {{{0}}, 0},
                 {{{{0}}, 0}},
                 {0},
-                {{0}},
-                {{{0}}},
-                start_direct(steps, wave),
+                {{0}}, {{{0}}, {0}}, start_direct(steps, wave),
                 start_block_scales(steps, wave)};
     Feed feed = start_feed(steps, lds);
     take_registers(&own, &feed, 0);

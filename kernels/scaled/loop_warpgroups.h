@@ -36,7 +36,7 @@ INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpg
         hold_sums(step, BLOCKS);
         UNROLL
         for (int block = 0; block < BLOCKS; block++)
-            promote(&sums->of[strip][block], &step[block], factors.of[strip]);
+            promote(sums, &step[block], &factors, strip, block);
     }
 }
 #else

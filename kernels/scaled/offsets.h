@@ -29,6 +29,31 @@ INLINE Factor from_corner(Factor factor, int row) {
     return factor;
 }
 
+INLINE Factor a_from_corner(const ScaledArgs *args, Tile tile) { return from_corner(args->a, args->groups.gathers ? 0 : tile.first_row); }
+
+INLINE Factor b_from_corner(const ScaledArgs *args, Tile tile) {
+    return from_corner(weights_of(args, tile), weight_row(&args->activation, tile.first_column, false));
+}
+
+// What a place in a tile holds, counted from those corners. Past the edge, B repeats its last row.
+typedef struct {
+    int row;
+    bool exists;
+} TileRow;
+
+INLINE TileRow row_of_a(const ScaledArgs *args, Tile tile, int place) {
+    const TileRow row = {args->groups.gathers ? token_row(args, tile, place) : place, place < tile.rows};
+    return row;
+}
+
+// A gated tile has its gates in its first half, and their ups in its second.
+INLINE TileRow row_of_b(const ScaledArgs *args, Tile tile, int place) {
+    const bool is_up = args->activation.up_rows && place >= TILE_N / 2;
+    const int column = is_up ? place - TILE_N / 2 : place;
+    const TileRow row = {weight_row(&args->activation, lesser(column, tile.columns - 1), is_up), column < tile.columns};
+    return row;
+}
+
 INLINE const char *piece_base(const ItemView *codes, int piece) {
     return opaque_address(codes->data + (uint64_t)(uint32_t)piece * (uint32_t)codes->run_stride);
 }
@@ -50,13 +75,16 @@ INLINE uint32_t unit_if_unscaled(const Factor *factor) {
     return factor->scaling == BLOCK_SCALED ? 0 : bits_from_float(1);
 }
 
-INLINE WeightScale weight_scale_of(const Factor *factor) {
+// For one half of the tile. The two differ only if it is gated.
+INLINE WeightScale weight_scale_of(const ScaledArgs *args, Tile tile, bool of_second_half) {
+    const Factor *factor = &args->b;
+    const int64_t down = scale_row(factor, weight_row(&args->activation, tile.first_column, of_second_half)) - scale_row(factor, weight_row(&args->activation, tile.first_column, false));
     const Format format = factor->scale_format;
     WeightScale scale = {
         {0}, {0}, format == AS_FP16 ? ~0U : 0, format == E8M0 ? ~0U : 0, unit_if_unscaled(factor)};
     UNROLL
     for (int i = 0; i < 3; i++) {
-        scale.offset[i] = factor->scaling == BLOCK_SCALED && FORMAT_BITS(format) == 8 << i ? 0 : BUFFER_REACH;
+        scale.offset[i] = factor->scaling == BLOCK_SCALED && FORMAT_BITS(format) == 8 << i ? (uint32_t)down * (uint32_t)factor->scales.row_stride : BUFFER_REACH;
         HOLD(scale.offset[i]);
     }
     HOLD(scale.is_fp16);
@@ -77,6 +105,13 @@ INLINE float weight_scale_value(const WeightScale *scale) {
         (bits_from_float(widen(FP16, (uint16_t)half)) & scale->is_fp16) | (half << 16 & ~scale->is_fp16);
     return float_from_bits((bits_from_float(scale_value(byte)) & scale->is_e8m0) | of_half |
                            scale->loaded[2] | scale->unit);
+}
+
+// Where a wave spans both halves of a tile, its odd lanes load the second half's scale.
+INLINE void share_weight_scales(float own, float *of_half) {
+    const float other = float_from_bits(from_lane_in_quad(bits_from_float(own), 1));
+    of_half[0] = lane_id() % 2 ? other : own;
+    of_half[1] = lane_id() % 2 ? own : other;
 }
 
 INLINE const char *block_scale_base(const ItemView *scales, int index) {

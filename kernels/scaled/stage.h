@@ -106,23 +106,27 @@ INLINE char *stage_at(Lds *lds, int stage) { return (char *)lds->feed + (uint32_
 // The operands from a tile's corner, and the order of its K. The last step may be partial, and takes turn 0
 // so that the main loop has no tail.
 typedef struct {
+    const ScaledArgs *args;
+    Tile tile;
     Factor a, b;
-    int rows, columns;
     int first, count;
     int tail_k; // elements in the last step
+    bool takes_low_parts; // of an fp16 A, which goes through K twice
 } Steps;
 
 INLINE Steps steps_of(const ScaledArgs *args, Tile tile) {
     const uint32_t first = (uint32_t)tile.first_k / STEP_K, last = (uint32_t)(tile.end_k - 1) / STEP_K;
-    const Steps steps = {from_corner(args->a, tile.first_row),
-                         from_corner(args->b, tile.first_column),
-                         tile.rows,
-                         tile.columns,
-                         (int)first,
+    const Steps steps = {args, tile, a_from_corner(args, tile), b_from_corner(args, tile), (int)first,
                          (int)(last - first + 1),
-                         tile.end_k - (int)last * STEP_K};
+                         tile.end_k - (int)last * STEP_K, false};
     return steps;
 }
+
+INLINE TileRow row_at(const Steps *steps, Side side, int place) {
+    return side == OF_A ? row_of_a(steps->args, steps->tile, place) : row_of_b(steps->args, steps->tile, place);
+}
+
+INLINE bool splits_a(const Steps *steps) { return PRODUCT == WIDENED && steps->a.format == AS_FP16; }
 
 INLINE int tail_step(const Steps *steps) { return steps->first + steps->count - 1; }
 

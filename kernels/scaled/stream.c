@@ -1,4 +1,4 @@
-// The scaled GEMMs for a few tokens. Both operands are widened in registers, and a workgroup's waves split K,
+// The scaled GEMMs for a few tokens, in all or for each expert. Both operands are widened in registers, and a workgroup's waves split K,
 // so that a narrow weight still fills the chip.
 #include "scaled/stream_loads.h"
 
@@ -90,11 +90,30 @@ INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, Range ne
     if (GROWTH == 1) fetch_tokens(slice, from, next);
 }
 
-INLINE void promote(WaveSums *sums, const WaveSums *step, const float *factors) {
+// What a step's sums are multiplied by: for each half of the tile, and each token that a lane has sums of.
+typedef struct {
+    float of[2][SUM_COLUMNS];
+} Factors;
+
+INLINE Factors factors_of(const BlockScales *scales, const Factor *a) {
+    Factors factors = {{{0}}};
+    if (SCALING != BLOCK_SCALED) return factors;
+    float of_half[2];
+    share_weight_scales(weight_scale_value(&scales->of_weights), of_half);
+    UNROLL
+    for (int each = 0; each < 2 * SUM_COLUMNS; each++) {
+        float *factor = &factors.of[each % 2][each / 2];
+        *factor = float_from_bits(scales->of_token[each / 2] | unit_if_unscaled(a)) * of_half[each % 2];
+        HOLD(*factor);
+    }
+    return factors;
+}
+
+INLINE void promote(WaveSums *sums, const WaveSums *step, const Factors *factors) {
     UNROLL
     for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
         const int r = each / LANE_SUMS, i = each % LANE_SUMS;
-        sums->of[r].value[i] += step->of[r].value[i] * factors[i / 2 % SUM_COLUMNS];
+        sums->of[r].value[i] += step->of[r].value[i] * factors->of[2 * r / ROW_TILES][i / 2 % SUM_COLUMNS];
     }
 }
 
@@ -104,7 +123,7 @@ INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, uint32_
     const int first = tile.first_k / STEP_K;
     int step = (whole_k + STEP_K - 1) / STEP_K - 1 - wave_id();
     Slice slices[SLICES] = {0};
-    BlockScales scales = {{0}, weight_scale_of(&args->b)};
+    BlockScales scales = {{0}, weight_scale_of(args, tile, lane_id() % 2)};
     WaveSums sums = {0};
 
     // Where a kernel may start before the previous one ends, it spends the wait on its first weights.
@@ -131,13 +150,7 @@ INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, uint32_
         const bool is_last = step - WAVES < first;
         if (is_last) admit_next_kernel(); // any sooner, and its prefetches would slow this kernel's loads
         const int next = is_last ? step : step - WAVES;
-        float factors[SUM_COLUMNS] = {0};
-        UNROLL
-        for (int i = 0; i < (SCALING == BLOCK_SCALED) * SUM_COLUMNS; i++) {
-            factors[i] = float_from_bits(scales.of_token[i] | unit_if_unscaled(&args->a)) *
-                         weight_scale_value(&scales.of_weights);
-            HOLD(factors[i]);
-        }
+        const Factors factors = factors_of(&scales, &args->a);
         fetch_block_scales(&scales, &from, next);
         WaveSums of_step = {0};
         UNROLL
@@ -145,7 +158,7 @@ INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, uint32_
             const Range range = {next * STEP_K + s * SLICE_K, is_last ? 0 : (int)SLICE_K};
             multiply(SCALING == BLOCK_SCALED ? &of_step : &sums, &slices[s], &from, range, marks);
         }
-        if (SCALING == BLOCK_SCALED) promote(&sums, &of_step, factors);
+        if (SCALING == BLOCK_SCALED) promote(&sums, &of_step, &factors);
         step -= WAVES;
     } while (step >= first);
     return sums;
@@ -161,42 +174,51 @@ INLINE void write_partials(Lds *lds, const WaveSums *sums, int wave) {
 }
 
 // K's last partial piece, which a 16-byte load would overrun. MX operands have none.
-INLINE float sum_of_rest(const ScaledArgs *args, int whole_k, int end_k, int token, int row) {
-    if (SCALING == MX_SCALED || whole_k == end_k) return 0;
+INLINE float sum_of_rest(const ScaledArgs *args, Tile tile, int whole_k, int place, int own, bool is_up) {
+    if (SCALING == MX_SCALED || whole_k == tile.end_k) return 0;
+    const Factor b = weights_of(args, tile);
+    const int token = token_row(args, tile, place), row = channel_row(args, tile, own, is_up);
     float sum = 0;
     NO_UNROLL
-    for (int k = whole_k; k < end_k; k++) sum += value_at(&args->a, token, k) * value_at(&args->b, row, k);
-    return sum * (scale_left(&args->a, token, whole_k) * scale_left(&args->b, row, whole_k));
+    for (int k = whole_k; k < tile.end_k; k++) sum += value_at(&args->a, token, k) * value_at(&b, row, k);
+    return sum * (scale_left(&args->a, token, whole_k) * scale_left(&b, row, whole_k));
 }
 
 // The waves' sums meet in a fixed order, so the same inputs give the same bits.
+INLINE float sum_of_waves(const ScaledArgs *args, const Lds *lds, int place, int column) {
+    float sum = 0;
+    UNROLL
+    for (int wave = 0; wave < WAVES; wave++) sum += lds->partial[wave][place][column];
+    NO_UNROLL
+    for (int wave = 0; wave < splits_tokens(args->a.format, B_FORMAT) * WAVES; wave++) sum += lds->partial[wave][place + TOKENS / 2][column];
+    return sum;
+}
+
 INLINE void store_sums(const ScaledArgs *args, Tile tile, int whole_k, const Lds *lds) {
-    const Output out = output_of_split(&args->tile, tile);
+    const Output out = output_of(args, tile);
     NO_UNROLL
     for (int output = thread_id(); output < tile.rows * ROWS; output += THREADS) {
         const int place = output / ROWS, own = output % ROWS;
-        const int token = tile.first_row + place, row = tile.first_column + own;
         if (own >= tile.columns) continue;
-        float sum = sum_of_rest(args, whole_k, tile.end_k, token, row);
-        UNROLL
-        for (int wave = 0; wave < WAVES; wave++) sum += lds->partial[wave][place][own];
+        float sum = 0, up = 0;
         NO_UNROLL
-        for (int wave = 0; wave < splits_tokens(args->a.format, B_FORMAT) * WAVES; wave++)
-            sum += lds->partial[wave][place + TOKENS / 2][own];
-        store_sum(&out, row_offset(&out.view, token), token, row, sum * column_scale(&out, row));
+        for (int is_up = args->activation.up_rows != 0; is_up >= 0; is_up--) {
+            up = sum;
+            sum = sum_of_waves(args, lds, place, own + is_up * ROWS / 2) + sum_of_rest(args, tile, whole_k, place, own, is_up);
+        }
+        finish_sum(args, &out, tile.first_row + place, tile.first_column + own, sum, up);
     }
 }
 
 KERNEL_SHARING_CU(KERNEL_NAME, THREADS, 1, ScaledArgs) {
     SHARED Lds lds;
-    const int tokens = splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS,
-              down = (args.tile.rows + tokens - 1) / tokens;
-    const Tile tile = tile_at(&args.tile, group_x() % down * tokens, tokens, group_x() / down * ROWS, ROWS);
+    const Tile tile = find_tile(&args, group_x(), splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS, ROWS);
+    if (tile.rows <= 0) return;
     const int whole_k = tile.end_k / PIECE_K * PIECE_K;
     uint32_t marks = 0;
     const WaveSums sums = stream_k(&args, tile, whole_k, &marks);
     if (B_BITS < 16 && group_has_marks(marks, lds.votes, WAVES)) {
-        exact_tile(&args.tile, &args.a, &args.b, tile, WAVES);
+        exact_tile(&args, &args.a, tile, WAVES);
         return;
     }
     write_partials(&lds, &sums, wave_id());

@@ -66,8 +66,8 @@ INLINE uint32_t mx_scale_offset(const Factor *factor, int row, int i) {
 }
 
 INLINE Sources sources_of(const ScaledArgs *args, Tile tile) {
-    Sources from = {from_corner(args->a, tile.first_row),
-                    from_corner(args->b, tile.first_column),
+    Sources from = {a_from_corner(args, tile),
+                    b_from_corner(args, tile),
                     codec_of(args->a.format),
                     codec_of(args->b.format),
                     B_BITS == 16 ? 16 : FORMAT_BITS(args->a.format),
@@ -76,14 +76,14 @@ INLINE Sources sources_of(const ScaledArgs *args, Tile tile) {
                     {0}};
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
-        const int token = token_at(&from.a, fragment_row(lane_id(), i));
-        const uint32_t mask = token < tile.rows ? 0 : BUFFER_REACH;
+        const TileRow token = row_of_a(args, tile, token_at(&from.a, fragment_row(lane_id(), i)));
+        const uint32_t mask = token.exists ? 0 : BUFFER_REACH;
         from.of_tokens.codes[i] = opaque_offset(
-            piece_offset(&from.a.codes, token, lane_k(i) * from.a_bits / (8 * PIECE_BYTES)) | mask);
-        from.of_tokens.scale[i] = opaque_offset(mx_scale_offset(&from.a, token, i) | mask);
+            piece_offset(&from.a.codes, token.row, lane_k(i) * from.a_bits / (8 * PIECE_BYTES)) | mask);
+        from.of_tokens.scale[i] = opaque_offset(mx_scale_offset(&from.a, token.row, i) | mask);
         UNROLL
-        for (int r = 0; r < ROW_TILES; r++) { // rows past the end repeat the last
-            const int row = lesser(r * MATRIX_SIDE + fragment_row(lane_id(), i), tile.columns - 1);
+        for (int r = 0; r < ROW_TILES; r++) {
+            const int row = row_of_b(args, tile, r * MATRIX_SIDE + fragment_row(lane_id(), i)).row;
             from.of_tile[r].codes[i] =
                 opaque_offset(piece_offset(&from.b.codes, row, fragment_column(lane_id(), i)));
             from.of_tile[r].scale[i] = opaque_offset(scale_offset(&from.b.scales, row, lane_k(i) / MX_BLOCK));

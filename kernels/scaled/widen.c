@@ -3,19 +3,13 @@
 
 enum { THREADS = WIDEN_WAVES * WAVE_SIZE };
 
-INLINE void store_16_bits(const WidenArgs *args, Piece *to, Piece values) {
-    *to = args->low_plane ? fp16_parts(values, false) : values;
-    if (args->low_plane) *(Piece *)((char *)to + args->low_plane) = fp16_parts(values, true);
-}
-
 // NaNs and infinities come through as they are. Returns whether a scale was too extreme for bf16.
 INLINE bool widen_slowly(const WidenArgs *args, int row, int piece, Piece *to) {
     const int k = piece * PIECE_ELEMENTS;
     const uint32_t scale = k < args->k ? mx_scale_at(&args->from, row, k) : (uint32_t)UNIT_SCALE;
     const Octet values = gather_values(&args->from, row, k, args->k),
                 scaled = times(values, scale_value(scale));
-    store_16_bits(args, to,
-                  args->from.format == AS_FP16 ? narrowed(FP16, scaled.value) : narrowed(BF16, scaled.value));
+    *to = args->from.format == AS_FP16 ? narrowed(FP16, scaled.value) : narrowed(BF16, scaled.value);
     bool is_zero = true;
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++) is_zero &= values.value[i] == 0;
@@ -26,7 +20,7 @@ INLINE bool widen_slowly(const WidenArgs *args, int row, int piece, Piece *to) {
 INLINE bool widen_quickly(const WidenArgs *args, int bits, int row, int first, Piece *to) {
     const Piece codes = *(const Piece *)code_at(&args->from, row, (int64_t)first * PIECE_ELEMENTS);
     if (bits == 16) {
-        store_16_bits(args, to, codes);
+        *to = codes;
         return true;
     }
     uint32_t marks = 0;

@@ -127,23 +127,31 @@ INLINE void store_elements(const Output *out, Tile batch, const uint32_t *lds) {
     }
 }
 
+INLINE void store_batch(const Output *out, Tile batch, const Columns *columns, const uint32_t *lds) {
+    if (!out->in_pieces || (out->along_rows && (int)THREAD_COLUMNS > PIECE_ELEMENTS))
+        store_elements(out, batch, lds);
+    else if (out->along_rows && (int)THREAD_COLUMNS <= PIECE_ELEMENTS)
+        store_pieces_along_rows(out, batch, columns, lds);
+    else
+        store_pieces_along_columns(out, batch, columns, lds);
+}
+
+INLINE bool has_batch(Tile tile, int top) { return top < (BATCH_ROWS < TILE_M ? tile.rows : 1); }
+
+// Returns when all can read it.
+INLINE Tile share_batch(Tile tile, int top, const TileSums *sums, int wave, Lds *lds) {
+    tile.first_row += top;
+    tile.rows = lesser(tile.rows - top, BATCH_ROWS);
+    if (top) lds_barrier(); // the last batch has been read
+    write_batch(lds->sums, sums, wave, top);
+    lds_barrier(); // this one has been written
+    return tile;
+}
+
 INLINE void store_tile(const TileArgs *args, Tile tile, const TileSums *sums, Lds *lds) {
     const Output out = output_of_split(args, tile);
     const Columns columns = own_columns(&out, tile);
     const int wave = wave_id();
     NO_UNROLL
-    for (int top = 0; top < (BATCH_ROWS < TILE_M ? tile.rows : 1); top += BATCH_ROWS) {
-        Tile batch = tile;
-        batch.first_row += top;
-        batch.rows = lesser(tile.rows - top, BATCH_ROWS);
-        if (top) lds_barrier(); // the last batch has been read
-        write_batch(lds->sums, sums, wave, top);
-        lds_barrier(); // this one has been written
-        if (!out.in_pieces || (out.along_rows && (int)THREAD_COLUMNS > PIECE_ELEMENTS))
-            store_elements(&out, batch, lds->sums);
-        else if (out.along_rows && (int)THREAD_COLUMNS <= PIECE_ELEMENTS)
-            store_pieces_along_rows(&out, batch, &columns, lds->sums);
-        else
-            store_pieces_along_columns(&out, batch, &columns, lds->sums);
-    }
+    for (int top = 0; has_batch(tile, top); top += BATCH_ROWS) store_batch(&out, share_batch(tile, top, sums, wave, lds), &columns, lds->sums);
 }

@@ -28,8 +28,8 @@ def wvsplitk_explain(
 def scaled_gemm(
     operation: int,
     a: Any,
-    b: Any,
     a_scale: Any,
+    b: Any,
     b_scale: Any,
     shuffled_shape: tuple[int, int] | None,
     bias: Any,
@@ -44,8 +44,8 @@ def scaled_gemm(
 def scaled_explain(
     operation: int,
     a: Any,
-    b: Any,
     a_scale: Any,
+    b: Any,
     b_scale: Any,
     shuffled_shape: tuple[int, int] | None,
     bias: Any,
@@ -61,6 +61,12 @@ def scaled_explain(
 def preshuffle(weight: Any, scale: Any, stream: int | None, /) -> tuple[Any, Any, tuple[int, int]]:
     """The data, the scales, and the last two sizes of the weight."""
 
+def moe_gemm(*arguments: Any) -> Any:
+    """These four take what _moe.py lists, and the two that explain take a target after that."""
+
+def moe_explain(*arguments: Any) -> tuple[str, int]: ...
+def grouped_gemm(*arguments: Any) -> Any: ...
+def grouped_explain(*arguments: Any) -> tuple[str, int]: ...
 def conv2d(
     input: Any,
     weight: Any,

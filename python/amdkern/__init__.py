@@ -3,9 +3,11 @@
 import importlib
 from types import ModuleType
 
+from amdkern._activation import Activation
 from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx12, on_gfx950, on_gfx1250
 from amdkern._explain import explain, workspace_size
 from amdkern._linear import linear
+from amdkern._moe import grouped_gemm, moe_gemm
 from amdkern._ops import conv2d, wvsplitk_gemm
 from amdkern._preshuffle import Preshuffled, preshuffle
 from amdkern._quantize import dequantize_mx, quantize_block, quantize_mx
@@ -13,6 +15,7 @@ from amdkern._scaled import blockscale_gemm, mxfp8_gemm
 
 __version__ = "0.1.0"
 __all__ = [
+    "Activation",
     "DeviceInfo",
     "Preshuffled",
     "blockscale_gemm",
@@ -20,7 +23,9 @@ __all__ = [
     "dequantize_mx",
     "device_info",
     "explain",
+    "grouped_gemm",
     "linear",
+    "moe_gemm",
     "mxfp8_gemm",
     "on_gfx9",
     "on_gfx11",

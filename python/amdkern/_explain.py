@@ -8,6 +8,7 @@ from typing import Any
 from amdkern import _C
 from amdkern._libraries import dtype_name, speaks_torch
 from amdkern._linear import linear
+from amdkern._moe import grouped_arguments, grouped_gemm, moe_arguments, moe_gemm
 from amdkern._ops import conv2d, wvsplitk_gemm
 from amdkern._preshuffle import Preshuffled
 from amdkern._scaled import (
@@ -63,6 +64,8 @@ _EXPLAINERS: dict[Operation, Callable[[str | None, dict[str, Any]], Answer]] = {
     wvsplitk_gemm: _ask_wvsplitk,
     mxfp8_gemm: partial(_ask_scaled, MXFP8_GEMM),
     blockscale_gemm: partial(_ask_scaled, BLOCKSCALE_GEMM),
+    moe_gemm: lambda target, given: _C.moe_explain(*moe_arguments(*given.values()), target),
+    grouped_gemm: lambda target, given: _C.grouped_explain(*grouped_arguments(*given.values()), target),
     linear: _ask_linear,
 }
 

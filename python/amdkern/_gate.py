@@ -131,6 +131,11 @@ def why_not_quantized(x: Any, bias: Any) -> str | None:
     return _why_not_call(x, x, bias, None)
 
 
+def why_not_experts(x: Any, *operands: Any) -> str | None:
+    present = tuple(operand for operand in operands if operand is not None)
+    return _why_not_call(x, x, None, None) or _why_not_operands(x, present)
+
+
 def _why_not_filters(weight: torch.Tensor, groups: int) -> str | None:
     if not weight.numel():
         return "the weight is empty"

@@ -30,7 +30,7 @@ class Preshuffled:
 
 
 def preshuffle(weight: Any, scale: Any = None, *, stream: int | None = None) -> Preshuffled:
-    """Copy a weight, [N, K], into the order that lets kernels load it straight to registers.
+    """Copy a weight, [N, K] or [E, N, K], into the order that lets kernels load it straight to registers.
 
     `scale` is what the GEMM would take with that weight. Pass the result as the weight, with its scale None.
     """

@@ -23,7 +23,7 @@ def scaled_arguments(
     """What the extension takes. `options` are out, workspace, stream and variant."""
     b, b_scale, shape = unpack(b, b_scale, "weight_scale" if operation == WVSPLITK_GEMM else "b_scale")
     name = None if out_dtype is None else dtype_name(out_dtype)
-    return operation, a, b, a_scale, b_scale, shape, bias, split_k, name, *options
+    return operation, a, a_scale, b, b_scale, shape, bias, split_k, name, *options
 
 
 def mxfp8_gemm(

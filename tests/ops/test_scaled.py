@@ -1,5 +1,6 @@
 """mxfp8_gemm, blockscale_gemm and wvsplitk_gemm on fp8, against float64 on the dequantised operands."""
 
+import os
 import random
 import re
 
@@ -199,7 +200,8 @@ def test_split_k(backend, splits, out_dtype, tokens):
             fp8(backend, (8, k), block=(128, 128) if splits % 4 else (1, None)),
         ),
     ):
-        assert not backend.is_gpu or f"_split{splits}" in explain(
+        may_not_split = not backend.is_gpu or "STANDIN_MAX_GRID" in os.environ
+        assert may_not_split or f"_split{splits}" in explain(
             op, a.codes, b.codes, a.scale, b.scale, split_k=splits
         )
         assert_exact(call(op, a, b, bias, split_k=splits, out_dtype=out_dtype), a, b, bias)

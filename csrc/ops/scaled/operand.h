@@ -10,6 +10,7 @@ typedef struct {
     int64_t shuffled_shape[2]; // of a preshuffled matrix as it was; zeros, with `is_shuffled` false, for a
                                // plain one
     bool is_shuffled;
+    bool is_paired; // gate rows and then up rows, each with blocks of their own
     // The checks fill in the rest.
     Format format, scale_format;
     Scaling scaling;
@@ -21,6 +22,12 @@ typedef struct {
 bool check_mx_weight(ScaledOperand *weight, int leading, Error *error);
 bool check_fp8_weight(ScaledOperand *weight, int leading, Error *error);
 bool check_unscaled_weight(ScaledOperand *weight, int leading, Error *error);
+
+// Whichever of those three its types and shapes suggest.
+bool check_any_weight(ScaledOperand *weight, int leading, Error *error);
+
+// gpt-oss stores fp4 as [E, N, K / 32, 16]. Returns `weight`, or `merged` with those last two axes as one.
+const Tensor *with_whole_rows(const Tensor *weight, Tensor *merged);
 
 // For activations that hold K elements in a row.
 bool check_mx_activations(ScaledOperand *x, Platform platform, Error *error);

@@ -3,24 +3,6 @@
 #include "ops/scaled/scaled.h"
 #include "ops/workspace.h"
 
-static int planes_of(const ScaledProblem *problem, const ScaledVariant *variant) {
-    const Factor *a = &problem->gemm.a;
-    if (variant->kind != TILED || variant->product == NATIVE_FP8 || variant->product == NATIVE_MX) return 0;
-    if (a->format == AS_FP16 && variant->product == WIDENED) return 2;
-    return is_narrow(a->format) || !has_loadable_codes(problem, a) || problem->gemm.k % PIECE_ELEMENTS;
-}
-
-static int64_t power_of_two_below(int64_t value) {
-    return INT64_C(1) << (63 - __builtin_clzll((uint64_t)larger(value, 1)));
-}
-
-// Parts of equal size, in whole tiles where `most` allows.
-static int64_t even_part(int64_t count, int64_t most) {
-    if (count <= most) return larger(count, 1);
-    if (most < LARGEST_TILE_SIDE) return most;
-    return round_up(ceil_div(count, ceil_div(count, most - most % LARGEST_TILE_SIDE)), LARGEST_TILE_SIDE);
-}
-
 // What one grid and the workspace can take. A part of the weight keeps to its bands and its blocks of scales.
 static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPlan *plan) {
     const ScaledVariant *variant = plan->variant;
@@ -30,11 +12,11 @@ static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPl
     plan->launch_rows = smaller(larger(gemm->rows, 1), power_of_two_below(smaller(grid, 4096) * tile_rows));
     const int64_t splits = plan->tiles.splits > 1 ? plan->tiles.splits : 0;
     const int64_t room = MAX_SCALED_WORKSPACE - WORKSPACE_ALIGNMENT;
-    const int64_t token_bytes = (int64_t)plan->planes * 2 * round_up(gemm->k, MX_BLOCK) +
+    const int64_t token_bytes = (int64_t)plan->widens * 2 * round_up(gemm->k, MX_BLOCK) +
                                 (int64_t)sizeof(float) * (1 + splits * plan->launch_rows);
     int64_t most = smaller(room / token_bytes, grid / ceil_div(plan->launch_rows, tile_rows) * tile_tokens);
     if (splits) most = smaller(most, larger((int64_t)device->max_grid * PASS_THREADS / plan->launch_rows, 1));
-    plan->launch_tokens = even_part(gemm->tokens, most);
+    plan->launch_tokens = even_part(gemm->tokens, most, LARGEST_TILE_SIDE);
 }
 
 // A split costs a second launch, so each must have a long K to itself, and a CU that would idle.
@@ -50,9 +32,8 @@ static TileProblem one_launch(const ScaledGemm *gemm, const ScaledPlan *plan) {
 }
 
 static void plan_workspace(const ScaledGemm *gemm, ScaledPlan *plan) {
-    const int64_t tokens = plan->planes ? plan->launch_tokens : 0;
-    plan->plane_bytes = tokens * 2 * round_up(gemm->k, MX_BLOCK);
-    plan->marks_offset = plan->planes * plan->plane_bytes;
+    const int64_t tokens = plan->widens ? plan->launch_tokens : 0;
+    plan->marks_offset = tokens * 2 * round_up(gemm->k, MX_BLOCK);
     plan->partial_offset =
         round_up(plan->marks_offset + tokens * (int64_t)sizeof(uint32_t), WORKSPACE_ALIGNMENT);
     plan->workspace_bytes =
@@ -70,11 +51,11 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
                         &plan->cpu, error);
     plan->variant = choose_scaled_variant(problem, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
-    plan->planes = planes_of(problem, plan->variant);
+    plan->widens = needs_widening(problem, plan->variant);
     if (splits) plan->tiles.splits = splits;
     if (plan->variant->kind != TILED) {
         plan->tiles.shape =
-            plan->variant->kind == GATHERED ? &gather_shape : smallest_tile(&plan->variant->tile, device);
+            fixed_shape(plan->variant, device);
         if (!plan->tiles.splits) plan->tiles.splits = stream_splits(gemm, device, plan->tiles.shape);
     }
     plan_launches(gemm, device, plan);
@@ -98,7 +79,7 @@ Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const 
         describe_cpu(&text, plan->cpu);
     else
         describe_tiles(&text, one_launch(gemm, plan), plan->tiles);
-    if (plan->planes) append(&text, ", after widening %" PRId64 " tokens at a time", plan->launch_tokens);
+    if (plan->widens) append(&text, ", after widening %" PRId64 " tokens at a time", plan->launch_tokens);
     describe_repeats(&text, &problem->repeats);
     return text;
 }

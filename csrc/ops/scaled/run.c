@@ -40,15 +40,14 @@ static bool widen(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *pla
     WidenArgs pass = {.from = gemm->a,
                       .to = workspace,
                       .inexact_rows = (uint32_t *)(workspace + plan->marks_offset),
-                      .low_plane = plan->planes == 2 ? plan->plane_bytes : 0,
                       .rows = (int32_t)gemm->tokens,
                       .k = (int32_t)gemm->k,
                       .row_pieces = (int32_t)row_pieces,
                       .workgroups = (int32_t)smaller(gemm->tokens, queue->device.max_grid),
                       .is_aligned = is_aligned};
     args->a.codes = plain_view(workspace, row_pieces * PIECE_BYTES, 2, code_run_log2(AS_BF16));
+    if (is_narrow(gemm->a.format)) args->a.format = AS_BF16;
     args->inexact_rows = gemm->a.scaling == MX_SCALED ? pass.inexact_rows : NULL;
-    args->low_plane = pass.low_plane;
     const Launch launch = {.kernel = "scaled_widen",
                            .grid = {(unsigned)pass.workgroups, 1},
                            .threads = (unsigned)(WIDEN_WAVES * queue->device.target->wave_size),
@@ -57,27 +56,30 @@ static bool widen(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *pla
     return gpu_launch(queue->gpu, &launch, queue->stream, error);
 }
 
-static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args,
-                     const Queue *queue, Error *error) {
+TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles, ScaledArgs *args) {
     const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm->tokens, gemm->out.row_stride}};
-    TileShape shape = *plan->tiles.shape;
-    if (plan->variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format)) shape.rows /= 2;
-    TileLaunch launch = {.problem = {1, gemm->tokens, gemm->rows, gemm->k},
-                         .plan = plan->tiles,
-                         .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
-                         .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),
-                                 .bias = gemm->bias,
-                                 .scale = gemm->row_scale,
-                                 .type = gemm->out_type,
-                                 .bias_type = gemm->bias_type,
-                                 .scale_format = gemm->row_scale_format},
-                         .args = &args->tile,
-                         .args_bytes = sizeof *args,
-                         .partial_sums = workspace ? workspace + plan->partial_offset : NULL};
-    launch.plan.shape = &shape;
     args->b = gemm->b;
+    return (TileLaunch){.plan = tiles,
+                        .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
+                        .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),
+                                .bias = gemm->bias,
+                                .scale = gemm->row_scale,
+                                .type = gemm->out_type,
+                                .bias_type = gemm->bias_type,
+                                .scale_format = gemm->row_scale_format},
+                        .args = &args->tile,
+                        .args_bytes = sizeof *args,
+                        .halves_rows = variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format),
+                        .halves_columns = args->activation.up_rows != 0,
+                        .is_grouped = args->groups.count != 0};
+}
+
+static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args, const Queue *queue, Error *error) {
+    TileLaunch launch = scaled_launch(gemm, plan->variant, plan->tiles, args);
+    launch.problem = (TileProblem){1, gemm->tokens, gemm->rows, gemm->k};
+    launch.partial_sums = workspace ? workspace + plan->partial_offset : NULL;
     // About what memory can deliver in the gap between two kernels.
-    args->early_groups = gemm->tokens <= shape.rows && plan->tiles.splits == 1 ? 2 * queue->device.units : 0;
+    args->early_groups = gemm->tokens <= tile_rows(&launch) && plan->tiles.splits == 1 ? 2 * queue->device.units : 0;
     return launch_tiles(&launch, queue, error);
 }
 
@@ -86,7 +88,7 @@ static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan
     for (int64_t token = 0; token < gemm->tokens; token += plan->launch_tokens) {
         const ScaledGemm tokens = tokens_from(*gemm, token, plan->launch_tokens);
         ScaledArgs args = {.a = tokens.a, .given_a = tokens.a};
-        if (plan->planes && !widen(&tokens, is_aligned, plan, workspace, &args, queue, error)) return false;
+        if (plan->widens && !widen(&tokens, is_aligned, plan, workspace, &args, queue, error)) return false;
         for (int64_t row = 0; row < gemm->rows; row += plan->launch_rows) {
             const ScaledGemm part = rows_from(tokens, row, plan->launch_rows);
             if (!multiply(&part, plan, workspace, &args, queue, error)) return false;

@@ -28,6 +28,9 @@ typedef struct {
     ScaledOperation operation;
     ScaledGemm gemm;
     Repeats repeats;
+    bool is_grouped;   // so that `a` must be taken as it is
+    bool needs_gather; // for a reason that `gemm` does not show
+    bool streams_best; // the tokens are few enough for a decode kernel
 } ScaledProblem;
 
 void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *problem);
@@ -46,7 +49,6 @@ typedef struct {
 
 extern const ScaledVariant scaled_variants[];
 extern const int scaled_variant_count;
-extern const TileShape gather_shape;
 
 // `name` is null for the best that can take the operands. Sets the variant of `tiles`, and what the name
 // fixes.
@@ -56,15 +58,25 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const D
 // Whether rows have unit stride, start at whole pieces and lie within a buffer's reach.
 bool has_loadable_codes(const ScaledProblem *problem, const Factor *factor);
 
+// Whether the variant needs the widening pass, and whether the chip has one that takes `a` as codes.
+bool needs_widening(const ScaledProblem *problem, const ScaledVariant *variant);
+bool has_native_variant(const ScaledProblem *problem, const Device *device);
+
+// The one shape of a kernel that is not TILED.
+const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device);
+
+// All but the tile engine's problem, and the partial sums.
+TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles, ScaledArgs *args);
+
 enum { MAX_SPLIT_K = 8, MAX_SCALED_WORKSPACE = 255 << 20 };
 
 typedef struct {
     CpuPlan cpu;
     const ScaledVariant *variant;
     TilePlan tiles;
-    int planes;                         // 16-bit copies that a pass first makes of `a`: 0, 1, or 2 of fp16
+    bool widens; // a pass first makes 16-bit rows of `a`
     int64_t launch_tokens, launch_rows; // the most that one grid and the workspace take
-    int64_t plane_bytes, marks_offset, partial_offset, workspace_bytes;
+    int64_t marks_offset, partial_offset, workspace_bytes;
 } ScaledPlan;
 
 // A pure function. `variant` may be null, and `splits` zero, for the plan's own choice.

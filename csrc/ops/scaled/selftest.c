@@ -135,8 +135,8 @@ bool selftest_scaled(const Tester *tester) {
     if (!variant)
         return FAIL(tester->error, VALUE_ERROR, "there is no self-test for %s", tester->variant.chars);
     const ScaledGemm gemm = operands_for(variant, tester->type);
-    const int64_t tokens = tester->tile_rows ? tester->tile_rows : gather_shape.rows,
-                  rows = tester->tile_rows ? tester->tile_columns : gather_shape.columns;
+    const int64_t tokens = tester->tile_rows ? tester->tile_rows : GATHER_ROWS,
+                  rows = tester->tile_rows ? tester->tile_columns : GATHER_COLUMNS;
     const int64_t whole_k =
         variant->kind == STREAMED ? 2048 + SCALE_BLOCK : (PIPELINE_STEPS + 1) * variant->tile.step_k;
     return try_case(tester, gemm, tokens, rows, whole_k, BF16) &&

@@ -5,24 +5,13 @@
 #include "ops/checks.h"
 #include "ops/tokens.h"
 
-// The scales decide what fp8 is. Where a shape could be of both kinds, K is 32 and they mean the same.
-static bool is_mx(const ScaledOperand *weight, Format format) {
-    const Tensor *codes = weight->codes, *scales = weight->scales;
-    if (format == E2M1) return true;
-    return scales && is_e8m0(scales->dtype) && scales->rank == codes->rank && codes->rank >= 2 &&
-           scales->shape[codes->rank - 2] == codes->shape[codes->rank - 2] &&
-           scales->shape[codes->rank - 1] * MX_BLOCK == codes->shape[codes->rank - 1];
-}
-
 bool shuffle_check(ScaledOperand *weight, Platform platform, Tensor results[2], Error *error) {
     const Tensor *codes = weight->codes;
     const int leading = codes->rank == 3;
-    Format format = AS_BF16;
-    const bool is_scaled = format_of(codes->dtype, &format) && is_narrow(format);
-    const bool is_checked = (!is_scaled              ? check_unscaled_weight
-                             : is_mx(weight, format) ? check_mx_weight
-                                                     : check_fp8_weight)(weight, leading, error);
-    return is_checked && check_same_place(weight->scales, codes, error) &&
+    const Tensor *scales = weight->scales;
+    // Only a GEMM knows whether the rows are gates and ups, and it checks the scales again.
+    weight->is_paired = leading && scales && scales->rank == 3 && scales->shape[1] != ceil_div(codes->shape[1], SCALE_BLOCK);
+    return check_any_weight(weight, leading, error) && check_same_place(weight->scales, codes, error) &&
            (platform == CPU || check_aligned(codes, error)) &&
            describe_shuffled_codes(&results[0], codes, leading, weight->format, weight->rows, weight->k,
                                    error) &&

@@ -36,7 +36,11 @@ const ScaledVariant scaled_variants[] = {
     {.tile = TILE_VARIANT(gather, "", "", WIDENED, 1), .kind = GATHERED},
 };
 const int scaled_variant_count = sizeof scaled_variants / sizeof *scaled_variants;
-const TileShape gather_shape = {NO_FAMILY, NULL, "", GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 0};
+
+const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device) {
+    static const TileShape gather = {NO_FAMILY, NULL, "", GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 0};
+    return variant->kind == GATHERED ? &gather : smallest_tile(&variant->tile, device);
+}
 
 // So that a lane's offset within a tile stays below BUFFER_REACH.
 static bool is_in_reach(int64_t stride) {
@@ -109,28 +113,42 @@ static bool has_its_scaling(const ScaledVariant *variant, const ScaledGemm *gemm
            gemm->a.scaling == UNSCALED;
 }
 
+static bool is_native(const ScaledVariant *variant) { return variant->product == NATIVE_FP8 || variant->product == NATIVE_MX; }
+static bool is_experiment(const ScaledVariant *variant) { return variant->scales_direct || variant->tile.cluster > 1; }
+
+bool needs_widening(const ScaledProblem *problem, const ScaledVariant *variant) {
+    const Factor *a = &problem->gemm.a;
+    return variant->kind == TILED && !is_native(variant) && (is_narrow(a->format) || !has_loadable_codes(problem, a) || problem->gemm.k % PIECE_ELEMENTS);
+}
+
 static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device) {
     const ScaledGemm *gemm = &problem->gemm;
     if (variant->kind == GATHERED) return true;
-    if (!gemm->k || !is_loadable(problem, &gemm->b) ||
+    if (!gemm->k || problem->needs_gather || !is_loadable(problem, &gemm->b) ||
         FORMAT_BITS(gemm->b.format) != FORMAT_BITS(variant->b_format) || !has_its_scaling(variant, gemm))
         return false;
     if (!smallest_tile(&variant->tile, device)) return false;
     if (variant->kind == STREAMED) return is_loadable(problem, &gemm->a);
-    if (variant->product == NATIVE_FP8 || variant->product == NATIVE_MX)
-        return multiplies_natively(variant, problem, device->target);
+    if (problem->is_grouped && (is_experiment(variant) || needs_widening(problem, variant))) return false;
+    if (is_native(variant)) return multiplies_natively(variant, problem, device->target);
     // The widening pass takes any strides, but leaves block scales where they are.
     return is_in_reach(2 * round_up(gemm->k, MX_BLOCK)) &&
            (gemm->a.scaling != BLOCK_SCALED || has_loadable_scales(&gemm->a));
 }
 
+bool has_native_variant(const ScaledProblem *problem, const Device *device) {
+    for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count; variant++)
+        if (is_native(variant) && can_take(variant, problem, device)) return true;
+    return false;
+}
+
 // The higher the better. Zero is for the experiments, which hardware has yet to judge.
-static int rank_of(const ScaledVariant *variant, const ScaledGemm *gemm) {
+static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem) {
     enum { EXPERIMENT, GATHERS, STREAMS_AGAIN, PROMOTES, WIDENS, NATIVE, NATIVE_DIRECT, STREAMS_ONCE };
-    if (variant->scales_direct || variant->tile.cluster > 1) return EXPERIMENT;
+    if (is_experiment(variant)) return EXPERIMENT;
     if (variant->kind == GATHERED) return GATHERS;
-    if (variant->kind == STREAMED) return gemm->tokens <= STREAM_TOKENS ? STREAMS_ONCE : STREAMS_AGAIN;
-    if (variant->product == PLAIN || variant->product == WIDENED)
+    if (variant->kind == STREAMED) return problem->streams_best ? STREAMS_ONCE : STREAMS_AGAIN;
+    if (!is_native(variant))
         return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
     return variant->b_direct ? NATIVE_DIRECT : NATIVE;
 }
@@ -147,7 +165,7 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const D
     Text names = {""};
     for (const ScaledVariant *variant = scaled_variants; variant < end; variant++) {
         if (!can_take(variant, problem, device)) continue;
-        if (rank_of(variant, &problem->gemm) > rank_of(best, &problem->gemm)) best = variant;
+        if (rank_of(variant, problem) > rank_of(best, problem)) best = variant;
         if (!name) continue;
         if (is_named(variant, name, device, tiles)) return variant;
         if (variant->kind != GATHERED)

@@ -54,7 +54,8 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     const TileProblem problem = product->problem;
     const TilePlan plan = product->plan;
     const TileShape *shape = plan.shape;
-    const Output out = with_store_order(product->out, problem);
+    Output out = with_store_order(product->out, problem);
+    if (product->is_grouped && out.along_rows) out.in_pieces = false;
     *product->args =
         (TileArgs){.out = plan.splits > 1 ? partial_output(product->partial_sums, problem, &out) : out,
                    .rows = (int32_t)problem.rows,
@@ -67,7 +68,7 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     const Text kernel = kernel_name(plan, product->type);
     const int64_t cluster = plan.variant->cluster;
     const int64_t tiles =
-        round_up(ceil_div(problem.rows, shape->rows), cluster) * ceil_div(problem.columns, shape->columns);
+        round_up(ceil_div(problem.rows, tile_rows(product)), cluster) * ceil_div(problem.columns, tile_columns(product));
     const Launch launch = {.kernel = kernel.chars,
                            .grid = {(unsigned)tiles, (unsigned)(problem.groups * plan.splits)},
                            .threads = (unsigned)(shape->waves * queue->device.target->wave_size),

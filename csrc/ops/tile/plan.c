@@ -64,7 +64,7 @@ static int64_t tile_count(TileProblem problem, const TileShape *shape) {
 static TilePlan with_splits(TileProblem problem, const Device *device, TilePlan plan, int64_t splits) {
     const int64_t unit = plan.variant->split_unit, units = larger(ceil_div(problem.k, unit), 1);
     if (ceil_div(output_count(problem), PASS_THREADS) > device->max_grid) splits = 1;
-    plan.split_k = (int)(ceil_div(units, smaller(splits, device->max_grid / problem.groups)) * unit);
+    plan.split_k = (int)(ceil_div(units, smaller(splits, larger(device->max_grid / problem.groups, 1))) * unit);
     plan.splits = (int)ceil_div(units * unit, plan.split_k);
     return plan;
 }

@@ -41,6 +41,8 @@
 #define __builtin_amdgcn_fdot2(a, b, sum, clamp) MODEL_DOT2(MODEL_F16, a, b, sum)
 #define __builtin_amdgcn_fdot2_f32_bf16(a, b, sum, clamp) MODEL_DOT2(MODEL_BF16, a, b, sum)
 
+#define __builtin_amdgcn_exp2f __builtin_exp2f
+#define __builtin_amdgcn_rcpf(value) (1 / (value))
 #define __builtin_amdgcn_perm model_permute_bytes
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(...) model_widen_pair(MODEL_FP8, __VA_ARGS__)
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(...) model_widen_pair(MODEL_FP4, __VA_ARGS__)

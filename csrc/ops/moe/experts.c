@@ -1,0 +1,75 @@
+// The plan and the launches of a grouped GEMM.
+#include "ops/moe/experts.h"
+
+#include <math.h>
+
+enum { FAR = BUFFER_REACH / 2 };
+
+// A gated tile reaches from its gates to their ups, and an interleaved one over twice the rows.
+static bool has_loadable_experts(const ExpertGemms *gemms) {
+    const Factor *b = &gemms->gemm.b;
+    const int64_t rows = gemms->activation.up_rows + (LARGEST_TILE_SIDE << gemms->activation.row_shift);
+    return gemms->strides.codes % PIECE_BYTES == 0 && b->codes.band_stride / BAND_ROWS <= FAR / rows &&
+           b->scales.band_stride / BAND_ROWS <= FAR / rows;
+}
+
+static ScaledProblem problem_of(const ExpertGemms *gemms) { return (ScaledProblem){.gemm = gemms->gemm, .is_grouped = true, .needs_gather = !has_loadable_experts(gemms)}; }
+
+bool can_gather(const ScaledGemm *gemm, int64_t tokens) {
+    const ScaledProblem problem = {.gemm = *gemm};
+    return has_loadable_codes(&problem, &problem.gemm.a) && gemm->a.codes.row_stride <= FAR / tokens;
+}
+
+bool has_native_experts(const ExpertGemms *gemms, const Device *device) {
+    const ScaledProblem problem = problem_of(gemms);
+    return has_native_variant(&problem, device);
+}
+
+bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant, ExpertsPlan *plan, Error *error) {
+    enum { LEAST_STREAMED_K = 1024 }; // a step for each wave
+    const ScaledGemm *gemm = &gemms->gemm;
+    const int64_t rows = larger(gemm->tokens, 1), busy = is_sorted ? smaller(rows, gemms->experts) : rows;
+    const double mean = (double)rows / (double)busy;
+    const TileProblem typical = {busy, (int64_t)(mean + sqrt(mean)), larger(gemm->rows, 1), gemm->k};
+    ScaledProblem problem = problem_of(gemms);
+    // Tiles stream 16-bit weights as well as the decode kernel does, once there are enough of them.
+    const bool has_few_tiles = busy * ceil_div(gemm->rows, SCALE_BLOCK) < 2L * device->units;
+    problem.streams_best = typical.rows <= STREAM_TOKENS && gemm->k >= LEAST_STREAMED_K && (is_narrow(gemm->b.format) || has_few_tiles);
+    plan->variant = choose_scaled_variant(&problem, device, variant, &plan->tiles, error);
+    if (!plan->variant) return false;
+    if (plan->tiles.splits > 1) return FAIL(error, VALUE_ERROR, "variant is '%.64s', but a grouped GEMM does not split K", variant);
+    if (plan->variant->kind != TILED) plan->tiles.shape = fixed_shape(plan->variant, device);
+    plan->tiles.splits = 1;
+    plan->tiles = plan_tiles(typical, device, plan->tiles);
+    return true;
+}
+
+void describe_experts(Text *text, const ExpertsPlan *plan) {
+    append(text, "variant %s", plan->tiles.variant->name);
+    if (plan->tiles.shape->name) append(text, "_%s", plan->tiles.shape->name);
+}
+
+bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *plan, const Queue *queue, Error *error) {
+    ScaledArgs args = {.a = gemms->gemm.a, .groups = groups, .activation = gemms->activation, .given_a = gemms->gemm.a};
+    args.groups.strides = gemms->strides;
+    TileLaunch launch = scaled_launch(&gemms->gemm, plan->variant, plan->tiles, &args);
+    const int64_t rows = tile_rows(&launch), columns = output_columns(gemms), grid = queue->device.max_grid;
+    const int64_t slots = groups.ends.view.data ? groups.rows / rows + groups.count : groups.rows;
+    const int64_t launch_columns = smaller(larger(columns, 1), grid * tile_columns(&launch));
+    const int64_t launch_slots = grid / ceil_div(launch_columns, tile_columns(&launch));
+    for (int64_t column = 0; column < columns; column += launch_columns)
+        for (int64_t slot = 0; slot < slots; slot += launch_slots) {
+            args.groups.first_slot = (int32_t)slot;
+            args.groups.first_column = (int32_t)column;
+            launch.problem = (TileProblem){1, smaller(slots - slot, launch_slots) * rows, smaller(columns - column, launch_columns), gemms->gemm.k};
+            if (!launch_tiles(&launch, queue, error)) return false;
+        }
+    return true;
+}
+
+int32_t workgroups_for(int64_t count, const Queue *queue) { return (int32_t)smaller(count, queue->device.max_grid); }
+
+bool launch_pass(const char *kernel, int32_t workgroups, void *args, size_t args_bytes, const Queue *queue, Error *error) {
+    const Launch launch = {.kernel = kernel, .grid = {(unsigned)workgroups, 1}, .threads = PASS_THREADS, .args = args, .args_bytes = args_bytes};
+    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+}

@@ -1,0 +1,51 @@
+// The arguments of the passes round the grouped GEMMs.
+#pragma once
+
+#include "quantize/args.h"
+#include "scaled/args.h"
+
+enum { SORT_THREADS = 512 };
+
+// Gives each route that is not skipped a row, such that each expert's rows lie together.
+typedef struct {
+    Routes routes;
+    int32_t *ends, *order, *rows; // for each expert, for each row, and for each route
+    int32_t count, workgroups;
+} SortArgs;
+
+// What is made of a GEMM's activations before it runs.
+typedef enum {
+    AS_THEY_ARE,
+    COPIED,    // into rows that tiles can load
+    ROUNDED,   // to the values that quantising gives, in bf16, for a chip with no instruction for the codes
+    QUANTIZED, // codes, and after them the row's scales
+} Preparation;
+
+enum { MAX_QUANTIZED_K = 1 << 19 }; // a row's scales wait in LDS
+
+// A row may be prepared where it lies.
+typedef struct {
+    QuantizeArgs job; // the source, the format, and in `data` the first row to write
+    Groups groups;
+    Preparation preparation;
+    Scaling scaling;
+    int64_t row_bytes;
+    int32_t workgroups;
+} PrepareArgs;
+
+typedef struct {
+    Routes routes;
+    const int32_t *rows; // of each route in `hidden`; null if that is the route
+    const char *hidden; // rows of whole pieces
+    MatrixView out;
+    ElementType type;
+    int32_t columns, workgroups;
+    int32_t is_weighted, in_pieces;
+} CombineArgs;
+
+// Zeroes the rows that follow the last expert's.
+typedef struct {
+    Groups groups;
+    MatrixView out;
+    int32_t columns, workgroups;
+} ClearArgs;

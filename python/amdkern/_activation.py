@@ -1,0 +1,65 @@
+"""The function between an expert's two GEMMs."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real
+
+_KINDS = ("silu", "gelu", "gelu_tanh", "relu2")  # kernels/scaled/args.h numbers them from 1
+_LARGEST_FLOAT32 = 3.4e38
+
+
+@dataclass(frozen=True)
+class Activation:
+    """With g = min(gate, limit) and u = clamp(up, -limit, limit): `kind`(g) * (u + beta), or `kind`(g) alone.
+
+    Args:
+        kind: "silu", which is g * sigmoid(alpha * g); "gelu", "gelu_tanh" or "relu2".
+        gated: Whether w1 has an up row for each gate row.
+        interleaved: Whether gates are w1's even rows and ups its odd ones, and not its two halves.
+    """
+
+    kind: str
+    gated: bool = True
+    interleaved: bool = False
+    alpha: float = 1.0
+    beta: float = 0.0
+    limit: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in _KINDS:
+            raise ValueError(f"kind is {self.kind!r}, but must be one of {', '.join(_KINDS)}")
+        for name in ("gated", "interleaved"):
+            if not isinstance(getattr(self, name), bool):
+                raise TypeError(f"{name} is {getattr(self, name)!r}, but must be True or False")
+        for name in ("alpha", "beta", *([] if self.limit in (None, math.inf) else ["limit"])):
+            value = getattr(self, name)
+            if not isinstance(value, Real):
+                raise TypeError(f"{name} is {value!r}, but must be a number")
+            if not abs(float(value)) < _LARGEST_FLOAT32 or (name == "limit" and value <= 0):
+                raise ValueError(f"{name} is {value!r}, but must be finite{' and positive' * (name == 'limit')}")
+        if self.alpha != 1 and self.kind != "silu":
+            raise ValueError(f"alpha is {self.alpha!r}, but only silu has one")
+        if not self.gated and (self.beta or self.interleaved):
+            raise ValueError("beta and interleaved are about up rows, but the activation is not gated")
+
+    @cached_property
+    def _fields(self) -> tuple[int, bool, bool, float, float, float]:
+        limit = math.inf if self.limit is None else self.limit
+        return _KINDS.index(self.kind) + 1, self.gated, self.interleaved, self.alpha, self.beta, limit
+
+
+_NAMED = {
+    **{kind: Activation(kind) for kind in _KINDS},
+    **{f"{kind}_no_mul": Activation(kind, gated=False) for kind in _KINDS},
+    "swigluoai": Activation("silu", interleaved=True, alpha=1.702, beta=1.0, limit=7.0),
+}
+
+
+def fields_of(activation: str | Activation) -> tuple[int, bool, bool, float, float, float]:
+    if isinstance(activation, Activation):
+        return activation._fields
+    if isinstance(activation, str) and activation in _NAMED:
+        return _NAMED[activation]._fields
+    error = ValueError if isinstance(activation, str) else TypeError
+    raise error(f"activation is {activation!r}, but must be an Activation or one of {', '.join(_NAMED)}")

@@ -1,0 +1,93 @@
+"""Expert layers."""
+
+from typing import Any
+
+from amdkern import _C
+from amdkern._activation import Activation, fields_of
+from amdkern._preshuffle import unpack
+
+_QUANTIZING = {False: 0, True: 1, "fp8": 2}  # as csrc/ops/moe/moe.h numbers them
+
+
+def moe_arguments(
+    x: Any, w1: Any, w2: Any, topk_weights: Any, topk_ids: Any, w1_scale: Any, w2_scale: Any, w1_bias: Any, w2_bias: Any,
+    activation: str | Activation, expert_map: Any, apply_router_weight_on_input: bool, quantize_activations: bool | str, *options: Any,
+) -> tuple[Any, ...]:
+    """What the extension takes. `options` are out, workspace, stream and variant."""
+    if not isinstance(quantize_activations, (bool, str)) or quantize_activations not in _QUANTIZING:
+        raise ValueError(f"quantize_activations is {quantize_activations!r}, but must be False, True or 'fp8'")
+    if not isinstance(apply_router_weight_on_input, bool):
+        raise TypeError(f"apply_router_weight_on_input is {apply_router_weight_on_input!r}, but must be True or False")
+    settings = fields_of(activation), apply_router_weight_on_input, _QUANTIZING[quantize_activations]
+    weights = *unpack(w1, w1_scale, "w1_scale"), w1_bias, *unpack(w2, w2_scale, "w2_scale"), w2_bias
+    return x, *weights, topk_weights, topk_ids, expert_map, settings, *options
+
+
+def moe_gemm(
+    x: Any,
+    w1: Any,
+    w2: Any,
+    topk_weights: Any,
+    topk_ids: Any,
+    *,
+    w1_scale: Any = None,
+    w2_scale: Any = None,
+    w1_bias: Any = None,
+    w2_bias: Any = None,
+    activation: str | Activation = "silu",
+    expert_map: Any = None,
+    apply_router_weight_on_input: bool = False,
+    quantize_activations: bool | str = False,
+    out: Any = None,
+    workspace: Any = None,
+    stream: int | None = None,
+    variant: str | None = None,
+) -> Any:
+    """Return a whole expert layer: for each token, the weighted sum of its experts' two-layer networks.
+
+    Args:
+        x: [T, H] in bfloat16 or float16, or float32 on the CPU.
+        w1: [E, 2I, H], gate rows and then up rows; or [E, I, H] if the activation is not gated.
+        w2: [E, H, I]. Either weight is of x's type, fp8, packed fp4, or a Preshuffled.
+        topk_weights: [T, top_k] in float32, bfloat16 or float16. They are not renormalised.
+        topk_ids: [T, top_k] in int32 or int64. A route whose id names no expert is skipped.
+        w1_scale, w2_scale: For each expert, what mxfp8_gemm or blockscale_gemm takes with such a weight.
+        w1_bias, w2_bias: [E, 2I] and [E, H].
+        activation: "silu", "gelu", "gelu_tanh" or "relu2", each gated, or not with "_no_mul" after it;
+            "swigluoai" for gpt-oss's; or an Activation.
+        expert_map: [global experts], which gives each id's expert here, or -1.
+        apply_router_weight_on_input: Whether the weights multiply x, and not the experts' results.
+        quantize_activations: Whether both GEMMs' inputs are quantised as their weights are, for the chip's
+            own instructions. With "fp8" they are MXFP8 even against MXFP4 weights.
+        out, workspace, stream, variant: As for wvsplitk_gemm.
+
+    Returns:
+        [T, H] of x's type, library and device. Autograd does not see the call.
+    """
+    return _C.moe_gemm(
+        *moe_arguments(x, w1, w2, topk_weights, topk_ids, w1_scale, w2_scale, w1_bias, w2_bias, activation, expert_map, apply_router_weight_on_input, quantize_activations, out, workspace, stream, variant)
+    )
+
+
+def grouped_arguments(x: Any, weights: Any, offsets: Any, weight_scale: Any, bias: Any, *options: Any) -> tuple[Any, ...]:
+    return x, *unpack(weights, weight_scale, "weight_scale"), bias, offsets, *options
+
+
+def grouped_gemm(
+    x: Any,
+    weights: Any,
+    offsets: Any,
+    *,
+    weight_scale: Any = None,
+    bias: Any = None,
+    out: Any = None,
+    workspace: Any = None,
+    stream: int | None = None,
+    variant: str | None = None,
+) -> Any:
+    """Return `x[start:end] @ weights[e].T + bias[e]` for each expert's run of rows, as one [M, N] tensor.
+
+    `offsets` is [E] in int32 or int64, the cumulative ends of the runs. Rows after the last are zeros.
+    `x`, `weights`, `weight_scale` and `bias` are of the kinds that moe_gemm takes.
+    """
+    return _C.grouped_gemm(*grouped_arguments(x, weights, offsets, weight_scale, bias, out, workspace, stream, variant))
