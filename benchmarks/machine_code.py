@@ -162,7 +162,8 @@ class MachineCode:
             "objdump", "-d", "--symbolize-operands", "--no-leading-addr", "--no-show-raw-insn", path
         )
         lines = [
-            " ".join(line.partition("//")[0].split()) for line in listing.partition(">:\n")[2].splitlines()
+            " ".join(re.sub(r"// [0-9A-F]+:.*", "", line).split())
+            for line in listing.partition(">:\n")[2].splitlines()
         ]
         lines = [line for line in lines if line]
         return cls(

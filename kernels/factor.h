@@ -44,8 +44,7 @@ PORTABLE int64_t scale_row(const Factor *factor, int64_t row) {
 }
 
 PORTABLE const char *scale_at(const Factor *factor, int64_t row, int64_t k) {
-    return item_at(&factor->scales, scale_row(factor, row),
-                   k >> (factor->scaling == MX_SCALED ? 5 : 7));
+    return item_at(&factor->scales, scale_row(factor, row), k >> (factor->scaling == MX_SCALED ? 5 : 7));
 }
 
 // Under these MX scales every code of every format is a normal bf16, or zero.

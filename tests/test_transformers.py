@@ -7,7 +7,17 @@ import torch
 from amdkern.nn import SERVED
 from support.processes import need
 
-SIZES = {"vocab_size": 50, "hidden_size": 64, "intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "num_experts_per_tok": 2, "initializer_range": 0.2}
+SIZES = {
+    "vocab_size": 50,
+    "hidden_size": 64,
+    "intermediate_size": 40,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 16,
+    "num_experts_per_tok": 2,
+    "initializer_range": 0.2,
+}
 MODELS = {
     "mixtral": {"num_local_experts": 4},
     "qwen3_moe": {"num_experts": 8, "moe_intermediate_size": 24},
@@ -44,7 +54,10 @@ def logits_of(model, tokens, implementation):
 @pytest.mark.parametrize("kind", MODELS)
 def test_logits_are_those_of_the_eager_experts(backend, kind, length, calls):
     dtype, share = (torch.float16, 2**-7) if backend.is_gpu else (torch.float32, 2**-17)
-    model, tokens = model_of(kind, backend.device, dtype), torch.randint(50, (1, length), device=backend.device)
+    model, tokens = (
+        model_of(kind, backend.device, dtype),
+        torch.randint(50, (1, length), device=backend.device),
+    )
     before = {name: value.clone() for name, value in model.state_dict().items()}
     with torch.inference_mode():
         wanted, result = (logits_of(model, tokens, each).double() for each in ("eager", "amdkern"))

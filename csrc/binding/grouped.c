@@ -21,7 +21,8 @@ static bool prepare(State *state, PyObject *const *args, PyObject *target) {
     if (!borrow_first(operands, args[X], "x", args[STREAM], &call->x) ||
         !borrow_weight(operands, args + WEIGHTS, "weights", "weight_scale", &call->weights.operand) ||
         !borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->weights.bias) ||
-        !borrow(operands, args[OFFSETS], "offsets", INPUT, &call->offsets) || !open_call(common, args + OUT, target))
+        !borrow(operands, args[OFFSETS], "offsets", INPUT, &call->offsets) ||
+        !open_call(common, args + OUT, target))
         return false;
     call->out = common->out;
     call->workspace = common->workspace;
@@ -29,7 +30,8 @@ static bool prepare(State *state, PyObject *const *args, PyObject *target) {
     Error error;
     if (!grouped_check(call, device->target->platform, &common->result, &error)) return failed_with(&error);
     state->grouped = grouped_fold(call, call->out ? call->out : &common->result);
-    return grouped_plan(&state->grouped, device, common->variant, &state->plan, &error) || failed_with(&error);
+    return grouped_plan(&state->grouped, device, common->variant, &state->plan, &error) ||
+           failed_with(&error);
 }
 
 static PyObject *run(State *state) {
@@ -55,7 +57,8 @@ PyObject *py_grouped_explain(PyObject *module, PyObject *const *args, Py_ssize_t
     if (!expect_arguments(count, TARGET + 1)) return NULL;
     State state;
     PyObject *answer = NULL;
-    if (prepare(&state, args, args[TARGET])) answer = explanation(grouped_plan_text(&state.grouped, &state.common.queue.device, &state.plan), 0);
+    if (prepare(&state, args, args[TARGET]))
+        answer = explanation(grouped_plan_text(&state.grouped, &state.common.queue.device, &state.plan), 0);
     release_operands(&state.common.operands);
     return answer;
 }

@@ -4,7 +4,22 @@
 #include "ops/moe/moe.h"
 
 // Python passes every argument, in this order. Only moe_explain takes the last.
-enum { X, W1, W1_BIAS = W1 + 3, W2, W2_BIAS = W2 + 3, TOPK_WEIGHTS, TOPK_IDS, EXPERT_MAP, OPTIONS, OUT, WORKSPACE, STREAM, VARIANT, TARGET };
+enum {
+    X,
+    W1,
+    W1_BIAS = W1 + 3,
+    W2,
+    W2_BIAS = W2 + 3,
+    TOPK_WEIGHTS,
+    TOPK_IDS,
+    EXPERT_MAP,
+    OPTIONS,
+    OUT,
+    WORKSPACE,
+    STREAM,
+    VARIANT,
+    TARGET
+};
 
 typedef struct {
     Call common;
@@ -17,7 +32,8 @@ typedef struct {
 static bool parse_options(PyObject *options, MoeCall *call) {
     int kind = 0, is_gated = 0, is_interleaved = 0, weighs_input = 0, quantizing = 0;
     Activation *activation = &call->activation;
-    if (!PyArg_Parse(options, "((ippfff)pi)", &kind, &is_gated, &is_interleaved, &activation->alpha, &activation->beta, &activation->limit, &weighs_input, &quantizing))
+    if (!PyArg_Parse(options, "((ippfff)pi)", &kind, &is_gated, &is_interleaved, &activation->alpha,
+                     &activation->beta, &activation->limit, &weighs_input, &quantizing))
         return false;
     activation->kind = kind >= SILU && kind <= RELU2 ? (ActivationKind)kind : SILU;
     call->is_gated = is_gated;
@@ -77,7 +93,8 @@ PyObject *py_moe_explain(PyObject *module, PyObject *const *args, Py_ssize_t cou
     State state;
     PyObject *answer = NULL;
     if (prepare(&state, args, args[TARGET]))
-        answer = explanation(moe_plan_text(&state.layer, &state.common.queue.device, &state.plan), state.plan.workspace_bytes);
+        answer = explanation(moe_plan_text(&state.layer, &state.common.queue.device, &state.plan),
+                             state.plan.workspace_bytes);
     release_operands(&state.common.operands);
     return answer;
 }

@@ -8,7 +8,10 @@
 // Python passes every argument, in this order. Only scaled_explain takes the last.
 enum {
     OPERATION,
-    A, A_SCALE, B, B_SCALE,
+    A,
+    A_SCALE,
+    B,
+    B_SCALE,
     SHUFFLED_SHAPE,
     BIAS,
     SPLIT_K,

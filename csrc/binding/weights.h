@@ -5,4 +5,5 @@
 #include "ops/scaled/operand.h"
 
 // `args` are the weight, its scales, and None or the shape that it had before it was preshuffled.
-bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, const char *scales_name, ScaledOperand *weight);
+bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, const char *scales_name,
+                   ScaledOperand *weight);

@@ -9,7 +9,9 @@ static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 // At least 1.
-static inline int64_t power_of_two_below(int64_t value) { return INT64_C(1) << (63 - __builtin_clzll((uint64_t)larger(value, 1))); }
+static inline int64_t power_of_two_below(int64_t value) {
+    return INT64_C(1) << (63 - __builtin_clzll((uint64_t)larger(value, 1)));
+}
 
 // The size of equal parts of at most `most`, in whole units where that allows.
 static inline int64_t even_part(int64_t count, int64_t most, int64_t unit) {

@@ -9,7 +9,9 @@ bool cpu_expert_gemm(const ExpertGemms *gemms, int expert, ExpertRows rows, CpuP
     enum { MAX_SKINNY_TOKENS = 32 };
     ScaledGemm gemm = gemms->gemm;
     const int64_t bytes = element_bytes(rows.a_type), item_stride = rows.a.column_stride * bytes;
-    gemm.a = (Factor){.codes = {rows.a.data, BAND_ROWS * rows.a.row_stride * bytes, rows.a.row_stride * bytes, item_stride, item_stride, 0}, .format = (Format)rows.a_type};
+    gemm.a = (Factor){.codes = {rows.a.data, BAND_ROWS * rows.a.row_stride * bytes, rows.a.row_stride * bytes,
+                                item_stride, item_stride, 0},
+                      .format = (Format)rows.a_type};
     gemm.b.codes.data = offset_by(gemm.b.codes.data, expert * gemms->strides.codes);
     gemm.b.scales.data = offset_by(gemm.b.scales.data, expert * gemms->strides.scales);
     gemm.row_scale.data = offset_by(gemm.row_scale.data, expert * gemms->strides.row_scale);
@@ -19,9 +21,12 @@ bool cpu_expert_gemm(const ExpertGemms *gemms, int expert, ExpertRows rows, CpuP
     gemm.tokens = rows.tokens;
     if (gemm.is_shuffled || gemm.b.format != gemm.a.format) return cpu_scaled_gemm(&gemm, plan, error);
 
-    const MatrixView weight = {(void *)gemm.b.codes.data, gemm.b.codes.row_stride / bytes, gemm.b.codes.item_stride / bytes};
-    const Gemm plain = {rows.a, weight, gemm.bias, gemm.out, gemm.tokens, gemm.rows, gemm.k, rows.a_type, gemm.bias_type, gemm.out_type};
-    return (gemm.tokens > MAX_SKINNY_TOKENS && gemm.k ? cpu_dense_gemm : cpu_skinny_gemm)(&plain, plan, error);
+    const MatrixView weight = {(void *)gemm.b.codes.data, gemm.b.codes.row_stride / bytes,
+                               gemm.b.codes.item_stride / bytes};
+    const Gemm plain = {rows.a,    weight, gemm.bias,   gemm.out,       gemm.tokens,
+                        gemm.rows, gemm.k, rows.a_type, gemm.bias_type, gemm.out_type};
+    return (gemm.tokens > MAX_SKINNY_TOKENS && gemm.k ? cpu_dense_gemm : cpu_skinny_gemm)(&plain, plan,
+                                                                                          error);
 }
 
 bool cpu_grouped_gemm(const GroupedGemm *grouped, CpuPlan plan, Error *error) {
@@ -32,12 +37,19 @@ bool cpu_grouped_gemm(const GroupedGemm *grouped, CpuPlan plan, Error *error) {
     for (int expert = 0; expert < grouped->gemms.experts; expert++) {
         const int64_t end = smaller(larger(index_at(&grouped->ends, 0, expert), start), gemm->tokens);
         if (end == start) continue;
-        const ExpertRows rows = {{offset_by(x->data, start * x->row_stride), x->row_stride / element_bytes(type), x->item_stride / element_bytes(type)},
-                                 {element_at(type, gemm->out, start, 0), gemm->out.row_stride, gemm->out.column_stride}, type, type, end - start, true};
+        const ExpertRows rows = {
+            {offset_by(x->data, start * x->row_stride), x->row_stride / element_bytes(type),
+             x->item_stride / element_bytes(type)},
+            {element_at(type, gemm->out, start, 0), gemm->out.row_stride, gemm->out.column_stride},
+            type,
+            type,
+            end - start,
+            true};
         if (!cpu_expert_gemm(&grouped->gemms, expert, rows, plan, error)) return false;
         start = end;
     }
     for (int64_t row = start; row < gemm->tokens; row++)
-        for (int64_t column = 0; column < gemm->rows; column++) write_element(type, element_at(type, gemm->out, row, column), 0);
+        for (int64_t column = 0; column < gemm->rows; column++)
+            write_element(type, element_at(type, gemm->out, row, column), 0);
     return true;
 }

@@ -31,7 +31,9 @@ static int expert_of_route(const Work *work, int64_t route) {
 
 static float weight_of_route(const Work *work, int64_t route) {
     const Routes *routes = &work->layer->routes;
-    return read_element(routes->weight_type, element_at(routes->weight_type, routes->weights, work->first_token + route / work->top_k, route % work->top_k));
+    return read_element(routes->weight_type,
+                        element_at(routes->weight_type, routes->weights,
+                                   work->first_token + route / work->top_k, route % work->top_k));
 }
 
 // Each id is read once, so that not even a caller who changes them meanwhile gets a row out of range.
@@ -64,12 +66,17 @@ static void round_row(const ExpertGemms *gemms, float *values) {
         uint32_t peak = 0;
         for (int64_t i = first; i < end; i++) peak = greater(peak, magnitude_bits(values[i]));
         const float scale = is_mx ? scale_value(mx_scale(format, RCEIL, peak)) : block_scale(peak);
-        for (int64_t i = first; i < end; i++) values[i] = decode(format, encode(format, values[i] / scale)) * scale;
+        for (int64_t i = first; i < end; i++)
+            values[i] = decode(format, encode(format, values[i] * (1 / scale))) * scale;
     }
 }
 
-static ElementType input_type(const Work *work, const ExpertGemms *gemms) { return is_narrow(gemms->quantizes_to) ? FP32 : work->layer->type; }
-static MatrixView inputs_of(const Work *work, const ExpertGemms *gemms) { return (MatrixView){work->inputs, gemms->gemm.k, 1}; }
+static ElementType input_type(const Work *work, const ExpertGemms *gemms) {
+    return is_narrow(gemms->quantizes_to) ? FP32 : work->layer->type;
+}
+static MatrixView inputs_of(const Work *work, const ExpertGemms *gemms) {
+    return (MatrixView){work->inputs, gemms->gemm.k, 1};
+}
 
 // Rounds to the layer's type, whatever holds it.
 static void put_input(const Work *work, const ExpertGemms *gemms, int row, int64_t k, float value) {
@@ -90,7 +97,8 @@ static void gather_share(const void *context, int thread) {
     for (int row = 0; row < work->batch_rows; row++) {
         const int64_t token = work->first_token + work->order[work->first_row + row] / work->top_k;
         for (int64_t k = 0; k < work->hidden; k++)
-            put_input(work, &layer->first, row, k, read_element(layer->type, element_at(layer->type, layer->x, token, k)));
+            put_input(work, &layer->first, row, k,
+                      read_element(layer->type, element_at(layer->type, layer->x, token, k)));
         finish_input(work, &layer->first, row);
     }
 }
@@ -101,7 +109,8 @@ static float biased_sum(const Work *work, int row, float weight, int column, boo
     const int channel = weight_row(&first->activation, column, is_up);
     const float sum = weight * work->sums[row * gemm->rows + channel];
     if (!gemm->bias.data) return sum;
-    return sum + read_element(gemm->bias_type, element_at(gemm->bias_type, gemm->bias, 0, channel) + work->expert * first->strides.bias);
+    return sum + read_element(gemm->bias_type, element_at(gemm->bias_type, gemm->bias, 0, channel) +
+                                                   work->expert * first->strides.bias);
 }
 
 static void activate_share(const void *context, int thread) {
@@ -109,19 +118,35 @@ static void activate_share(const void *context, int thread) {
     const ExpertLayer *layer = work->layer;
 #pragma omp for schedule(static)
     for (int row = 0; row < work->batch_rows; row++) {
-        const float weight = layer->weighs_input ? weight_of_route(work, work->order[work->first_row + row]) : 1;
-        for (int column = 0; column < work->intermediate; column++)
-            put_input(work, &layer->second, row, column, activate(&layer->first.activation, biased_sum(work, row, weight, column, false), biased_sum(work, row, weight, column, true)));
+        const float weight =
+            layer->weighs_input ? weight_of_route(work, work->order[work->first_row + row]) : 1;
+        for (int column = 0; column < work->intermediate; column++) {
+            float value = biased_sum(work, row, weight, column, false);
+            activate(&layer->first.activation, &value, &(float){biased_sum(work, row, weight, column, true)},
+                     1);
+            put_input(work, &layer->second, row, column, value);
+        }
         finish_input(work, &layer->second, row);
     }
 }
 
 static bool run_batch(const Work *work, Error *error) {
     const ExpertLayer *layer = work->layer;
-    const ExpertRows first = {inputs_of(work, &layer->first), {work->sums, layer->first.gemm.rows, 1}, input_type(work, &layer->first), FP32, work->batch_rows, false};
-    const ExpertRows second = {inputs_of(work, &layer->second), {element_at(layer->type, work->results, work->first_row, 0), work->hidden, 1}, input_type(work, &layer->second), layer->type, work->batch_rows, true};
+    const ExpertRows first = {inputs_of(work, &layer->first),
+                              {work->sums, layer->first.gemm.rows, 1},
+                              input_type(work, &layer->first),
+                              FP32,
+                              work->batch_rows,
+                              false};
+    const ExpertRows second = {inputs_of(work, &layer->second),
+                               {element_at(layer->type, work->results, work->first_row, 0), work->hidden, 1},
+                               input_type(work, &layer->second),
+                               layer->type,
+                               work->batch_rows,
+                               true};
     run_on_threads(work->plan.threads, gather_share, work);
-    if (work->intermediate && !cpu_expert_gemm(&layer->first, work->expert, first, work->plan, error)) return false;
+    if (work->intermediate && !cpu_expert_gemm(&layer->first, work->expert, first, work->plan, error))
+        return false;
     run_on_threads(work->plan.threads, activate_share, work);
     return cpu_expert_gemm(&layer->second, work->expert, second, work->plan, error);
 }
@@ -133,12 +158,16 @@ static void combine_share(const void *context, int thread) {
     for (int64_t token = 0; token < work->tokens; token++) {
         const int32_t *rows = work->rows + token * work->top_k;
         float weights[MAX_TOP_K];
-        for (int choice = 0; choice < work->top_k; choice++) weights[choice] = layer->weighs_input ? 1 : weight_of_route(work, token * work->top_k + choice);
+        for (int choice = 0; choice < work->top_k; choice++)
+            weights[choice] = layer->weighs_input ? 1 : weight_of_route(work, token * work->top_k + choice);
         for (int64_t column = 0; column < work->hidden; column++) {
             float sum = 0;
             for (int choice = 0; choice < work->top_k; choice++)
-                if (rows[choice] != NO_EXPERT) sum += weights[choice] * read_element(layer->type, element_at(layer->type, work->results, rows[choice], column));
-            write_element(layer->type, element_at(layer->type, layer->out, work->first_token + token, column), sum);
+                if (rows[choice] != NO_EXPERT)
+                    sum += weights[choice] * read_element(layer->type, element_at(layer->type, work->results,
+                                                                                  rows[choice], column));
+            write_element(layer->type, element_at(layer->type, layer->out, work->first_token + token, column),
+                          sum);
         }
     }
 }
@@ -156,11 +185,17 @@ static bool run_chunk(Work *work, Error *error) {
 }
 
 bool cpu_expert_layer(const ExpertLayer *layer, CpuPlan plan, Error *error) {
-    Work work = {.layer = layer, .plan = plan, .hidden = layer->first.gemm.k, .intermediate = layer->second.gemm.k, .top_k = layer->routes.top_k.value};
+    Work work = {.layer = layer,
+                 .plan = plan,
+                 .hidden = layer->first.gemm.k,
+                 .intermediate = layer->second.gemm.k,
+                 .top_k = layer->routes.top_k.value};
     const int64_t row_bytes = work.hidden * element_bytes(layer->type);
-    const int64_t chunk = even_part(layer->tokens, larger(CHUNK_BYTES / (work.top_k * (row_bytes + 8)), 1), 1);
+    const int64_t chunk =
+        even_part(layer->tokens, larger(CHUNK_BYTES / (work.top_k * (row_bytes + 8)), 1), 1);
     const int64_t routes = chunk * work.top_k, batch = smaller(routes, BATCH_ROWS);
-    const int64_t words = layer->routes.experts + 2 * routes + batch * (layer->first.gemm.rows + larger(work.hidden, work.intermediate));
+    const int64_t words = layer->routes.experts + 2 * routes +
+                          batch * (layer->first.gemm.rows + larger(work.hidden, work.intermediate));
     const size_t bytes = (size_t)(4 * words + routes * row_bytes);
     work.ends = malloc(bytes);
     if (!work.ends) return FAIL(error, MEMORY_ERROR, "no memory for %zu bytes of the experts' rows", bytes);

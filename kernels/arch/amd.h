@@ -5,6 +5,9 @@
 #define KERNEL(name, threads, Args)                                                                          \
     extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void name(             \
         const Args args)
+#define KERNEL_UP_TO(name, threads, Args)                                                                    \
+    extern "C" __attribute__((global, amdgpu_flat_work_group_size(WAVE_SIZE, threads))) void name(           \
+        const Args args)
 #define ASSEMBLY(text) asm volatile(text : : : "memory")
 #define HOLD(value) asm volatile("" : "+v"(value))
 #define HOLD_APART(sums) asm volatile("" : "+a"(sums)) // in CDNA's second file of registers

@@ -40,6 +40,8 @@
 //
 //   KERNEL_SHARING_CU(name, threads, workgroups, Args)
 //                                  a KERNEL whose registers must leave room for so many workgroups on a CU
+//   KERNEL_UP_TO(name, threads, Args)
+//                                  a KERNEL that may be launched with fewer waves
 //   LARGE_SHARED(Type, name)       a pointer to as much LDS as a workgroup may have
 //   DIES                           the L2s that workgroups are dealt to in turn
 //   row_swizzle(row)               what a piece's place in its row is XORed with

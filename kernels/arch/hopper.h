@@ -5,6 +5,7 @@
     extern "C" __attribute__((global, launch_bounds(threads))) void name(const Args args)
 #define KERNEL_SHARING_CU(name, threads, workgroups, Args)                                                   \
     extern "C" __attribute__((global, launch_bounds(threads, workgroups))) void name(const Args args)
+#define KERNEL_UP_TO(name, threads, Args) KERNEL_SHARING_CU(name, threads, 1, Args)
 #define INLINE static inline __attribute__((device, always_inline))
 #define SHARED __attribute__((shared))
 #define HOLD(value) ((void)0) // ptxas would see through it
@@ -86,6 +87,11 @@ INLINE void prefetch_pieces(const void *first, int count) {
 
 INLINE void await_previous_kernel(void) { asm volatile("griddepcontrol.wait;" : : : "memory"); }
 INLINE void admit_next_kernel(void) { asm volatile("griddepcontrol.launch_dependents;"); }
+
+INLINE uint32_t from_place_in_quad(uint32_t value, int place) {
+    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 0x1C1F, -1;" : "+r"(value) : "r"(place));
+    return value;
+}
 
 INLINE int same_in_wave(int value) {
     asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));

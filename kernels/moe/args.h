@@ -4,7 +4,7 @@
 #include "quantize/args.h"
 #include "scaled/args.h"
 
-enum { SORT_THREADS = 512 };
+enum { SORT_THREADS = 512, PREPARE_THREADS = 128 };
 
 // Gives each route that is not skipped a row, such that each expert's rows lie together.
 typedef struct {
@@ -21,7 +21,7 @@ typedef enum {
     QUANTIZED, // codes, and after them the row's scales
 } Preparation;
 
-enum { MAX_QUANTIZED_K = 1 << 19 }; // a row's scales wait in LDS
+enum { MAX_QUANTIZED_K = 1 << 17 }; // a row's scales wait in LDS
 
 // A row may be prepared where it lies.
 typedef struct {
@@ -36,7 +36,7 @@ typedef struct {
 typedef struct {
     Routes routes;
     const int32_t *rows; // of each route in `hidden`; null if that is the route
-    const char *hidden; // rows of whole pieces
+    const char *hidden;  // rows of whole pieces
     MatrixView out;
     ElementType type;
     int32_t columns, workgroups;

@@ -6,6 +6,8 @@
 KERNEL(KERNEL_NAME, PASS_THREADS, ClearArgs) {
     await_previous_kernel();
     NO_UNROLL
-    for (int row = end_of(&args.groups, args.groups.count - 1) + group_x(); row < args.groups.rows; row += args.workgroups)
-        for (int column = thread_id(); column < args.columns; column += PASS_THREADS) store_element(BF16, args.out, row, column, 0);
+    for (int row = end_of(&args.groups, args.groups.count - 1) + group_x(); row < args.groups.rows;
+         row += args.workgroups)
+        for (int column = thread_id(); column < args.columns; column += PASS_THREADS)
+            store_element(BF16, args.out, row, column, 0);
 }

@@ -28,12 +28,14 @@ INLINE Octet add_terms(const CombineArgs *args, const Term *terms, int row_piece
         Piece loaded[IN_FLIGHT] = {{0}};
         UNROLL
         for (int j = 0; j < IN_FLIGHT; j++)
-            if (terms[first + j].row != NO_ROW) loaded[j] = ((const Piece *)args->hidden)[(int64_t)terms[first + j].row * row_pieces + piece];
+            if (terms[first + j].row != NO_ROW)
+                loaded[j] = ((const Piece *)args->hidden)[(int64_t)terms[first + j].row * row_pieces + piece];
         UNROLL
         for (int j = 0; j < IN_FLIGHT; j++) {
             const Octet values = args->type == FP16 ? widened(FP16, loaded[j]) : widened(BF16, loaded[j]);
             UNROLL
-            for (int i = 0; i < PIECE_ELEMENTS; i++) sums.value[i] += terms[first + j].weight * values.value[i];
+            for (int i = 0; i < PIECE_ELEMENTS; i++)
+                sums.value[i] += terms[first + j].weight * values.value[i];
         }
     }
     return sums;
@@ -57,6 +59,7 @@ KERNEL(KERNEL_NAME, PASS_THREADS, CombineArgs) {
     if (thread_id() < MAX_TOP_K) terms[thread_id()] = term_of(&args, group_x(), thread_id());
     lds_barrier(); // the terms are written
     NO_UNROLL
-    for (int piece = group_y() * PASS_THREADS + thread_id(); piece < row_pieces; piece += args.workgroups * PASS_THREADS)
+    for (int piece = group_y() * PASS_THREADS + thread_id(); piece < row_pieces;
+         piece += args.workgroups * PASS_THREADS)
         store_piece(&args, group_x(), piece * PIECE_ELEMENTS, add_terms(&args, terms, row_pieces, piece));
 }

@@ -1,10 +1,11 @@
-// Gathers or quantises a grouped GEMM's activations. A workgroup takes a row at a time, and a thread a run of it.
+// Gathers or quantises a grouped GEMM's activations. A workgroup takes a row at a time, and a thread a run of
+// it.
 #include "scaled/experts.h"
 
 #include "moe/args.h"
 #include "quantize/runs.h"
 
-enum { CHUNK = PASS_THREADS * RUN };
+enum { CHUNK = PREPARE_THREADS * RUN };
 
 typedef union {
     uint8_t of_runs[MAX_QUANTIZED_K / MX_BLOCK];
@@ -16,9 +17,11 @@ typedef union {
 INLINE float take_scale(const PrepareArgs *args, Run *run, int first, Scales *kept) {
     const uint32_t peak = peak_of(run), byte = mx_scale(args->job.format, RCEIL, peak);
     const bool is_mx = args->scaling == MX_SCALED;
-    const float of_block = block_scale(peak_of_four_lanes(peak)), scale = is_mx ? scale_value(byte) : of_block;
+    const float of_block = block_scale(peak_of_four_lanes(peak)),
+                scale = is_mx ? scale_value(byte) : of_block;
+    const float inverse = 1 / scale;
     UNROLL
-    for (int i = 0; i < RUN; i++) run->value[i] /= scale;
+    for (int i = 0; i < RUN; i++) run->value[i] *= inverse;
     if (args->preparation != QUANTIZED || first >= args->job.k) return scale;
     if (is_mx)
         kept->of_runs[first / MX_BLOCK] = (uint8_t)byte;
@@ -27,10 +30,21 @@ INLINE float take_scale(const PrepareArgs *args, Run *run, int first, Scales *ke
     return scale;
 }
 
-INLINE void store_values(ElementType type, const Run *run, int length, Piece *to) {
-    UNROLL
-    for (int i = 0; i < RUN / PIECE_ELEMENTS; i++)
-        if (i * PIECE_ELEMENTS < length) to[i] = narrowed(type, &run->value[(int64_t)i * PIECE_ELEMENTS]);
+// Eight at a time, which shift out of the run: a loop over it would put it in memory.
+INLINE void store_values(const PrepareArgs *args, Run run, float scale, int length, Piece *to) {
+    const Format format = args->job.format;
+    NO_UNROLL
+    for (int piece = 0; piece * PIECE_ELEMENTS < lesser(length, RUN); piece++) {
+        if (args->preparation == ROUNDED) {
+            UNROLL
+            for (int i = 0; i < PIECE_ELEMENTS; i++)
+                run.value[i] = decode(format, encode(format, run.value[i])) * scale;
+        }
+        to[piece] = args->preparation == COPIED && args->job.type == FP16 ? narrowed(FP16, run.value)
+                                                                          : narrowed(BF16, run.value);
+        UNROLL
+        for (int i = PIECE_ELEMENTS; i < RUN; i++) run.value[i - PIECE_ELEMENTS] = run.value[i];
+    }
 }
 
 // A row of fp8 may end halfway through a run.
@@ -43,26 +57,20 @@ INLINE void store_codes(Format format, const Run *run, int length, Piece *to) {
 }
 
 INLINE void prepare_run(const PrepareArgs *args, int from_row, int first, char *row, Scales *kept) {
-    const Format format = args->job.format;
     const int length = args->job.k - first;
-    Run run = load_run(&args->job, from_row, first);
+    Run run = {{0}};
+    if (length > 0) run = load_run(&args->job, from_row, first);
     const float scale = args->preparation == COPIED ? 1 : take_scale(args, &run, first, kept);
-    if (args->preparation == QUANTIZED) {
-        lds_barrier(); // a scale comes of its loads, so all have read what these codes may overwrite
-        if (format == E2M1)
-            store_codes(E2M1, &run, length, (Piece *)(row + first / 2));
-        else
-            store_codes(E4M3, &run, length, (Piece *)(row + first));
+    if (args->preparation != QUANTIZED) {
+        store_values(args, run, scale, length, (Piece *)row + first / PIECE_ELEMENTS);
         return;
     }
-    if (args->preparation == ROUNDED) {
-        UNROLL
-        for (int i = 0; i < RUN; i++) run.value[i] = decode(format, encode(format, run.value[i])) * scale;
-    }
-    store_values(args->preparation == ROUNDED ? BF16 : args->job.type, &run, length, (Piece *)row + first / PIECE_ELEMENTS);
+    lds_barrier(); // a scale comes of its loads, so all have read what these codes may overwrite
+    if (length > 0 && args->job.format == E2M1) store_codes(E2M1, &run, length, (Piece *)(row + first / 2));
+    if (length > 0 && args->job.format == E4M3) store_codes(E4M3, &run, length, (Piece *)(row + first));
 }
 
-KERNEL(KERNEL_NAME, PASS_THREADS, PrepareArgs) {
+KERNEL(KERNEL_NAME, PREPARE_THREADS, PrepareArgs) {
     SHARED Scales kept;
     const Groups *groups = &args.groups;
     const int k = args.job.k;
@@ -73,10 +81,12 @@ KERNEL(KERNEL_NAME, PASS_THREADS, PrepareArgs) {
         char *to = (char *)args.job.data + row * args.row_bytes;
         const int from_row = groups->gathers ? route_at(groups, row).token : row;
         NO_UNROLL
-        for (int first = 0; first < k; first += CHUNK) prepare_run(&args, from_row, first + thread_id() * RUN, to, &kept);
+        for (int first = 0; first < k; first += CHUNK)
+            prepare_run(&args, from_row, first + thread_id() * RUN, to, &kept);
         if (args.preparation != QUANTIZED) continue;
         uint32_t *scales = (uint32_t *)(to + k * code_bits(args.job.format) / 8);
-        for (int word = thread_id(); word * SCALE_BLOCK < k; word += PASS_THREADS) scales[word] = kept.words[word];
+        for (int word = thread_id(); word * SCALE_BLOCK < k; word += PREPARE_THREADS)
+            scales[word] = kept.words[word];
         lds_barrier(); // the scales have been read
     }
 }

@@ -1,5 +1,5 @@
-// A counting sort with no atomics, so that a route's row is the same in every run. A workgroup takes an expert, reads
-// all the routes to count those that come before its own, and reads them again to place these.
+// A counting sort with no atomics, so that a route's row is the same in every run. A workgroup takes an
+// expert, reads all the routes to count those that come before its own, and reads them again to place these.
 #include "scaled/experts.h"
 
 #include "moe/args.h"
@@ -85,7 +85,8 @@ KERNEL(KERNEL_NAME, SORT_THREADS, SortArgs) {
     NO_UNROLL
     for (int expert = group_x(); expert < args.routes.experts; expert += args.workgroups) {
         const Counts counts = count_routes(&args, expert);
-        const int first = first_row_of_thread(counts, &lds), end = place_routes(&args, expert, first, first + counts.own);
+        const int first = first_row_of_thread(counts, &lds),
+                  end = place_routes(&args, expert, first, first + counts.own);
         if (thread_id() == SORT_THREADS - 1) args.ends[expert] = end;
     }
 }

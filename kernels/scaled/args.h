@@ -21,7 +21,7 @@ typedef struct {
 typedef struct {
     int32_t count; // of experts, or zero for a product that is not grouped
     int32_t rows;
-    IndexView ends;       // of each expert's rows; with null data, each row is a route and has a slot to itself
+    IndexView ends; // of each expert's rows; with null data, each row is a route and has a slot to itself
     const int32_t *order; // each row's route; null if that is the row
     Routes routes;
     int32_t gathers;     // the rows of `a` are the routes' tokens
@@ -32,7 +32,8 @@ typedef struct {
 
 typedef enum { NO_ACTIVATION, SILU, GELU, GELU_TANH, RELU2 } ActivationKind;
 
-// Output column c has its gate in b's row c << row_shift. If `up_rows` is not zero, its up is so many rows on.
+// Output column c has its gate in b's row c << row_shift. If `up_rows` is not zero, its up is so many rows
+// on.
 typedef struct {
     ActivationKind kind;
     float alpha, beta, limit;
@@ -43,14 +44,15 @@ PORTABLE int weight_row(const Activation *activation, int column, bool is_up) {
     return (column << activation->row_shift) + (is_up ? activation->up_rows : 0);
 }
 
-// One launch of out = activation(a * b^T + bias). Scales that are the same all along K in `b` are the output's
-// instead.
+// One launch of out = activation(a * b^T + bias). Scales that are the same all along K in `b` are the
+// output's instead.
 typedef struct {
     TileArgs tile;
     Factor a, b;
     Groups groups;
     Activation activation;
-    int32_t early_groups; // in a decode kernel: how many prefetch weights while they wait to start
+    int32_t waves;        // in a decode kernel: of a workgroup
+    int32_t early_groups; // and how many of those prefetch weights while they wait to start
     // The rest is for tiles, whose `a` may be what the widening pass made of this one.
     Factor given_a;
     const uint32_t *inexact_rows; // not zero for a row that the pass could not widen; may be null

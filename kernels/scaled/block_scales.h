@@ -1,12 +1,26 @@
 // The block scales of one step, which go from memory straight to registers.
 #pragma once
 
+#include "scaled/weight_scales.h"
+
 enum { HALVES = WAVES_N == 1 ? 2 : 1 }; // of the tile, that a wave has sums in
 
+enum { LANE_ROWS = STRIPS * SUM_COLUMNS };
+
+// With wgmma, the lanes of a quad have sums of the same rows, and each loads the scale of one.
+#ifdef HAS_WARPGROUPS
+enum { SCALE_LOADS = 1 };
+INLINE int row_of_load(int i) { return lane_id() % LANE_ROWS; }
+INLINE uint32_t scale_of_row(const uint32_t *loaded, int i) { return from_place_in_quad(loaded[0], i); }
+#else
+enum { SCALE_LOADS = LANE_ROWS };
+INLINE int row_of_load(int i) { return i; }
+INLINE uint32_t scale_of_row(const uint32_t *loaded, int i) { return loaded[i]; }
+#endif
+
 typedef struct {
-    uint32_t offset[STRIPS][SUM_COLUMNS];
-    uint32_t a[STRIPS][SUM_COLUMNS];
-    WeightScale b;
+    uint32_t offset[SCALE_LOADS], a[SCALE_LOADS];
+    WeightScales b;
 } BlockScales;
 
 // What a lane's sums of one step are multiplied by.
@@ -19,24 +33,25 @@ INLINE void fetch_block_scales(BlockScales *scales, const Steps *steps, int step
     if (!PROMOTES) return;
     const int index = step / (SCALE_BLOCK / STEP_K);
     UNROLL
-    for (int i = 0; i < STRIPS * SUM_COLUMNS; i++)
-        scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS] =
-            item_or_zero(block_scale_base(&steps->a.scales, index),
-                         scales->offset[i / SUM_COLUMNS][i % SUM_COLUMNS], sizeof(float));
-    fetch_weight_scale(&scales->b, block_scale_base(&steps->b.scales, index));
+    for (int i = 0; i < SCALE_LOADS; i++)
+        scales->a[i] =
+            item_or_zero(block_scale_base(&steps->a.scales, index), scales->offset[i], sizeof(float));
+    fetch_weight_scales(&scales->b, HALVES, block_scale_base(&steps->b.scales, index));
 }
 
 // Starts the loads for turn 0.
 INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
-    BlockScales scales = {{{0}}, {{0}}, {{0}, {0}, 0, 0, 0}};
+    BlockScales scales = {
+        {0},
+        {0},
+        weight_scales_of(steps->args, steps->tile, wave_first_column(wave) >= TILE_N / 2, PROMOTES * HALVES)};
     if (!PROMOTES) return scales;
-    scales.b = weight_scale_of(steps->args, steps->tile, HALVES == 2 ? lane_id() % 2 : wave_first_column(wave) >= TILE_N / 2);
     UNROLL
-    for (int i = 0; i < STRIPS * SUM_COLUMNS; i++) {
-        const int strip = i / SUM_COLUMNS,
-                  row = wave_first_row(wave) + strip * STRIP_GAP + sum_column(lane_id(), i % SUM_COLUMNS * 2);
-        scales.offset[strip][i % SUM_COLUMNS] = offset_if(
-            steps->a.scaling == BLOCK_SCALED && row < steps->tile.rows, row_bytes(&steps->a.scales, row));
+    for (int i = 0; i < SCALE_LOADS; i++) {
+        const int own = row_of_load(i), row = wave_first_row(wave) + own / SUM_COLUMNS * STRIP_GAP +
+                                              sum_column(lane_id(), own % SUM_COLUMNS * 2);
+        scales.offset[i] = offset_if(steps->a.scaling == BLOCK_SCALED && row < steps->tile.rows,
+                                     row_bytes(&steps->a.scales, row));
     }
     fetch_block_scales(&scales, steps, tail_step(steps));
     return scales;
@@ -47,14 +62,15 @@ INLINE float recoding_gain(const Factor *factor) { return RECODES && factor->for
 INLINE Factors factors_of(const BlockScales *scales, const Steps *steps) {
     Factors factors = {{{0}}, {0}};
     if (!PROMOTES) return factors;
-    const float own = weight_scale_value(&scales->b) * (recoding_gain(&steps->a) * recoding_gain(&steps->b));
-    const float shared = HALVES == 2 ? 1 : own;
-    if (HALVES == 2) share_weight_scales(own, factors.of_half);
     UNROLL
-    for (int i = 0; i < STRIPS * SUM_COLUMNS; i++) {
+    for (int half = 0; half < HALVES; half++)
+        factors.of_half[half] =
+            weight_scale(&scales->b, half) * (recoding_gain(&steps->a) * recoding_gain(&steps->b));
+    const float shared = HALVES == 2 ? 1 : factors.of_half[0];
+    UNROLL
+    for (int i = 0; i < LANE_ROWS; i++) {
         float *factor = &factors.of[i / SUM_COLUMNS][i % SUM_COLUMNS];
-        *factor = float_from_bits(scales->a[i / SUM_COLUMNS][i % SUM_COLUMNS] | unit_if_unscaled(&steps->a)) *
-                  shared;
+        *factor = float_from_bits(scale_of_row(scales->a, i) | unit_if_unscaled(&steps->a)) * shared;
         HOLD(*factor); // so that the next loads can have the same registers
     }
     return factors;
@@ -64,6 +80,7 @@ INLINE void promote(TileSums *sums, const Sums *step, const Factors *factors, in
     const float of_half = HALVES == 2 ? factors->of_half[block * HALVES / BLOCKS] : 1;
     Sums *to = &sums->of[strip][block];
     UNROLL
-    for (int i = 0; i < LANE_SUMS; i++) to->value[i] += step->value[i] * (factors->of[strip][i / 2 % SUM_COLUMNS] * of_half);
+    for (int i = 0; i < LANE_SUMS; i++)
+        to->value[i] += step->value[i] * (factors->of[strip][i / 2 % SUM_COLUMNS] * of_half);
     HOLD(to->value); // or all of a step's products wait in registers until its end
 }

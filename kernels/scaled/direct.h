@@ -14,7 +14,8 @@ typedef struct {
 } Direct;
 
 INLINE uint32_t lane_scale_offset(const ItemView *scales, TileRow at) {
-    return offset_if(at.exists, scale_offset(scales, at.row, MX_SCALE_BYTES == 1 ? lane_id() / MATRIX_SIDE : 0));
+    return offset_if(at.exists,
+                     scale_offset(scales, at.row, MX_SCALE_BYTES == 1 ? lane_id() / MATRIX_SIDE : 0));
 }
 
 // The plan vouches that these operands hold whole steps, so the tail needs no mask.
@@ -43,12 +44,14 @@ INLINE Direct start_direct(const Steps *steps, int wave) {
     UNROLL
     for (int block = 0; block < BLOCKS; block++) {
         const TileRow at = row_at(steps, OF_B, wave_first_column(wave) + block * MATRIX_SIDE + row);
-        direct.b_offset[block] = offset_if(at.exists, piece_offset(&steps->b.codes, at.row, band_piece(lane_id(), 0)));
+        direct.b_offset[block] =
+            offset_if(at.exists, piece_offset(&steps->b.codes, at.row, band_piece(lane_id(), 0)));
         direct.b_scale_offset[block] = lane_scale_offset(&steps->b.scales, at);
     }
     UNROLL
     for (int strip = 0; strip < FETCHES_A_SCALES * STRIPS; strip++)
-        direct.a_scale_offset[strip] = lane_scale_offset(&steps->a.scales, row_at(steps, OF_A, wave_first_row(wave) + strip * STRIP_GAP + row));
+        direct.a_scale_offset[strip] = lane_scale_offset(
+            &steps->a.scales, row_at(steps, OF_A, wave_first_row(wave) + strip * STRIP_GAP + row));
     fetch_direct(&direct, steps, tail_step(steps));
     return direct;
 }

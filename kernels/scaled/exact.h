@@ -91,14 +91,17 @@ INLINE void shift_in(Sums *sums, float last) {
 }
 
 // Past the block's edge, these repeat its last.
-INLINE int token_row(const ScaledArgs *args, Tile block, int place) { return a_row(args, block.first_row + lesser(place, block.rows - 1)); }
+INLINE int token_row(const ScaledArgs *args, Tile block, int place) {
+    return a_row(args, block.first_row + lesser(place, block.rows - 1));
+}
 
 INLINE int channel_row(const ScaledArgs *args, Tile block, int place, bool is_up) {
     return weight_row(&args->activation, block.first_column + lesser(place, block.columns - 1), is_up);
 }
 
 INLINE Sums exact_sums(const ScaledArgs *args, const Factor *a, const Factor *b, Tile block, bool is_up) {
-    const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16, b_type = b->format == AS_FP16 ? FP16 : BF16;
+    const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16,
+                      b_type = b->format == AS_FP16 ? FP16 : BF16;
     FragmentRows of_a, of_b;
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
@@ -120,7 +123,8 @@ INLINE Sums exact_sums(const ScaledArgs *args, const Factor *a, const Factor *b,
         NO_UNROLL
         for (int i = 0; i < LANE_SUMS; i++) { // a gathered `a` has no scales
             const int row = block.first_row + lesser(sum_column(lane_id(), i), block.rows - 1);
-            const float scale = scale_left(a, row, k) * scale_left(b, channel_row(args, block, sum_row(lane_id(), i), is_up), k);
+            const float scale = scale_left(a, row, k) *
+                                scale_left(b, channel_row(args, block, sum_row(lane_id(), i), is_up), k);
             shift_in(&sums, sums.value[0] + part.value[0] * scale);
             shift_in(&part, 0);
         }
@@ -142,7 +146,8 @@ INLINE void exact_block(const ScaledArgs *args, const Factor *a, Tile block) {
     for (int i = 0; i < LANE_SUMS; i++) {
         const int row = sum_column(lane_id(), i), column = sum_row(lane_id(), i);
         if (row < block.rows && column < block.columns)
-            finish_sum(args, &out, block.first_row + row, block.first_column + column, sums.value[0], ups.value[0]);
+            finish_sum(args, &out, block.first_row + row, block.first_column + column, sums.value[0],
+                       ups.value[0]);
         shift_in(&sums, 0);
         shift_in(&ups, 0);
     }

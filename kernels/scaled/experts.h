@@ -1,5 +1,5 @@
-// A workgroup's tile, the rows of the operands that it takes, and what becomes of its sums. For a product that is
-// neither grouped nor activated, these are the plain ones.
+// A workgroup's tile, the rows of the operands that it takes, and what becomes of its sums. For a product
+// that is neither grouped nor activated, these are the plain ones.
 #pragma once
 
 #include "tile/output.h" // and with it the arch header, which formats.h needs first
@@ -17,7 +17,9 @@ INLINE Route route_of(const Routes *routes, int index) {
     return route;
 }
 
-INLINE Route route_at(const Groups *groups, int row) { return route_of(&groups->routes, groups->order ? groups->order[row] : row); }
+INLINE Route route_at(const Groups *groups, int row) {
+    return route_of(&groups->routes, groups->order ? groups->order[row] : row);
+}
 
 // A caller's ends are not trusted either.
 INLINE int end_of(const Groups *groups, int expert) {
@@ -25,7 +27,8 @@ INLINE int end_of(const Groups *groups, int expert) {
     return end < 0 ? 0 : at_most(end, groups->rows);
 }
 
-// Expert e's tiles start at slot start / rows + e. That leaves each enough, and needs no second sum over experts.
+// Expert e's tiles start at slot start / rows + e. That leaves each enough, and needs no second sum over
+// experts.
 INLINE Tile tile_in_slot(const Groups *groups, Tile tile, int slot, int rows) {
     float passed = 0;
     for (int expert = lane_id(); expert < groups->count - 1; expert += WAVE_SIZE)
@@ -38,11 +41,12 @@ INLINE Tile tile_in_slot(const Groups *groups, Tile tile, int slot, int rows) {
     return tile;
 }
 
-// Columns count outputs, of which a gated tile has half as many. A grouped tile may have no rows, and is found
-// from memory that the previous kernel writes.
+// Columns count outputs, of which a gated tile has half as many. A grouped tile may have no rows, and is
+// found from memory that the previous kernel writes.
 INLINE Tile find_tile(const ScaledArgs *args, int index, int rows, int columns) {
     const Groups *groups = &args->groups;
-    Tile tile = tile_in_order(&args->tile, (uint32_t)index, rows, args->activation.up_rows ? columns / 2 : columns);
+    Tile tile =
+        tile_in_order(&args->tile, (uint32_t)index, rows, args->activation.up_rows ? columns / 2 : columns);
     if (!groups->count) return tile;
     await_previous_kernel();
     const int slot = groups->first_slot + (int)((uint32_t)tile.first_row / (uint32_t)rows);
@@ -55,7 +59,9 @@ INLINE Tile find_tile(const ScaledArgs *args, int index, int rows, int columns) 
     return tile;
 }
 
-INLINE int a_row(const ScaledArgs *args, int row) { return args->groups.gathers ? route_at(&args->groups, row).token : row; }
+INLINE int a_row(const ScaledArgs *args, int row) {
+    return args->groups.gathers ? route_at(&args->groups, row).token : row;
+}
 
 INLINE Factor weights_of(const ScaledArgs *args, Tile tile) {
     Factor b = args->b;
@@ -87,22 +93,38 @@ INLINE Channel channel_of(const ScaledArgs *args, const Output *out, int column)
     return channel;
 }
 
-// An activated output is the workspace's: 16-bit rows with unit stride.
-INLINE void store_activated(const ScaledArgs *args, const Output *out, Channel channel, int row, int column, float gate, float up) {
+// Takes `count` sums down a column, from `row` and none from `end` on, and spoils them. An activated output
+// is the workspace's: 16-bit rows with unit stride.
+INLINE void store_activated(const ScaledArgs *args, const Output *out, Channel channel, int row, int end,
+                            int column, float *gates, float *ups, int count) {
     const Routes *routes = &args->groups.routes;
     if (args->groups.weighs_rows) {
-        const Route route = route_at(&args->groups, row);
-        const float weight = load_element(routes->weight_type, routes->weights, route.token, route.choice);
-        gate *= weight;
-        up *= weight;
+        UNROLL
+        for (int i = 0; i < count; i++) {
+            const Route route = route_at(&args->groups, lesser(row + i, end - 1));
+            const float weight =
+                load_element(routes->weight_type, routes->weights, route.token, route.choice);
+            gates[i] *= weight;
+            ups[i] *= weight;
+        }
     }
-    const float value = activate(&args->activation, gate * channel.scale[0] + channel.bias[0], up * channel.scale[1] + channel.bias[1]);
-    ((uint16_t *)out->view.data)[row * out->view.pixel_stride + column] = (uint16_t)narrow_pair(out->type, value, 0);
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        gates[i] = gates[i] * channel.scale[0] + channel.bias[0];
+        ups[i] = ups[i] * channel.scale[1] + channel.bias[1];
+    }
+    activate(&args->activation, gates, ups, count);
+    uint16_t *to = (uint16_t *)out->view.data + row * out->view.pixel_stride + column;
+    UNROLL
+    for (int i = 0; i < count; i++) {
+        const uint32_t as_fp16 = narrow(FP16, gates[i]), as_bf16 = narrow_pair(BF16, gates[i], 0);
+        if (row + i < end) to[i * out->view.pixel_stride] = (uint16_t)(out->type == FP16 ? as_fp16 : as_bf16);
+    }
 }
 
 INLINE void finish_sum(const ScaledArgs *args, const Output *out, int row, int column, float sum, float up) {
     if (args->activation.kind)
-        store_activated(args, out, channel_of(args, out, column), row, column, sum, up);
+        store_activated(args, out, channel_of(args, out, column), row, row + 1, column, &sum, &up, 1);
     else
         store_sum(out, row_offset(&out->view, row), row, column, sum * column_scale(out, column));
 }

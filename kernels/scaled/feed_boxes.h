@@ -38,10 +38,24 @@ INLINE Feed feed_of(const Steps *steps, Lds *lds) {
     const Activation *activation = &steps->args->activation;
     const int height = (is_b ? TILE_N : TILE_M) / 2, shift = is_b ? activation->row_shift : 0;
     const bool is_up = is_b && activation->up_rows && wave % 2;
-    const int place = is_up ? 0 : wave % 2 * height, rows = (is_b ? steps->tile.columns : steps->tile.rows) - place;
+    const int place = is_up ? 0 : wave % 2 * height,
+              rows = (is_b ? steps->tile.columns : steps->tile.rows) - place;
     const int64_t top = is_up ? activation->up_rows : rows > 0 ? place : 0;
-    const Box box = {(is_b ? (int)B_PIECES : (int)A_PIECES) * PIECE_BYTES, height, 0, same_in_wave(rows > 0 ? lesser(rows, height) : 1), (uint32_t)codes.row_stride << shift, true, CLUSTER > 1 && is_b ? (1 << CLUSTER) - 1 : 0};
-    const Feed feed = {steps, codes.data + top * codes.row_stride, scales.data + top * scales.row_stride, stage_at(lds, 0) + (uint32_t)(wave * PART_BYTES), box, (uint32_t)scales.row_stride << shift, wave, 0};
+    const Box box = {(is_b ? (int)B_PIECES : (int)A_PIECES) * PIECE_BYTES,
+                     height,
+                     0,
+                     same_in_wave(rows > 0 ? lesser(rows, height) : 1),
+                     (uint32_t)codes.row_stride << shift,
+                     true,
+                     CLUSTER > 1 && is_b ? (1 << CLUSTER) - 1 : 0};
+    const Feed feed = {steps,
+                       codes.data + top * codes.row_stride,
+                       scales.data + top * scales.row_stride,
+                       stage_at(lds, 0) + (uint32_t)(wave * PART_BYTES),
+                       box,
+                       (uint32_t)scales.row_stride << shift,
+                       wave,
+                       0};
     return feed;
 }
 

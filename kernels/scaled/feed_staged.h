@@ -108,11 +108,13 @@ INLINE void write_widened(Feed *feed, bool is_e4m3, char *stage) {
     }
 }
 
-// The thread's own pieces, which no other wave may read yet.
-INLINE void keep_parts_of_a(const Feed *feed, char *stage) {
-    Piece *slots = (Piece *)stage + thread_id();
-    NO_UNROLL
-    for (int i = 0; i < A_LOADS; i++) slots[i * THREADS] = fp16_parts(slots[i * THREADS], feed->steps->takes_low_parts);
+// Of the thread's own pieces of A, which no other wave may read yet.
+INLINE void keep_parts(const Feed *feed, Piece *pieces, int stride) {
+    UNROLL
+    for (int i = 0; i < A_LOADS; i++) {
+        pieces[i * stride] = fp16_parts(pieces[i * stride], feed->steps->takes_low_parts);
+        keep_order(); // one at a time, as registers are few
+    }
 }
 
 INLINE void write_stage(Feed *feed, int stage) {
@@ -125,10 +127,11 @@ INLINE void write_stage(Feed *feed, int stage) {
         write_widened(feed, false, to);
 #ifdef HAS_COPY_TO_LDS
     AWAIT_COPIES(0, A_LOADS);
+    if (splits_a(feed->steps)) keep_parts(feed, (Piece *)to + thread_id(), THREADS);
 #else
+    if (splits_a(feed->steps)) keep_parts(feed, feed->fetched[OF_A], 1);
     write_as_fetched(feed, OF_A, to);
 #endif
-    if (splits_a(feed->steps)) keep_parts_of_a(feed, to);
 #ifdef HAS_WARPGROUPS
     show_to_products(); // before the next loads start, as it would wait for them
 #endif

@@ -21,14 +21,22 @@ INLINE uint32_t marks_of_rows(const uint32_t *inexact_rows, Tile tile) {
 }
 
 INLINE void activate_batch(const ScaledArgs *args, const Output *out, Tile batch, const uint32_t *lds) {
-    enum { HALF = TILE_N / 2 };
+    enum { HALF = TILE_N / 2, AT_ONCE = 4 };
     const int up = args->activation.up_rows ? HALF : 0;
     NO_UNROLL
     for (int column = thread_id() % HALF; column < batch.columns; column += HALF) {
         const Channel channel = channel_of(args, out, batch.first_column + column);
         NO_UNROLL
-        for (int row = thread_id() / HALF; row < batch.rows; row += THREADS / HALF)
-            store_activated(args, out, channel, batch.first_row + row, batch.first_column + column, float_from_bits(lds[sum_slot(row, column)]), float_from_bits(lds[sum_slot(row, column + up)]));
+        for (int row = thread_id() / HALF * AT_ONCE; row < batch.rows; row += THREADS / HALF * AT_ONCE) {
+            float gates[AT_ONCE], ups[AT_ONCE];
+            UNROLL
+            for (int i = 0; i < AT_ONCE; i++) {
+                gates[i] = float_from_bits(lds[sum_slot(row + i, column)]);
+                ups[i] = float_from_bits(lds[sum_slot(row + i, column + up)]);
+            }
+            store_activated(args, out, channel, batch.first_row + row, batch.first_row + batch.rows,
+                            batch.first_column + column, gates, ups, AT_ONCE);
+        }
     }
 }
 
@@ -56,6 +64,11 @@ KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, ScaledArgs) {
     uint32_t marks = CAN_MARK ? marks_of_rows(args.inexact_rows, tile) : 0;
     NO_UNROLL
     for (int parts = splits_a(&steps) ? 2 : 1; parts; parts--) {
+        if (PRODUCT == WIDENED) { // or what follows from them is computed once, and waits in registers
+            HOLD_SCALAR(steps.tail_k);
+            HOLD_SCALAR(steps.tile.rows);
+            HOLD_SCALAR(steps.tile.columns);
+        }
         marks |= multiply_k(&sums, &steps, lds);
         steps.takes_low_parts = true;
     }

@@ -34,8 +34,8 @@ INLINE Offsets piece_offsets(const Steps *steps, Side side) {
     UNROLL
     for (int i = 0; i < load_count(side); i++) {
         const TileRow at = row_at(steps, side, loaded_row(side, i));
-        offsets.of[i] = offset_if(at.exists,
-                                  piece_offset(&factor_of(steps, side)->codes, at.row, loaded_piece(side)));
+        offsets.of[i] =
+            offset_if(at.exists, piece_offset(&factor_of(steps, side)->codes, at.row, loaded_piece(side)));
     }
     return offsets;
 }

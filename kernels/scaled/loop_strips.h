@@ -4,7 +4,8 @@
 #pragma once
 
 enum {
-    PHASES = IS_NATIVE || PROMOTES ? 1 : 2, // two take half the registers
+    // Two phases take half the registers, but each is promoted. That pays where a lane holds whole rows.
+    PHASES = IS_NATIVE || (PROMOTES && (int)SLICE_LANE_PIECES < (int)SLICE_PIECES) ? 1 : 2,
     SLICES = STEP_PIECES / SLICE_PIECES / PHASES,
     // Where loads into registers share a counter with copies, a wait before the last strip would cut theirs
     // short.
@@ -143,6 +144,11 @@ INLINE void multiply_blocks(TileSums *sums, Wave *own, int strip, int first, int
     keep_order();
     UNROLL
     for (int block = first; block < end; block++) multiply_block(sums, own, strip, block);
+#ifndef HAS_SUM_REGISTERS
+    // Or the products sink below the feed's branches, and their operands wait in registers.
+    UNROLL
+    for (int block = first; block < (PRODUCT == WIDENED) * end; block++) HOLD(sums->of[strip][block].value);
+#endif
     keep_order();
 }
 
@@ -206,7 +212,9 @@ INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
                 {{{0}}, 0},
                 {{{{0}}, 0}},
                 {0},
-                {{0}}, {{{0}}, {0}}, start_direct(steps, wave),
+                {{0}},
+                {{{0}}, {0}},
+                start_direct(steps, wave),
                 start_block_scales(steps, wave)};
     Feed feed = start_feed(steps, lds);
     take_registers(&own, &feed, 0);

@@ -35,8 +35,7 @@ INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpg
         AWAIT_PRODUCTS(0);
         hold_sums(step, BLOCKS);
         UNROLL
-        for (int block = 0; block < BLOCKS; block++)
-            promote(sums, &step[block], &factors, strip, block);
+        for (int block = 0; block < BLOCKS; block++) promote(sums, &step[block], &factors, strip, block);
     }
 }
 #else

@@ -1,4 +1,5 @@
-// Where a router sends tokens, as kernels and the CPU back end both read it. A route is one of a token's choices.
+// Where a router sends tokens, as kernels and the CPU back end both read it. A route is one of a token's
+// choices.
 #pragma once
 
 #include "formats.h"
@@ -24,7 +25,8 @@ enum { NO_EXPERT = -1, MAX_EXPERTS = 1024, MAX_TOP_K = 16 };
 
 PORTABLE int64_t index_at(const IndexView *indices, int64_t row, int64_t column) {
     const int64_t at = row * indices->view.row_stride + column * indices->view.column_stride;
-    return indices->is_wide ? ((const int64_t *)indices->view.data)[at] : ((const int32_t *)indices->view.data)[at];
+    return indices->is_wide ? ((const int64_t *)indices->view.data)[at]
+                            : ((const int32_t *)indices->view.data)[at];
 }
 
 // Neither an id nor what the map makes of it is trusted.

@@ -110,20 +110,26 @@ typedef struct {
     Tile tile;
     Factor a, b;
     int first, count;
-    int tail_k; // elements in the last step
+    int tail_k;           // elements in the last step
     bool takes_low_parts; // of an fp16 A, which goes through K twice
 } Steps;
 
 INLINE Steps steps_of(const ScaledArgs *args, Tile tile) {
     const uint32_t first = (uint32_t)tile.first_k / STEP_K, last = (uint32_t)(tile.end_k - 1) / STEP_K;
-    const Steps steps = {args, tile, a_from_corner(args, tile), b_from_corner(args, tile), (int)first,
+    const Steps steps = {args,
+                         tile,
+                         a_from_corner(args, tile),
+                         b_from_corner(args, tile),
+                         (int)first,
                          (int)(last - first + 1),
-                         tile.end_k - (int)last * STEP_K, false};
+                         tile.end_k - (int)last * STEP_K,
+                         false};
     return steps;
 }
 
 INLINE TileRow row_at(const Steps *steps, Side side, int place) {
-    return side == OF_A ? row_of_a(steps->args, steps->tile, place) : row_of_b(steps->args, steps->tile, place);
+    return side == OF_A ? row_of_a(steps->args, steps->tile, place)
+                        : row_of_b(steps->args, steps->tile, place);
 }
 
 INLINE bool splits_a(const Steps *steps) { return PRODUCT == WIDENED && steps->a.format == AS_FP16; }

@@ -1,10 +1,10 @@
-// The scaled GEMMs for a few tokens, in all or for each expert. Both operands are widened in registers, and a workgroup's waves split K,
-// so that a narrow weight still fills the chip.
+// The scaled GEMMs for a few tokens, in all or for each expert. Both operands are widened in registers, and a
+// workgroup's waves split K, so that a narrow weight still fills the chip.
 #include "scaled/stream_loads.h"
 
 typedef union {
-    float partial[WAVES][TOKENS][ROWS + 1]; // the odd pitch spreads tokens over the banks
-    uint32_t votes[WAVES];
+    float partial[MOST_WAVES][TOKENS][ROWS + 1]; // the odd pitch spreads tokens over the banks
+    uint32_t votes[MOST_WAVES];
 } Lds;
 
 typedef struct {
@@ -56,6 +56,25 @@ INLINE Wide widen_tile(const Slice *slice, Codec codec, bool is_e4m3, int r, uin
     return rows;
 }
 
+INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, const Wide *x, Range next,
+                           uint32_t *marks) {
+    const Codec codec = from->of_weights;
+    UNROLL
+    for (int r = 0; r < ROW_TILES; r++) {
+        UNROLL
+        for (int i = 0; i < FRAGMENT_PIECES; i++) {
+            HOLD(slice->weights[r].piece[i]);
+            HOLD(slice->scale[r][i]);
+        }
+        const Wide rows = B_BITS == 8 && has_own_branch(codec) ? widen_tile(slice, codec, true, r, marks)
+                                                               : widen_tile(slice, codec, false, r, marks);
+        UNROLL
+        for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x->of[j], &sums->of[r]);
+        HOLD(*marks); // or it would keep the codes, and the next loads could not have their registers
+        fetch_tile(slice, from, r, next);
+    }
+}
+
 // Registers are refilled, from `next`, as soon as they are spent, which keeps a whole step in flight. They
 // are held first, so that the compiler waits for their loads once, and not in each branch.
 INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, Range next, uint32_t *marks) {
@@ -72,21 +91,7 @@ INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, Range ne
         HOLD(x.of[i % GROWTH].piece[i / GROWTH]);
     HOLD(*marks);
     if (GROWTH > 1) fetch_tokens(slice, from, next);
-    UNROLL
-    for (int r = 0; r < ROW_TILES; r++) {
-        UNROLL
-        for (int i = 0; i < FRAGMENT_PIECES; i++) {
-            HOLD(slice->weights[r].piece[i]);
-            HOLD(slice->scale[r][i]);
-        }
-        const Codec codec = from->of_weights;
-        const Wide rows = B_BITS == 8 && has_own_branch(codec) ? widen_tile(slice, codec, true, r, marks)
-                                                               : widen_tile(slice, codec, false, r, marks);
-        UNROLL
-        for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x.of[j], &sums->of[r]);
-        HOLD(*marks); // or it would keep the codes, and the next loads could not have their registers
-        fetch_tile(slice, from, r, next);
-    }
+    multiply_tiles(sums, slice, from, &x, next, marks);
     if (GROWTH == 1) fetch_tokens(slice, from, next);
 }
 
@@ -98,8 +103,7 @@ typedef struct {
 INLINE Factors factors_of(const BlockScales *scales, const Factor *a) {
     Factors factors = {{{0}}};
     if (SCALING != BLOCK_SCALED) return factors;
-    float of_half[2];
-    share_weight_scales(weight_scale_value(&scales->of_weights), of_half);
+    const float of_half[2] = {weight_scale(&scales->of_weights, 0), weight_scale(&scales->of_weights, 1)};
     UNROLL
     for (int each = 0; each < 2 * SUM_COLUMNS; each++) {
         float *factor = &factors.of[each % 2][each / 2];
@@ -109,11 +113,11 @@ INLINE Factors factors_of(const BlockScales *scales, const Factor *a) {
     return factors;
 }
 
-INLINE void promote(WaveSums *sums, const WaveSums *step, const Factors *factors) {
+INLINE void promote(WaveSums *sums, const WaveSums *step, Factors factors) {
     UNROLL
     for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
         const int r = each / LANE_SUMS, i = each % LANE_SUMS;
-        sums->of[r].value[i] += step->of[r].value[i] * factors->of[2 * r / ROW_TILES][i / 2 % SUM_COLUMNS];
+        sums->of[r].value[i] += step->of[r].value[i] * factors.of[2 * r / ROW_TILES][i / 2 % SUM_COLUMNS];
     }
 }
 
@@ -123,14 +127,13 @@ INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, uint32_
     const int first = tile.first_k / STEP_K;
     int step = (whole_k + STEP_K - 1) / STEP_K - 1 - wave_id();
     Slice slices[SLICES] = {0};
-    BlockScales scales = {{0}, weight_scale_of(args, tile, lane_id() % 2)};
+    BlockScales scales = {{0}, weight_scales_of(args, tile, 0, SCALING == BLOCK_SCALED ? 2 : 0)};
     WaveSums sums = {0};
 
     // Where a kernel may start before the previous one ends, it spends the wait on its first weights.
-    if (group_x() < args->early_groups) prefetch_trip(&from, tile, whole_k);
+    if (group_x() < args->early_groups) prefetch_trip(&from, tile, whole_k, args->waves);
     await_previous_kernel();
     if (step < first) return sums;
-    fetch_block_scales(&scales, &from, step);
     UNROLL
     for (int s = 0; s < SLICES; s++) {
         const Range range = {step * STEP_K + s * SLICE_K, whole_k - step * STEP_K - s * SLICE_K};
@@ -140,26 +143,25 @@ INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, uint32_
         if (GROWTH == 1) fetch_tokens(&slices[s], &from, range);
     }
 
-    // Or the compiler carries them round the loop as bytes, and waits for their loads in order to widen them.
+    // With one slice, the compiler would carry them round the loop as bytes, and wait early to widen them.
     UNROLL
-    for (int each = 0; each < SLICES * ROW_TILES * FRAGMENT_PIECES; each++)
-        HOLD(slices[each % SLICES].scale[each / SLICES % ROW_TILES][each / SLICES / ROW_TILES]);
+    for (int each = 0; each < (SLICES == 1) * ROW_TILES * FRAGMENT_PIECES; each++)
+        HOLD(slices[0].scale[each % ROW_TILES][each / ROW_TILES]);
 
     NO_UNROLL
     do {
-        const bool is_last = step - WAVES < first;
+        const bool is_last = step - args->waves < first;
         if (is_last) admit_next_kernel(); // any sooner, and its prefetches would slow this kernel's loads
-        const int next = is_last ? step : step - WAVES;
-        const Factors factors = factors_of(&scales, &args->a);
-        fetch_block_scales(&scales, &from, next);
+        const int next = is_last ? step : step - args->waves;
+        if (SCALING == BLOCK_SCALED) fetch_block_scales(&scales, &from, step);
         WaveSums of_step = {0};
         UNROLL
         for (int s = 0; s < SLICES; s++) {
             const Range range = {next * STEP_K + s * SLICE_K, is_last ? 0 : (int)SLICE_K};
             multiply(SCALING == BLOCK_SCALED ? &of_step : &sums, &slices[s], &from, range, marks);
         }
-        if (SCALING == BLOCK_SCALED) promote(&sums, &of_step, &factors);
-        step -= WAVES;
+        if (SCALING == BLOCK_SCALED) promote(&sums, &of_step, factors_of(&scales, &args->a));
+        step -= args->waves;
     } while (step >= first);
     return sums;
 }
@@ -188,37 +190,41 @@ INLINE float sum_of_rest(const ScaledArgs *args, Tile tile, int whole_k, int pla
 INLINE float sum_of_waves(const ScaledArgs *args, const Lds *lds, int place, int column) {
     float sum = 0;
     UNROLL
-    for (int wave = 0; wave < WAVES; wave++) sum += lds->partial[wave][place][column];
+    for (int wave = 0; wave < MOST_WAVES; wave++)
+        if (wave < args->waves) sum += lds->partial[wave][place][column];
     NO_UNROLL
-    for (int wave = 0; wave < splits_tokens(args->a.format, B_FORMAT) * WAVES; wave++) sum += lds->partial[wave][place + TOKENS / 2][column];
+    for (int wave = 0; wave < splits_tokens(args->a.format, B_FORMAT) * args->waves; wave++)
+        sum += lds->partial[wave][place + TOKENS / 2][column];
     return sum;
 }
 
 INLINE void store_sums(const ScaledArgs *args, Tile tile, int whole_k, const Lds *lds) {
     const Output out = output_of(args, tile);
     NO_UNROLL
-    for (int output = thread_id(); output < tile.rows * ROWS; output += THREADS) {
+    for (int output = thread_id(); output < tile.rows * ROWS; output += args->waves * WAVE_SIZE) {
         const int place = output / ROWS, own = output % ROWS;
         if (own >= tile.columns) continue;
         float sum = 0, up = 0;
         NO_UNROLL
         for (int is_up = args->activation.up_rows != 0; is_up >= 0; is_up--) {
             up = sum;
-            sum = sum_of_waves(args, lds, place, own + is_up * ROWS / 2) + sum_of_rest(args, tile, whole_k, place, own, is_up);
+            sum = sum_of_waves(args, lds, place, own + is_up * ROWS / 2) +
+                  sum_of_rest(args, tile, whole_k, place, own, is_up);
         }
         finish_sum(args, &out, tile.first_row + place, tile.first_column + own, sum, up);
     }
 }
 
-KERNEL_SHARING_CU(KERNEL_NAME, THREADS, 1, ScaledArgs) {
+KERNEL_UP_TO(KERNEL_NAME, MOST_WAVES *WAVE_SIZE, ScaledArgs) {
     SHARED Lds lds;
-    const Tile tile = find_tile(&args, group_x(), splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS, ROWS);
+    const Tile tile =
+        find_tile(&args, group_x(), splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS, ROWS);
     if (tile.rows <= 0) return;
     const int whole_k = tile.end_k / PIECE_K * PIECE_K;
     uint32_t marks = 0;
     const WaveSums sums = stream_k(&args, tile, whole_k, &marks);
-    if (B_BITS < 16 && group_has_marks(marks, lds.votes, WAVES)) {
-        exact_tile(&args, &args.a, tile, WAVES);
+    if (B_BITS < 16 && group_has_marks(marks, lds.votes, args.waves)) {
+        exact_tile(&args, &args.a, tile, args.waves);
         return;
     }
     write_partials(&lds, &sums, wave_id());

@@ -2,7 +2,7 @@
 // from memory straight into fragments. The constants in capitals are a row of stream_variants.def.
 #pragma once
 
-#include "scaled/offsets.h"
+#include "scaled/weight_scales.h"
 
 #ifndef TYPE
 #define TYPE BF16
@@ -11,8 +11,7 @@
 enum {
     TOKENS = TILE_M,
     ROWS = TILE_N,
-    WAVES = WAVES_N,
-    THREADS = WAVES * WAVE_SIZE,
+    MOST_WAVES = WAVES_N,
     ROW_TILES = ROWS / MATRIX_SIDE,
     B_BITS = FORMAT_BITS(B_FORMAT),
     GROWTH = 16 / B_BITS,
@@ -52,7 +51,7 @@ typedef struct {
 
 typedef struct {
     uint32_t of_token[SUM_COLUMNS];
-    WeightScale of_weights;
+    WeightScales of_weights;
 } BlockScales;
 
 INLINE int token_at(const Factor *a, int place) {
@@ -136,19 +135,18 @@ INLINE void fetch_tile(Slice *slice, const Sources *from, int r, Range range) {
 }
 
 INLINE void fetch_block_scales(BlockScales *scales, const Sources *from, int step) {
-    if (SCALING != BLOCK_SCALED) return;
     UNROLL
     for (int i = 0; i < SUM_COLUMNS; i++)
         scales->of_token[i] =
             item_or_zero(block_scale_base(&from->a.scales, step), from->of_block_scale[i], sizeof(float));
-    fetch_weight_scale(&scales->of_weights, block_scale_base(&from->b.scales, step));
+    fetch_weight_scales(&scales->of_weights, 2, block_scale_base(&from->b.scales, step));
     keep_order();
 }
 
 // Brings into the L2 what the workgroup's waves will load in one trip, which ends at `end_k`.
-INLINE void prefetch_trip(const Sources *from, Tile tile, int end_k) {
-    const int pieces = lesser(WAVES * STEP_K, end_k - tile.first_k) / PIECE_K,
-              share = lane_id() * WAVES + wave_id();
+INLINE void prefetch_trip(const Sources *from, Tile tile, int end_k, int waves) {
+    const int pieces = lesser(waves * STEP_K, end_k - tile.first_k) / PIECE_K,
+              share = lane_id() * waves + wave_id();
     const int run_rows = from->b.codes.run_stride == PIECE_BYTES ? 1 : BAND_ROWS, row = share * run_rows;
     if (row < tile.columns && pieces > 0)
         prefetch_pieces(piece_base(&from->b.codes, end_k / PIECE_K - pieces) + row_bytes(&from->b.codes, row),

@@ -195,7 +195,6 @@ INLINE bool group_has_marks(uint32_t marks, uint32_t *votes, int waves) {
     if (lane_id() == 0) votes[thread_id() / WAVE_SIZE] = bits_from_float(count);
     lds_barrier(); // every wave has voted
     uint32_t any = 0;
-    UNROLL
     for (int wave = 0; wave < waves; wave++) any |= votes[wave];
     lds_barrier(); // every wave has counted
     return any;

@@ -153,5 +153,6 @@ INLINE void store_tile(const TileArgs *args, Tile tile, const TileSums *sums, Ld
     const Columns columns = own_columns(&out, tile);
     const int wave = wave_id();
     NO_UNROLL
-    for (int top = 0; has_batch(tile, top); top += BATCH_ROWS) store_batch(&out, share_batch(tile, top, sums, wave, lds), &columns, lds->sums);
+    for (int top = 0; has_batch(tile, top); top += BATCH_ROWS)
+        store_batch(&out, share_batch(tile, top, sums, wave, lds), &columns, lds->sums);
 }

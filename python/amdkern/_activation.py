@@ -37,7 +37,9 @@ class Activation:
             if not isinstance(value, Real):
                 raise TypeError(f"{name} is {value!r}, but must be a number")
             if not abs(float(value)) < _LARGEST_FLOAT32 or (name == "limit" and value <= 0):
-                raise ValueError(f"{name} is {value!r}, but must be finite{' and positive' * (name == 'limit')}")
+                raise ValueError(
+                    f"{name} is {value!r}, but must be finite{' and positive' * (name == 'limit')}"
+                )
         if self.alpha != 1 and self.kind != "silu":
             raise ValueError(f"alpha is {self.alpha!r}, but only silu has one")
         if not self.gated and (self.beta or self.interleaved):

@@ -10,14 +10,30 @@ _QUANTIZING = {False: 0, True: 1, "fp8": 2}  # as csrc/ops/moe/moe.h numbers the
 
 
 def moe_arguments(
-    x: Any, w1: Any, w2: Any, topk_weights: Any, topk_ids: Any, w1_scale: Any, w2_scale: Any, w1_bias: Any, w2_bias: Any,
-    activation: str | Activation, expert_map: Any, apply_router_weight_on_input: bool, quantize_activations: bool | str, *options: Any,
+    x: Any,
+    w1: Any,
+    w2: Any,
+    topk_weights: Any,
+    topk_ids: Any,
+    w1_scale: Any,
+    w2_scale: Any,
+    w1_bias: Any,
+    w2_bias: Any,
+    activation: str | Activation,
+    expert_map: Any,
+    apply_router_weight_on_input: bool,
+    quantize_activations: bool | str,
+    *options: Any,
 ) -> tuple[Any, ...]:
     """What the extension takes. `options` are out, workspace, stream and variant."""
     if not isinstance(quantize_activations, (bool, str)) or quantize_activations not in _QUANTIZING:
-        raise ValueError(f"quantize_activations is {quantize_activations!r}, but must be False, True or 'fp8'")
+        raise ValueError(
+            f"quantize_activations is {quantize_activations!r}, but must be False, True or 'fp8'"
+        )
     if not isinstance(apply_router_weight_on_input, bool):
-        raise TypeError(f"apply_router_weight_on_input is {apply_router_weight_on_input!r}, but must be True or False")
+        raise TypeError(
+            f"apply_router_weight_on_input is {apply_router_weight_on_input!r}, but must be True or False"
+        )
     settings = fields_of(activation), apply_router_weight_on_input, _QUANTIZING[quantize_activations]
     weights = *unpack(w1, w1_scale, "w1_scale"), w1_bias, *unpack(w2, w2_scale, "w2_scale"), w2_bias
     return x, *weights, topk_weights, topk_ids, expert_map, settings, *options
@@ -65,11 +81,31 @@ def moe_gemm(
         [T, H] of x's type, library and device. Autograd does not see the call.
     """
     return _C.moe_gemm(
-        *moe_arguments(x, w1, w2, topk_weights, topk_ids, w1_scale, w2_scale, w1_bias, w2_bias, activation, expert_map, apply_router_weight_on_input, quantize_activations, out, workspace, stream, variant)
+        *moe_arguments(
+            x,
+            w1,
+            w2,
+            topk_weights,
+            topk_ids,
+            w1_scale,
+            w2_scale,
+            w1_bias,
+            w2_bias,
+            activation,
+            expert_map,
+            apply_router_weight_on_input,
+            quantize_activations,
+            out,
+            workspace,
+            stream,
+            variant,
+        )
     )
 
 
-def grouped_arguments(x: Any, weights: Any, offsets: Any, weight_scale: Any, bias: Any, *options: Any) -> tuple[Any, ...]:
+def grouped_arguments(
+    x: Any, weights: Any, offsets: Any, weight_scale: Any, bias: Any, *options: Any
+) -> tuple[Any, ...]:
     return x, *unpack(weights, weight_scale, "weight_scale"), bias, offsets, *options
 
 
@@ -90,4 +126,6 @@ def grouped_gemm(
     `offsets` is [E] in int32 or int64, the cumulative ends of the runs. Rows after the last are zeros.
     `x`, `weights`, `weight_scale` and `bias` are of the kinds that moe_gemm takes.
     """
-    return _C.grouped_gemm(*grouped_arguments(x, weights, offsets, weight_scale, bias, out, workspace, stream, variant))
+    return _C.grouped_gemm(
+        *grouped_arguments(x, weights, offsets, weight_scale, bias, out, workspace, stream, variant)
+    )

@@ -56,7 +56,9 @@ def _why_not_layer(module: Any, x: torch.Tensor, ids: torch.Tensor, *parameters:
     return _gate.why_not_experts(x, *parameters)
 
 
-def experts_forward(module: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor) -> torch.Tensor:
+def experts_forward(
+    module: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
+) -> torch.Tensor:
     """moe_gemm where it computes what the module means, and transformers' own grouped_mm elsewhere."""
     names = "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
     w1, w2 = (getattr(module, name) for name in names)
@@ -71,7 +73,16 @@ def experts_forward(module: Any, hidden_states: torch.Tensor, top_k_index: torch
         _gate.log_fallback("an expert layer", reason or "amdkern does not know the activation")
         return moe.grouped_mm_experts_forward(module, hidden_states, top_k_index, top_k_weights)
     w1, w2 = (_rows_along_k(weight, module.is_transposed) for weight in (w1, w2))
-    result: torch.Tensor = moe_gemm(hidden_states, w1, w2, top_k_weights, top_k_index, w1_bias=w1_bias, w2_bias=w2_bias, activation=activation)
+    result: torch.Tensor = moe_gemm(
+        hidden_states,
+        w1,
+        w2,
+        top_k_weights,
+        top_k_index,
+        w1_bias=w1_bias,
+        w2_bias=w2_bias,
+        activation=activation,
+    )
     return result
 
 

@@ -13,17 +13,26 @@ from support.tensors import assert_nothing_else_written, integers
 def assert_grouped_exact(result, x, weights, ends, bias=None):
     wanted = torch.zeros(result.shape, dtype=torch.float64)
     for expert, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-        wanted[start:end] = x[start:end].cpu().double() @ weights.values[expert].T + (0 if bias is None else bias[expert].cpu())
+        wanted[start:end] = x[start:end].cpu().double() @ weights.values[expert].T + (
+            0 if bias is None else bias[expert].cpu()
+        )
     assert torch.equal(result.cpu(), wanted.to(result.dtype))
 
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_format(backend, format):
-    x, weights = put(backend, integers(80, 160, dtype=torch.bfloat16)), experts(backend, (5, 24, 160), format, torch.bfloat16)
+    x, weights = (
+        put(backend, integers(80, 160, dtype=torch.bfloat16)),
+        experts(backend, (5, 24, 160), format, torch.bfloat16),
+    )
     ends, bias = [0, 3, 70, 70, 77], put(backend, integers(5, 24, dtype=torch.float32))
     offsets = put(backend, torch.tensor(ends, dtype=torch.int32))
-    assert_grouped_exact(grouped_gemm(x, weights.codes, offsets, weight_scale=weights.scale, bias=bias), x, weights, ends, bias)
-    assert_grouped_exact(grouped_gemm(x, preshuffle(weights.codes, weights.scale), offsets.long()), x, weights, ends)
+    assert_grouped_exact(
+        grouped_gemm(x, weights.codes, offsets, weight_scale=weights.scale, bias=bias), x, weights, ends, bias
+    )
+    assert_grouped_exact(
+        grouped_gemm(x, preshuffle(weights.codes, weights.scale), offsets.long()), x, weights, ends
+    )
 
 
 @pytest.mark.parametrize("strides", [(16, 1), (1, 24), (19, 2)])
@@ -31,13 +40,18 @@ def test_every_format(backend, format):
 def test_any_sizes_and_strides(backend, dtype, k, strides):
     x, weights = put(backend, integers(16, k, dtype=dtype)), experts(backend, (2, 8, k), "plain", dtype)
     out = backend.blank((16, 8), dtype, strides)
-    assert_grouped_exact(grouped_gemm(x, weights.codes, put(backend, torch.tensor([3, 14])), out=out), x, weights, [3, 14])
+    assert_grouped_exact(
+        grouped_gemm(x, weights.codes, put(backend, torch.tensor([3, 14])), out=out), x, weights, [3, 14]
+    )
     assert_nothing_else_written(out)
 
 
 @pytest.mark.parametrize("ends", [[5, 2], [-3, 4], [2, 2**40]])
 def test_bad_offsets_are_refused_on_the_host_and_stay_in_bounds_on_a_gpu(backend, ends):
-    x, weights = put(backend, integers(6, 32, dtype=torch.bfloat16)), experts(backend, (2, 8, 32), "plain", torch.bfloat16)
+    x, weights = (
+        put(backend, integers(6, 32, dtype=torch.bfloat16)),
+        experts(backend, (2, 8, 32), "plain", torch.bfloat16),
+    )
     out, offsets = backend.blank((6, 8), torch.bfloat16, (16, 1), 64), put(backend, torch.tensor(ends))
     if backend.device == "cpu":
         with pytest.raises(ValueError, match="offsets are cumulative row ends"):
@@ -55,8 +69,18 @@ def test_bad_offsets_are_refused_on_the_host_and_stay_in_bounds_on_a_gpu(backend
         ("x", lambda t: t[:, :128], ValueError, "w1 has 160 elements in a row, but must have 128 like x"),
         ("w1", lambda t: t[0], ValueError, "w1 has shape [320, 160], but must be [E, N, K]"),
         ("w1", lambda t: t.half(), TypeError, "w1_scale was given, but must be None"),
-        ("w1_scale", lambda t: t[:, :3], ValueError, "w1_scale has shape [3, 3, 2], but must be [3, 4, 2] for blocks"),
-        ("w2_scale", lambda t: None, TypeError, "w2_scale is None, but must be float32, bfloat16, float16 or E8M0, of shape [3, 2, 2]"),
+        (
+            "w1_scale",
+            lambda t: t[:, :3],
+            ValueError,
+            "w1_scale has shape [3, 3, 2], but must be [3, 4, 2] for blocks",
+        ),
+        (
+            "w2_scale",
+            lambda t: None,
+            TypeError,
+            "w2_scale is None, but must be float32, bfloat16, float16 or E8M0, of shape [3, 2, 2]",
+        ),
         ("w2", lambda t: t[:, :-1], ValueError, "w2 has 3 experts of 159 rows, but must be [3, 160, I]"),
         ("w2", lambda t: t[:, :, :-1], ValueError, "w1 has 320 rows for each expert, but must have 318"),
         ("topk_ids", lambda t: t.short(), TypeError, "topk_ids is int16, but must be int32 or int64"),
@@ -64,15 +88,27 @@ def test_bad_offsets_are_refused_on_the_host_and_stay_in_bounds_on_a_gpu(backend
         ("topk_ids", lambda t: t[:, :1].expand(5, 17), ValueError, "with top_k from 1 to 16"),
         ("topk_weights", lambda t: t[:, :1], ValueError, "topk_weights has shape [5, 1], but must be [5, 2]"),
         ("topk_weights", lambda t: t.int(), TypeError, "topk_weights is int32"),
-        ("expert_map", lambda t: t[None], ValueError, "expert_map has shape [1, 3], but must be [global experts]"),
-        ("activation", lambda t: "swish", ValueError, "activation is 'swish', but must be an Activation or one of silu"),
+        (
+            "expert_map",
+            lambda t: t[None],
+            ValueError,
+            "expert_map has shape [1, 3], but must be [global experts]",
+        ),
+        (
+            "activation",
+            lambda t: "swish",
+            ValueError,
+            "activation is 'swish', but must be an Activation or one of silu",
+        ),
         ("activation", lambda t: None, TypeError, "activation is None"),
         ("quantize_activations", lambda t: "int8", ValueError, "must be False, True or 'fp8'"),
         ("apply_router_weight_on_input", lambda t: "no", TypeError, "must be True or False"),
     ],
 )
 def test_bad_layers(backend, name, change, kind, message):
-    case = layer(backend, hidden=160, intermediate=160, format="blocks", expert_map=put(backend, torch.arange(3)))
+    case = layer(
+        backend, hidden=160, intermediate=160, format="blocks", expert_map=put(backend, torch.arange(3))
+    )
     given, out = case.arguments(), backend.blank((5, 160), torch.bfloat16)
     with pytest.raises(kind, match=re.escape(message)):
         moe_gemm(**{**given, name: change(given.get(name))}, out=out)

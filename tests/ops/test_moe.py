@@ -17,16 +17,34 @@ one_and_many = pytest.mark.parametrize("tokens", [1, 5])
 def test_every_kernel_gathers_and_gates(backend, scaled_variant):
     """Past its tile on both axes, with an empty expert, and with the gates and ups laid out both ways."""
     variant = scaled_variant
-    if re.search("registers|multicast", variant.name) or variant.a == "e5m2" or (variant.a == "e2m1" and variant.b != "e2m1"):
+    if (
+        re.search("registers|multicast", variant.name)
+        or variant.a == "e5m2"
+        or (variant.a == "e2m1" and variant.b != "e2m1")
+    ):
         with pytest.raises(ValueError, match="must be one of"):  # activations never have those formats
             layer(backend, format=variant.b, quantize_activations=True)(variant=variant.name)
         return
     format = "plain" if variant.b in PLAIN else variant.b if variant.is_mx else "blocks"
     is_native = bool(re.match("e[24]m", variant.name))
-    quantizes = {"quantize_activations": variant.a == "e2m1" or "fp8"} if is_native or "fp8" in variant.name else {}
+    quantizes = (
+        {"quantize_activations": variant.a == "e2m1" or "fp8"} if is_native or "fp8" in variant.name else {}
+    )
     tall, wide = (variant.tokens + 1, 32), (2, variant.rows // 64 * 32 + 32)
     for (tokens, intermediate), interleaved in ((tall, False), (wide, True), (wide, False)):
-        case = layer(backend, tokens, 3, 1, 32 if backend.is_simulated else 416, intermediate, format, PLAIN.get(variant.b, torch.bfloat16), Activation("relu2", interleaved=interleaved, limit=3.0), biases=True, **quantizes)
+        case = layer(
+            backend,
+            tokens,
+            3,
+            1,
+            32 if backend.is_simulated else 416,
+            intermediate,
+            format,
+            PLAIN.get(variant.b, torch.bfloat16),
+            Activation("relu2", interleaved=interleaved, limit=3.0),
+            biases=True,
+            **quantizes,
+        )
         case.ids.fill_(2)[0] = 0 if tokens == 2 else 2
         result = case(variant.shuffled, variant=variant.name)
         case.assert_close(result, 2**-5) if "fp8" in variant.name else case.assert_exact(result)
@@ -35,16 +53,30 @@ def test_every_kernel_gathers_and_gates(backend, scaled_variant):
 @one_and_many
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_format(backend, dtype, format, tokens):
-    case = layer(backend, tokens, hidden=160, intermediate=160 if format == "blocks" else 32, format=format, dtype=dtype, biases=True)
+    case = layer(
+        backend,
+        tokens,
+        hidden=160,
+        intermediate=160 if format == "blocks" else 32,
+        format=format,
+        dtype=dtype,
+        biases=True,
+    )
     case.assert_exact(case(shuffled=dtype is torch.float16))
 
 
 @one_and_many
-@pytest.mark.parametrize(("format", "mode"), [("e4m3", True), ("e5m2", True), ("e2m1", True), ("e2m1", "fp8"), ("blocks", True), ("rows", True)])
+@pytest.mark.parametrize(
+    ("format", "mode"),
+    [("e4m3", True), ("e5m2", True), ("e2m1", True), ("e2m1", "fp8"), ("blocks", True), ("rows", True)],
+)
 def test_quantised_activations(backend, format, mode, tokens):
     case = layer(backend, tokens, hidden=160, format=format, quantize_activations=mode)
     case.x.copy_(torch.randint(-40, 41, case.x.shape) / 16)
-    if format in ("blocks", "rows"):  # a scale that is no power of two may tip an intermediate into the next code
+    if format in (
+        "blocks",
+        "rows",
+    ):  # a scale that is no power of two may tip an intermediate into the next code
         case.assert_close(case(), 2**-5)
     else:
         case.assert_exact(case())
@@ -109,7 +141,9 @@ def test_an_id_out_of_range_is_skipped_and_is_no_index(backend, id_type, count):
 
 @one_and_many
 def test_expert_map(backend, tokens):
-    case = layer(backend, tokens, 2, 6, 32, 8, expert_map=put(backend, torch.tensor([-1, 1, 2, 0], dtype=torch.int64)))
+    case = layer(
+        backend, tokens, 2, 6, 32, 8, expert_map=put(backend, torch.tensor([-1, 1, 2, 0], dtype=torch.int64))
+    )
     case.ids.copy_(torch.stack([torch.randperm(6) - 1 for _ in range(tokens)]))
     case.assert_exact(case())
 
@@ -117,7 +151,11 @@ def test_expert_map(backend, tokens):
 @pytest.mark.parametrize("ids", ["one expert", "repeated", "all skipped"])
 def test_lopsided_routing(backend, ids):
     case = layer(backend, 70, 8, 2, 32, 8)
-    case.ids.copy_({"one expert": torch.tensor(7), "repeated": case.ids[:, :1].cpu(), "all skipped": torch.tensor(-1)}[ids])
+    case.ids.copy_(
+        {"one expert": torch.tensor(7), "repeated": case.ids[:, :1].cpu(), "all skipped": torch.tensor(-1)}[
+            ids
+        ]
+    )
     case.assert_exact(case())
 
 
@@ -128,14 +166,19 @@ def test_the_most_experts_and_routes(backend):
     case.assert_exact(case())
 
 
-@pytest.mark.parametrize(("tokens", "hidden", "intermediate"), [(0, 32, 8), (5, 0, 8), (5, 32, 0), (1, 32, 0)])
+@pytest.mark.parametrize(
+    ("tokens", "hidden", "intermediate"), [(0, 32, 8), (5, 0, 8), (5, 32, 0), (1, 32, 0)]
+)
 def test_empty_axes(backend, tokens, hidden, intermediate):
     case = layer(backend, tokens, hidden=hidden, intermediate=intermediate, biases=True)
     case.assert_exact(case())
 
 
 @one_and_many
-@pytest.mark.parametrize(("format", "hidden", "intermediate"), [("plain", 96, 40), ("plain", 13, 7), ("blocks", 144, 136), ("tensor", 24, 5)])
+@pytest.mark.parametrize(
+    ("format", "hidden", "intermediate"),
+    [("plain", 96, 40), ("plain", 13, 7), ("blocks", 144, 136), ("tensor", 24, 5)],
+)
 def test_unaligned_sizes(backend, format, hidden, intermediate, tokens):
     case = layer(backend, tokens, 2, 2, hidden, intermediate, format)
     case.assert_exact(case())
@@ -143,7 +186,9 @@ def test_unaligned_sizes(backend, format, hidden, intermediate, tokens):
 
 
 def test_gpt_oss_weights_as_stored(backend):
-    case = layer(backend, hidden=96, intermediate=96, format="e2m1", activation=ACTIVATIONS["swigluoai"], biases=True)
+    case = layer(
+        backend, hidden=96, intermediate=96, format="e2m1", activation=ACTIVATIONS["swigluoai"], biases=True
+    )
     blocks = {name: getattr(case, name).codes.unflatten(2, (-1, 16)) for name in ("w1", "w2")}
     case.assert_close(case(**blocks, activation="swigluoai"), 2**-6)
 
@@ -165,19 +210,40 @@ def test_any_strides(backend, seed):
     for _ in range(1 if backend.is_simulated else 10):
         format = rng.choice(FORMATS)
         quantizes = {"quantize_activations": True} if format.startswith("e") and rng.random() < 0.4 else {}
-        activation = Activation("relu2", *rng.choice([(True, True), (True, False), (False, False)]), limit=3.0)
-        case = layer(backend, rng.choice([1, 2, 7, 20]), rng.choice([1, 3, 9]), rng.choice([1, 3]), 64, 32, format, rng.choice(backend.dtypes), activation, biases=True, **quantizes)
+        activation = Activation(
+            "relu2", *rng.choice([(True, True), (True, False), (False, False)]), limit=3.0
+        )
+        case = layer(
+            backend,
+            rng.choice([1, 2, 7, 20]),
+            rng.choice([1, 3, 9]),
+            rng.choice([1, 3]),
+            64,
+            32,
+            format,
+            rng.choice(backend.dtypes),
+            activation,
+            biases=True,
+            **quantizes,
+        )
         given = case.arguments()
         for name, tensor in given.items():
             if torch.is_tensor(tensor) and rng.random() < 0.4:
-                given[name] = put(backend, tensor.cpu(), random_strides(rng, tensor.shape, rng.random() < 0.3), rng.choice([0, 1, 16]))
+                given[name] = put(
+                    backend,
+                    tensor.cpu(),
+                    random_strides(rng, tensor.shape, rng.random() < 0.3),
+                    rng.choice([0, 1, 16]),
+                )
         out = backend.blank(case.x.shape, case.x.dtype, random_strides(rng, case.x.shape, rng.random() < 0.5))
         case.assert_exact(moe_gemm(**given, out=out))
         assert_nothing_else_written(out)
 
 
 @one_and_many
-@pytest.mark.parametrize(("far", "axis"), [("x", 0), ("w1", 0), ("w1", 1), ("w2", 0), ("out", 0), ("topk_ids", 1)])
+@pytest.mark.parametrize(
+    ("far", "axis"), [("x", 0), ("w1", 0), ("w1", 1), ("w2", 0), ("out", 0), ("topk_ids", 1)]
+)
 def test_offsets_past_32_bits(backend, far, axis, tokens):
     case = layer(backend, tokens, 2, 2, 16, 8)
     case.ids[0, 0] = 1
@@ -192,7 +258,9 @@ def test_offsets_past_32_bits(backend, far, axis, tokens):
 @one_and_many
 @pytest.mark.parametrize("quantizes", [False, True])
 def test_two_runs_give_the_same_bits_whatever_the_workspace_holds(backend, quantizes, tokens):
-    case = layer(backend, tokens, format="e4m3", activation=ACTIVATIONS["silu"], quantize_activations=quantizes)
+    case = layer(
+        backend, tokens, format="e4m3", activation=ACTIVATIONS["silu"], quantize_activations=quantizes
+    )
     case.x.normal_()
     case.ids[0, 0] = -1
     size = workspace_size(moe_gemm, **case.arguments())
@@ -210,5 +278,15 @@ def test_model_sized_layers(backend, format, tokens):
 
 def test_a_long_row_is_quantised_where_it_lies(backend):
     """A workgroup takes it in several chunks, and its codes overwrite what it has read."""
-    case = layer(backend, 1, 1, 1, 32, 8224 if backend.is_simulated else 20000, "e4m3", activation=Activation("relu2", gated=False, limit=3.0), quantize_activations=True)
+    case = layer(
+        backend,
+        1,
+        1,
+        1,
+        32,
+        4128 if backend.is_simulated else 20000,
+        "e4m3",
+        activation=Activation("relu2", gated=False, limit=3.0),
+        quantize_activations=True,
+    )
     case.assert_exact(case())

@@ -16,7 +16,9 @@ FORMATS = ("plain", "blocks", "rows", "tensor", "e4m3", "e5m2", "e2m1")
 
 def _sparse_integers(shape):
     """About eight of -1, 1 and 2 in a row, which keeps the sums of both GEMMs exact."""
-    return torch.tensor([-1.0, 1.0, 2.0])[torch.randint(3, shape)].double() * (torch.rand(shape) * shape[-1] < 8)
+    return torch.tensor([-1.0, 1.0, 2.0])[torch.randint(3, shape)].double() * (
+        torch.rand(shape) * shape[-1] < 8
+    )
 
 
 def experts(backend, shape, format, dtype, paired=False):
@@ -34,7 +36,11 @@ def experts(backend, shape, format, dtype, paired=False):
     block_of_k = torch.arange(shape[2]) // 128 * (format == "blocks")
     scale = 2.0 ** torch.randint(-2, 1, (shape[0], int(block_of_row[-1]) + 1, int(block_of_k[-1]) + 1))
     stored = scale if format == "blocks" else scale[:, :, 0] if format == "rows" else scale[:, 0, 0]
-    return Operand(put(backend, values.to(torch.float8_e4m3fn)), put(backend, stored), values * scale[:, block_of_row][:, :, block_of_k])
+    return Operand(
+        put(backend, values.to(torch.float8_e4m3fn)),
+        put(backend, stored),
+        values * scale[:, block_of_row][:, :, block_of_k],
+    )
 
 
 def activate(activation, sums):
@@ -63,7 +69,9 @@ def _quantized(row, format):
             grid = torch.tensor([0, 1, 2, 4, 0.5, 1.5, 3, 6]).double()
             parts.append(grid[((part / scale).abs()[:, None] - grid).abs().argmin(1)] * part.sign() * scale)
         else:
-            parts.append((part.float() / scale.float()).clamp(-448, 448).to(torch.float8_e4m3fn).double() * scale)
+            parts.append(
+                (part.float() / scale.float()).clamp(-448, 448).to(torch.float8_e4m3fn).double() * scale
+            )
     return torch.cat(parts)
 
 
@@ -79,9 +87,17 @@ class Layer:
 
     def arguments(self, shuffled=False):
         if shuffled:
-            given = {name: amdkern.preshuffle(each.codes, each.scale) for name, each in (("w1", self.w1), ("w2", self.w2))}
+            given = {
+                name: amdkern.preshuffle(each.codes, each.scale)
+                for name, each in (("w1", self.w1), ("w2", self.w2))
+            }
         else:
-            given = {"w1": self.w1.codes, "w2": self.w2.codes, "w1_scale": self.w1.scale, "w2_scale": self.w2.scale}
+            given = {
+                "w1": self.w1.codes,
+                "w2": self.w2.codes,
+                "w1_scale": self.w1.scale,
+                "w2_scale": self.w2.scale,
+            }
         return {"x": self.x, "topk_weights": self.weights, "topk_ids": self.ids, **given, **self.options}
 
     def __call__(self, shuffled=False, **options):
@@ -90,27 +106,47 @@ class Layer:
     def _input(self, row):
         mode = self.options.get("quantize_activations")
         is_mx = self.format in ("e4m3", "e5m2", "e2m1")
-        return _quantized(row, "e2m1" if (self.format, mode) == ("e2m1", True) else "e4m3" if is_mx else "blocks") if mode else row
+        return (
+            _quantized(
+                row, "e2m1" if (self.format, mode) == ("e2m1", True) else "e4m3" if is_mx else "blocks"
+            )
+            if mode
+            else row
+        )
 
     def reference(self):
         """Intermediates have x's type."""
-        host = {name: value.cpu() if torch.is_tensor(value) else value for name, value in self.options.items()}
+        host = {
+            name: value.cpu() if torch.is_tensor(value) else value for name, value in self.options.items()
+        }
         on_input, mapping = host.get("apply_router_weight_on_input"), host.get("expert_map")
-        w1_bias, w2_bias = (host.get(name, torch.zeros(len(self.w1.values))).double() for name in ("w1_bias", "w2_bias"))
+        w1_bias, w2_bias = (
+            host.get(name, torch.zeros(len(self.w1.values))).double() for name in ("w1_bias", "w2_bias")
+        )
         result = torch.zeros(self.x.shape, dtype=torch.float64)
-        for token, (row, ids, weights) in enumerate(zip(self.x.cpu().double(), self.ids.tolist(), self.weights.tolist(), strict=True)):
+        for token, (row, ids, weights) in enumerate(
+            zip(self.x.cpu().double(), self.ids.tolist(), self.weights.tolist(), strict=True)
+        ):
             for given, weight in zip(ids, weights, strict=True):
-                expert = given if mapping is None else int(mapping[given]) if 0 <= given < len(mapping) else -1
+                expert = (
+                    given if mapping is None else int(mapping[given]) if 0 <= given < len(mapping) else -1
+                )
                 if not 0 <= expert < len(self.w1.values):
                     continue
-                sums = self.w1.values[expert] @ self._input(row) * (weight if on_input else 1) + w1_bias[expert]
+                sums = (
+                    self.w1.values[expert] @ self._input(row) * (weight if on_input else 1) + w1_bias[expert]
+                )
                 middle = activate(host["activation"], sums).to(self.x.dtype).double()
-                hidden = (self.w2.values[expert] @ self._input(middle) + w2_bias[expert]).to(self.x.dtype).double()
+                hidden = (
+                    (self.w2.values[expert] @ self._input(middle) + w2_bias[expert]).to(self.x.dtype).double()
+                )
                 result[token] += hidden * (1 if on_input else weight)
         return result
 
     def assert_exact(self, result):
-        torch.testing.assert_close(result.cpu(), self.reference().to(result.dtype), rtol=0, atol=0, equal_nan=True)
+        torch.testing.assert_close(
+            result.cpu(), self.reference().to(result.dtype), rtol=0, atol=0, equal_nan=True
+        )
 
     def assert_close(self, result, share):
         """For each token, within a share of its length."""
@@ -119,15 +155,32 @@ class Layer:
         assert (errors <= share * wanted.norm(dim=1)).all(), (errors / wanted.norm(dim=1)).max()
 
 
-def layer(backend, tokens=5, count=3, top_k=2, hidden=64, intermediate=32, format="plain", dtype=torch.bfloat16, activation=RELU2, biases=False, **options):
+def layer(
+    backend,
+    tokens=5,
+    count=3,
+    top_k=2,
+    hidden=64,
+    intermediate=32,
+    format="plain",
+    dtype=torch.bfloat16,
+    activation=RELU2,
+    biases=False,
+    **options,
+):
     """Its limit keeps a square small, so that with relu2 the result is exact."""
     if activation is RELU2:
         activation = Activation("relu2", limit=3.0)
     rows = intermediate * (1 + activation.gated)
-    w1 = experts(backend, (count, rows, hidden), format, dtype, activation.gated and not activation.interleaved)
+    w1 = experts(
+        backend, (count, rows, hidden), format, dtype, activation.gated and not activation.interleaved
+    )
     w2 = experts(backend, (count, hidden, intermediate), format, dtype)
     if biases:
-        options |= {name: put(backend, torch.randint(-2, 3, (count, size)).to(dtype)) for name, size in (("w1_bias", rows), ("w2_bias", hidden))}
+        options |= {
+            name: put(backend, torch.randint(-2, 3, (count, size)).to(dtype))
+            for name, size in (("w1_bias", rows), ("w2_bias", hidden))
+        }
     x = put(backend, torch.randint(-2, 3, (tokens, hidden)).to(dtype))
     weights = put(backend, 2.0 ** torch.randint(-1, 2, (tokens, top_k)))
     ids = put(backend, torch.randint(count, (tokens, top_k), dtype=torch.int32))

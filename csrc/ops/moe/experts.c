@@ -13,7 +13,10 @@ static bool has_loadable_experts(const ExpertGemms *gemms) {
            b->scales.band_stride / BAND_ROWS <= FAR / rows;
 }
 
-static ScaledProblem problem_of(const ExpertGemms *gemms) { return (ScaledProblem){.gemm = gemms->gemm, .is_grouped = true, .needs_gather = !has_loadable_experts(gemms)}; }
+static ScaledProblem problem_of(const ExpertGemms *gemms) {
+    return (ScaledProblem){
+        .gemm = gemms->gemm, .is_grouped = true, .needs_gather = !has_loadable_experts(gemms)};
+}
 
 bool can_gather(const ScaledGemm *gemm, int64_t tokens) {
     const ScaledProblem problem = {.gemm = *gemm};
@@ -25,8 +28,23 @@ bool has_native_experts(const ExpertGemms *gemms, const Device *device) {
     return has_native_variant(&problem, device);
 }
 
-bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant, ExpertsPlan *plan, Error *error) {
-    enum { LEAST_STREAMED_K = 1024 }; // a step for each wave
+// Small workgroups on a CU hide each other's starts and ends. So one gets as few waves as fill the chip, and
+// as leave each a moderate run of K.
+static int stream_waves(TileProblem problem, const TileShape *shape, const Device *device) {
+    enum { FULL_WAVES = 4, MOST_STEPS = 12, LEAST_STEPS = 2 };
+    const int64_t tiles = problem.groups * ceil_div(problem.columns, shape->columns),
+                  steps = ceil_div(problem.k, SCALE_BLOCK);
+    int waves = shape->waves;
+    for (; waves > 1; waves /= 2) {
+        const bool half_fill = tiles * waves / 2 >= (int64_t)FULL_WAVES * device->units;
+        const bool half_suffice = steps <= (waves > 2 ? MOST_STEPS : LEAST_STEPS) * waves / 2;
+        if (waves / 2 < steps && !(half_fill && half_suffice)) break;
+    }
+    return waves;
+}
+
+bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant,
+                  ExpertsPlan *plan, Error *error) {
     const ScaledGemm *gemm = &gemms->gemm;
     const int64_t rows = larger(gemm->tokens, 1), busy = is_sorted ? smaller(rows, gemms->experts) : rows;
     const double mean = (double)rows / (double)busy;
@@ -34,13 +52,15 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     ScaledProblem problem = problem_of(gemms);
     // Tiles stream 16-bit weights as well as the decode kernel does, once there are enough of them.
     const bool has_few_tiles = busy * ceil_div(gemm->rows, SCALE_BLOCK) < 2L * device->units;
-    problem.streams_best = typical.rows <= STREAM_TOKENS && gemm->k >= LEAST_STREAMED_K && (is_narrow(gemm->b.format) || has_few_tiles);
+    problem.streams_best = typical.rows <= STREAM_TOKENS && (is_narrow(gemm->b.format) || has_few_tiles);
     plan->variant = choose_scaled_variant(&problem, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
-    if (plan->tiles.splits > 1) return FAIL(error, VALUE_ERROR, "variant is '%.64s', but a grouped GEMM does not split K", variant);
+    if (plan->tiles.splits > 1)
+        return FAIL(error, VALUE_ERROR, "variant is '%.64s', but a grouped GEMM does not split K", variant);
     if (plan->variant->kind != TILED) plan->tiles.shape = fixed_shape(plan->variant, device);
     plan->tiles.splits = 1;
     plan->tiles = plan_tiles(typical, device, plan->tiles);
+    plan->waves = plan->variant->kind == STREAMED ? stream_waves(typical, plan->tiles.shape, device) : 0;
     return true;
 }
 
@@ -49,10 +69,13 @@ void describe_experts(Text *text, const ExpertsPlan *plan) {
     if (plan->tiles.shape->name) append(text, "_%s", plan->tiles.shape->name);
 }
 
-bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *plan, const Queue *queue, Error *error) {
-    ScaledArgs args = {.a = gemms->gemm.a, .groups = groups, .activation = gemms->activation, .given_a = gemms->gemm.a};
+bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *plan, const Queue *queue,
+                    Error *error) {
+    ScaledArgs args = {
+        .a = gemms->gemm.a, .groups = groups, .activation = gemms->activation, .given_a = gemms->gemm.a};
     args.groups.strides = gemms->strides;
     TileLaunch launch = scaled_launch(&gemms->gemm, plan->variant, plan->tiles, &args);
+    args.waves = launch.waves = plan->waves;
     const int64_t rows = tile_rows(&launch), columns = output_columns(gemms), grid = queue->device.max_grid;
     const int64_t slots = groups.ends.view.data ? groups.rows / rows + groups.count : groups.rows;
     const int64_t launch_columns = smaller(larger(columns, 1), grid * tile_columns(&launch));
@@ -61,15 +84,23 @@ bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *
         for (int64_t slot = 0; slot < slots; slot += launch_slots) {
             args.groups.first_slot = (int32_t)slot;
             args.groups.first_column = (int32_t)column;
-            launch.problem = (TileProblem){1, smaller(slots - slot, launch_slots) * rows, smaller(columns - column, launch_columns), gemms->gemm.k};
+            launch.problem = (TileProblem){1, smaller(slots - slot, launch_slots) * rows,
+                                           smaller(columns - column, launch_columns), gemms->gemm.k};
             if (!launch_tiles(&launch, queue, error)) return false;
         }
     return true;
 }
 
-int32_t workgroups_for(int64_t count, const Queue *queue) { return (int32_t)smaller(count, queue->device.max_grid); }
+int32_t workgroups_for(int64_t count, const Queue *queue) {
+    return (int32_t)smaller(count, queue->device.max_grid);
+}
 
-bool launch_pass(const char *kernel, int32_t workgroups, void *args, size_t args_bytes, const Queue *queue, Error *error) {
-    const Launch launch = {.kernel = kernel, .grid = {(unsigned)workgroups, 1}, .threads = PASS_THREADS, .args = args, .args_bytes = args_bytes};
+bool launch_pass(const char *kernel, int32_t workgroups, int threads, void *args, size_t args_bytes,
+                 const Queue *queue, Error *error) {
+    const Launch launch = {.kernel = kernel,
+                           .grid = {(unsigned)workgroups, 1},
+                           .threads = (unsigned)threads,
+                           .args = args,
+                           .args_bytes = args_bytes};
     return gpu_launch(queue->gpu, &launch, queue->stream, error);
 }

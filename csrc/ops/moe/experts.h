@@ -28,6 +28,7 @@ Factor rows_as_factor(MatrixView rows, ElementType type);
 typedef struct {
     const ScaledVariant *variant;
     TilePlan tiles;
+    int waves; // of a decode kernel's workgroup
 } ExpertsPlan;
 
 // Whether kernels can reach `a` from its row 0, as a gather must.
@@ -35,12 +36,15 @@ bool can_gather(const ScaledGemm *gemm, int64_t tokens);
 bool has_native_experts(const ExpertGemms *gemms, const Device *device);
 
 // For `gemm.tokens` rows, which are spread evenly if they are sorted. `variant` may be null.
-bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant, ExpertsPlan *plan, Error *error);
+bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant,
+                  ExpertsPlan *plan, Error *error);
 void describe_experts(Text *text, const ExpertsPlan *plan);
 
 // `groups` has the rows and their routes.
-bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *plan, const Queue *queue, Error *error);
+bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *plan, const Queue *queue,
+                    Error *error);
 
 // For the kernels that loop over `count` things.
 int32_t workgroups_for(int64_t count, const Queue *queue);
-bool launch_pass(const char *kernel, int32_t workgroups, void *args, size_t args_bytes, const Queue *queue, Error *error);
+bool launch_pass(const char *kernel, int32_t workgroups, int threads, void *args, size_t args_bytes,
+                 const Queue *queue, Error *error);

@@ -17,6 +17,7 @@ typedef struct {
     ExpertsPlan gpu;
 } GroupedPlan;
 
-bool grouped_plan(const GroupedGemm *grouped, const Device *device, const char *variant, GroupedPlan *plan, Error *error);
+bool grouped_plan(const GroupedGemm *grouped, const Device *device, const char *variant, GroupedPlan *plan,
+                  Error *error);
 Text grouped_plan_text(const GroupedGemm *grouped, const Device *device, const GroupedPlan *plan);
 bool grouped_run(const GroupedGemm *grouped, const GroupedPlan *plan, const Queue *queue, Error *error);

@@ -34,10 +34,12 @@ typedef struct {
 } MoePlan;
 
 // A pure function. `variant` is for both GEMMs, and may be null.
-bool moe_plan(const ExpertLayer *layer, const Device *device, const char *variant, MoePlan *plan, Error *error);
+bool moe_plan(const ExpertLayer *layer, const Device *device, const char *variant, MoePlan *plan,
+              Error *error);
 Text moe_plan_text(const ExpertLayer *layer, const Device *device, const MoePlan *plan);
 
 // What a GEMM's `a` is, when prepared rows start at `rows`.
 Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, const char *rows);
 
-bool moe_run(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue, Error *error);
+bool moe_run(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue,
+             Error *error);

@@ -7,7 +7,8 @@ enum { MAX_WORKSPACE = (1U << 31) - (1 << 20), MAX_CHUNK_ROUTES = 1 << 20 };
 
 Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, const char *rows) {
     if (stage->preparation != QUANTIZED)
-        return rows_as_factor((MatrixView){(void *)rows, stage->row_bytes / 2, 1}, stage->preparation == ROUNDED ? BF16 : type);
+        return rows_as_factor((MatrixView){(void *)rows, stage->row_bytes / 2, 1},
+                              stage->preparation == ROUNDED ? BF16 : type);
     const Format format = gemms->quantizes_to;
     const bool is_mx = gemms->gemm.b.scaling == MX_SCALED;
     const char *scales = rows ? rows + gemms->gemm.k * code_bits(format) / 8 : NULL;
@@ -20,11 +21,13 @@ Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementTy
 
 // It depends on the chip and the weights alone, and so precision does not depend on the number of tokens.
 static Preparation quantizing_for(ExpertGemms gemms, int64_t row_bytes, const Device *device) {
-    gemms.gemm.a = prepared_rows(&gemms, &(StagePlan){.preparation = QUANTIZED, .row_bytes = row_bytes}, BF16, NULL);
+    gemms.gemm.a =
+        prepared_rows(&gemms, &(StagePlan){.preparation = QUANTIZED, .row_bytes = row_bytes}, BF16, NULL);
     return gemms.gemm.k <= MAX_QUANTIZED_K && has_native_experts(&gemms, device) ? QUANTIZED : ROUNDED;
 }
 
-static bool plan_stage(const ExpertLayer *layer, bool is_first, const Device *device, const char *variant, MoePlan *plan, Error *error) {
+static bool plan_stage(const ExpertLayer *layer, bool is_first, const Device *device, const char *variant,
+                       MoePlan *plan, Error *error) {
     ExpertGemms gemms = is_first ? layer->first : layer->second;
     StagePlan *stage = is_first ? &plan->first : &plan->second;
     gemms.gemm.tokens = plan->chunk_tokens * layer->routes.top_k.value;
@@ -43,32 +46,48 @@ static void plan_workspace(const ExpertLayer *layer, const Device *device, MoePl
     plan->first.row_bytes = 2 * round_up(layer->first.gemm.k, PIECE_ELEMENTS);
     plan->second.row_bytes = 2 * round_up(layer->second.gemm.k, PIECE_ELEMENTS);
     const int64_t route_bytes = plan->first.row_bytes + plan->second.row_bytes + 2 * (int64_t)sizeof(int32_t);
-    plan->chunk_tokens = even_part(layer->tokens, larger(smaller(smaller(MAX_WORKSPACE / route_bytes, MAX_CHUNK_ROUTES) / top_k, device->max_grid), 1), 1);
+    plan->chunk_tokens = even_part(
+        layer->tokens,
+        larger(smaller(smaller(MAX_WORKSPACE / route_bytes, MAX_CHUNK_ROUTES) / top_k, device->max_grid), 1),
+        1);
     const int64_t routes = plan->chunk_tokens * top_k;
     // With no sort, an expert that two tokens choose is read twice.
     plan->sorts = layer->tokens > FEW_TOKENS || (layer->tokens > 1 && 4 * routes > experts);
-    plan->hidden_offset = plan->sorts ? round_up((experts + 2 * routes) * (int64_t)sizeof(int32_t), WORKSPACE_ALIGNMENT) : 0;
+    plan->hidden_offset =
+        plan->sorts ? round_up((experts + 2 * routes) * (int64_t)sizeof(int32_t), WORKSPACE_ALIGNMENT) : 0;
     plan->intermediate_offset = plan->hidden_offset + routes * plan->first.row_bytes;
-    plan->workspace_bytes = layer->tokens && layer->first.gemm.k ? plan->intermediate_offset + routes * plan->second.row_bytes : 0;
+    plan->workspace_bytes = layer->tokens && layer->first.gemm.k
+                                ? plan->intermediate_offset + routes * plan->second.row_bytes
+                                : 0;
 }
 
-bool moe_plan(const ExpertLayer *layer, const Device *device, const char *variant, MoePlan *plan, Error *error) {
+bool moe_plan(const ExpertLayer *layer, const Device *device, const char *variant, MoePlan *plan,
+              Error *error) {
     const ScaledGemm *first = &layer->first.gemm;
     *plan = (MoePlan){0};
-    if (device->target->platform == CPU) return plan_cpu((double)first->rows * (double)first->k * (double)layer->tokens, device, variant, &plan->cpu, error);
+    if (device->target->platform == CPU)
+        return plan_cpu((double)first->rows * (double)first->k * (double)layer->tokens, device, variant,
+                        &plan->cpu, error);
     plan_workspace(layer, device, plan);
-    return plan_stage(layer, true, device, variant, plan, error) && plan_stage(layer, false, device, variant, plan, error);
+    return plan_stage(layer, true, device, variant, plan, error) &&
+           plan_stage(layer, false, device, variant, plan, error);
 }
 
 static void describe_stage(Text *text, const StagePlan *stage) {
-    static const char *const preparations[] = {[AS_THEY_ARE] = "", [COPIED] = " on copied rows", [ROUNDED] = " on rounded rows", [QUANTIZED] = " on quantised rows"};
+    static const char *const preparations[] = {[AS_THEY_ARE] = "",
+                                               [COPIED] = " on copied rows",
+                                               [ROUNDED] = " on rounded rows",
+                                               [QUANTIZED] = " on quantised rows"};
     describe_experts(text, &stage->gemms);
     append(text, "%s", preparations[stage->preparation]);
 }
 
 Text moe_plan_text(const ExpertLayer *layer, const Device *device, const MoePlan *plan) {
     Text text = {""};
-    append(&text, "moe_gemm %s by %s T=%" PRId64 " E=%d top_k=%u H=%" PRId64 " I=%" PRId64 " on %s: ", element_name(layer->type), dtype_text(dtype_of_format(layer->first.gemm.b.format)).chars, layer->tokens, layer->routes.experts, layer->routes.top_k.value, layer->first.gemm.k, layer->second.gemm.k, device->target->name);
+    append(&text, "moe_gemm %s by %s T=%" PRId64 " E=%d top_k=%u H=%" PRId64 " I=%" PRId64 " on %s: ",
+           element_name(layer->type), dtype_text(dtype_of_format(layer->first.gemm.b.format)).chars,
+           layer->tokens, layer->routes.experts, layer->routes.top_k.value, layer->first.gemm.k,
+           layer->second.gemm.k, device->target->name);
     if (plan->cpu.kernels) {
         describe_cpu(&text, plan->cpu);
         return text;
@@ -77,6 +96,7 @@ Text moe_plan_text(const ExpertLayer *layer, const Device *device, const MoePlan
     describe_stage(&text, &plan->first);
     append(&text, " and then ");
     describe_stage(&text, &plan->second);
-    if (plan->chunk_tokens < layer->tokens) append(&text, ", %" PRId64 " tokens at a time", plan->chunk_tokens);
+    if (plan->chunk_tokens < layer->tokens)
+        append(&text, ", %" PRId64 " tokens at a time", plan->chunk_tokens);
     return text;
 }

@@ -2,13 +2,14 @@
 #include "ops/moe/moe.h"
 
 static bool sort(const Groups *groups, int32_t *rows, const Queue *queue, Error *error) {
-    SortArgs args = {groups->routes, groups->ends.view.data, (int32_t *)groups->order, rows, groups->rows, workgroups_for(groups->count, queue)};
-    const Launch launch = {.kernel = "moe_sort", .grid = {(unsigned)args.workgroups, 1}, .threads = SORT_THREADS, .args = &args, .args_bytes = sizeof args};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    SortArgs args = {groups->routes, groups->ends.view.data, (int32_t *)groups->order,
+                     rows,           groups->rows,           workgroups_for(groups->count, queue)};
+    return launch_pass("moe_sort", args.workgroups, SORT_THREADS, &args, sizeof args, queue, error);
 }
 
 static bool has_whole_pieces(MatrixView rows) {
-    return rows.column_stride == 1 && (uintptr_t)rows.data % PIECE_BYTES == 0 && rows.row_stride % PIECE_ELEMENTS == 0;
+    return rows.column_stride == 1 && (uintptr_t)rows.data % PIECE_BYTES == 0 &&
+           rows.row_stride % PIECE_ELEMENTS == 0;
 }
 
 // The activations of one GEMM: where they are, and where they go if they are prepared.
@@ -19,7 +20,8 @@ typedef struct {
     char *prepared;
 } Inputs;
 
-static bool prepare(const ExpertGemms *gemms, const StagePlan *stage, Inputs inputs, Groups groups, const Queue *queue, Error *error) {
+static bool prepare(const ExpertGemms *gemms, const StagePlan *stage, Inputs inputs, Groups groups,
+                    const Queue *queue, Error *error) {
     const PixelAxis rows[] = {{1, 0}, {1, 0}, {inputs.count, inputs.rows.row_stride}};
     PrepareArgs args = {.job = {.values = view_of(inputs.rows.data, rows, inputs.rows.column_stride),
                                 .data = inputs.prepared,
@@ -32,10 +34,11 @@ static bool prepare(const ExpertGemms *gemms, const StagePlan *stage, Inputs inp
                         .scaling = gemms->gemm.b.scaling == MX_SCALED ? MX_SCALED : BLOCK_SCALED,
                         .row_bytes = stage->row_bytes,
                         .workgroups = workgroups_for(groups.rows, queue)};
-    return launch_pass("moe_prepare", args.workgroups, &args, sizeof args, queue, error);
+    return launch_pass("moe_prepare", args.workgroups, PREPARE_THREADS, &args, sizeof args, queue, error);
 }
 
-static bool run_stage(ExpertGemms gemms, const StagePlan *stage, Inputs inputs, MatrixView out, Groups groups, const Queue *queue, Error *error) {
+static bool run_stage(ExpertGemms gemms, const StagePlan *stage, Inputs inputs, MatrixView out, Groups groups,
+                      const Queue *queue, Error *error) {
     gemms.gemm.a = rows_as_factor(inputs.rows, inputs.type);
     gemms.gemm.out = out;
     gemms.gemm.tokens = groups.rows;
@@ -47,7 +50,8 @@ static bool run_stage(ExpertGemms gemms, const StagePlan *stage, Inputs inputs, 
     return launch_experts(&gemms, groups, &stage->gemms, queue, error);
 }
 
-static bool combine(const ExpertLayer *layer, const int32_t *rows, const char *hidden, const Queue *queue, Error *error) {
+static bool combine(const ExpertLayer *layer, const int32_t *rows, const char *hidden, const Queue *queue,
+                    Error *error) {
     const int64_t columns = layer->first.gemm.k;
     CombineArgs args = {.routes = layer->routes,
                         .rows = rows,
@@ -55,18 +59,25 @@ static bool combine(const ExpertLayer *layer, const int32_t *rows, const char *h
                         .out = layer->out,
                         .type = layer->type,
                         .columns = (int32_t)columns,
-                        .workgroups = workgroups_for(ceil_div(columns, (int64_t)PASS_THREADS * PIECE_ELEMENTS), queue),
+                        .workgroups =
+                            workgroups_for(ceil_div(columns, (int64_t)PASS_THREADS * PIECE_ELEMENTS), queue),
                         .is_weighted = !layer->weighs_input,
                         .in_pieces = has_whole_pieces(layer->out) && columns % PIECE_ELEMENTS == 0};
-    const Launch launch = {.kernel = "moe_combine", .grid = {(unsigned)layer->tokens, (unsigned)args.workgroups}, .threads = PASS_THREADS, .args = &args, .args_bytes = sizeof args};
+    const Launch launch = {.kernel = "moe_combine",
+                           .grid = {(unsigned)layer->tokens, (unsigned)args.workgroups},
+                           .threads = PASS_THREADS,
+                           .args = &args,
+                           .args_bytes = sizeof args};
     return gpu_launch(queue->gpu, &launch, queue->stream, error);
 }
 
-static bool run_chunk(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue, Error *error) {
+static bool run_chunk(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue,
+                      Error *error) {
     const Routes *routes = &layer->routes;
     const MatrixView hidden = {workspace + plan->hidden_offset, plan->first.row_bytes / 2, 1};
     const MatrixView intermediate = {workspace + plan->intermediate_offset, plan->second.row_bytes / 2, 1};
-    Groups groups = {.count = routes->experts, .rows = (int32_t)(layer->tokens * routes->top_k.value), .routes = *routes};
+    Groups groups = {
+        .count = routes->experts, .rows = (int32_t)(layer->tokens * routes->top_k.value), .routes = *routes};
     int32_t *rows = NULL;
     if (plan->sorts) {
         groups.ends.view = (MatrixView){workspace, 0, 1};
@@ -77,8 +88,11 @@ static bool run_chunk(const ExpertLayer *layer, const MoePlan *plan, char *works
     Groups of_tokens = groups;
     of_tokens.gathers = true;
     of_tokens.weighs_rows = layer->weighs_input;
-    return run_stage(layer->first, &plan->first, (Inputs){layer->x, layer->tokens, layer->type, hidden.data}, intermediate, of_tokens, queue, error) &&
-           run_stage(layer->second, &plan->second, (Inputs){intermediate, groups.rows, layer->type, intermediate.data}, hidden, groups, queue, error) &&
+    return run_stage(layer->first, &plan->first, (Inputs){layer->x, layer->tokens, layer->type, hidden.data},
+                     intermediate, of_tokens, queue, error) &&
+           run_stage(layer->second, &plan->second,
+                     (Inputs){intermediate, groups.rows, layer->type, intermediate.data}, hidden, groups,
+                     queue, error) &&
            combine(layer, rows, hidden.data, queue, error);
 }
 
@@ -92,7 +106,8 @@ static ExpertLayer tokens_from(ExpertLayer layer, int64_t token, int64_t most) {
     return layer;
 }
 
-bool moe_run(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue, Error *error) {
+bool moe_run(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue,
+             Error *error) {
     if (log_enabled()) log_once(moe_plan_text(layer, &queue->device, plan).chars);
     if (!layer->tokens || !layer->first.gemm.k) return true;
     if (plan->cpu.kernels) return cpu_expert_layer(layer, plan->cpu, error);

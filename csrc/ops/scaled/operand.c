@@ -91,7 +91,8 @@ static bool ends_with(const Tensor *scales, const Tensor *weight, int leading, i
 }
 
 static int64_t block_rows(const ScaledOperand *weight) {
-    return weight->is_paired ? 2 * ceil_div(weight->rows / 2, SCALE_BLOCK) : ceil_div(weight->rows, SCALE_BLOCK);
+    return weight->is_paired ? 2 * ceil_div(weight->rows / 2, SCALE_BLOCK)
+                             : ceil_div(weight->rows, SCALE_BLOCK);
 }
 
 static Text fp8_weight_scale_shapes(const ScaledOperand *weight, int leading) {
@@ -99,10 +100,11 @@ static Text fp8_weight_scale_shapes(const ScaledOperand *weight, int leading) {
     for (int axis = 0; axis < leading; axis++) append(&each, "%" PRId64 ", ", weight->codes->shape[axis]);
     append(&text,
            "[%s%" PRId64 ", %" PRId64 "] for blocks of 128 x 128, [%s%" PRId64 "] for each row, or [%s1]",
-           each.chars, block_rows(weight), ceil_div(weight->k, SCALE_BLOCK), each.chars,
-           weight->rows, each.chars);
+           each.chars, block_rows(weight), ceil_div(weight->k, SCALE_BLOCK), each.chars, weight->rows,
+           each.chars);
     if (leading && weight->k % MX_BLOCK == 0)
-        append(&text, "; or for MX, E8M0 of shape [%s%" PRId64 ", %" PRId64 "]", each.chars, weight->rows, weight->k / MX_BLOCK);
+        append(&text, "; or for MX, E8M0 of shape [%s%" PRId64 ", %" PRId64 "]", each.chars, weight->rows,
+               weight->k / MX_BLOCK);
     return text;
 }
 
@@ -124,8 +126,7 @@ bool check_fp8_weight(ScaledOperand *weight, int leading, Error *error) {
     if (weight->has_row_scales) return true;
     weight->scaling = BLOCK_SCALED;
     return (scales->rank == leading + 2 &&
-            ends_with(scales, codes, leading, block_rows(weight),
-                      ceil_div(weight->k, SCALE_BLOCK))) ||
+            ends_with(scales, codes, leading, block_rows(weight), ceil_div(weight->k, SCALE_BLOCK))) ||
            FAIL(error, VALUE_ERROR, "%s has shape %s, but must be %s", weight->scales_name,
                 shape_text(scales).chars, fp8_weight_scale_shapes(weight, leading).chars);
 }
@@ -135,19 +136,22 @@ static bool has_mx_scales(const ScaledOperand *weight) {
     const Tensor *codes = weight->codes, *scales = weight->scales;
     if (!scales || !is_e8m0(scales->dtype) || scales->rank != codes->rank || codes->rank < 2) return false;
     const int64_t *of_codes = codes->shape + codes->rank - 2, *of_scales = scales->shape + codes->rank - 2;
-    return weight->is_shuffled || (of_scales[0] == of_codes[0] && of_scales[1] == of_codes[1] / MX_BLOCK && of_codes[1] % MX_BLOCK == 0);
+    return weight->is_shuffled || (of_scales[0] == of_codes[0] && of_scales[1] == of_codes[1] / MX_BLOCK &&
+                                   of_codes[1] % MX_BLOCK == 0);
 }
 
 bool check_any_weight(ScaledOperand *weight, int leading, Error *error) {
     Format format = AS_BF16;
-    if (!format_of(weight->codes->dtype, &format) || !is_narrow(format)) return check_unscaled_weight(weight, leading, error);
-    return (format == E2M1 || has_mx_scales(weight) ? check_mx_weight : check_fp8_weight)(weight, leading, error);
+    if (!format_of(weight->codes->dtype, &format) || !is_narrow(format))
+        return check_unscaled_weight(weight, leading, error);
+    return (format == E2M1 || has_mx_scales(weight) ? check_mx_weight : check_fp8_weight)(weight, leading,
+                                                                                          error);
 }
 
 const Tensor *with_whole_rows(const Tensor *weight, Tensor *merged) {
     Format format = AS_BF16;
-    if (weight->rank != 4 || weight->shape[3] != PIECE_BYTES || !format_of(weight->dtype, &format) || format != E2M1 ||
-        (weight->shape[2] > 1 && weight->strides[2] != PIECE_BYTES * weight->strides[3]))
+    if (weight->rank != 4 || weight->shape[3] != PIECE_BYTES || !format_of(weight->dtype, &format) ||
+        format != E2M1 || (weight->shape[2] > 1 && weight->strides[2] != PIECE_BYTES * weight->strides[3]))
         return weight;
     *merged = *weight;
     merged->rank = 3;

@@ -54,8 +54,7 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     plan->widens = needs_widening(problem, plan->variant);
     if (splits) plan->tiles.splits = splits;
     if (plan->variant->kind != TILED) {
-        plan->tiles.shape =
-            fixed_shape(plan->variant, device);
+        plan->tiles.shape = fixed_shape(plan->variant, device);
         if (!plan->tiles.splits) plan->tiles.splits = stream_splits(gemm, device, plan->tiles.shape);
     }
     plan_launches(gemm, device, plan);

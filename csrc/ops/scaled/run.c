@@ -56,9 +56,11 @@ static bool widen(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *pla
     return gpu_launch(queue->gpu, &launch, queue->stream, error);
 }
 
-TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles, ScaledArgs *args) {
+TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles,
+                         ScaledArgs *args) {
     const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm->tokens, gemm->out.row_stride}};
     args->b = gemm->b;
+    args->waves = tiles.shape->waves;
     return (TileLaunch){.plan = tiles,
                         .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
                         .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),
@@ -69,17 +71,20 @@ TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, T
                                 .scale_format = gemm->row_scale_format},
                         .args = &args->tile,
                         .args_bytes = sizeof *args,
-                        .halves_rows = variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format),
+                        .halves_rows =
+                            variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format),
                         .halves_columns = args->activation.up_rows != 0,
                         .is_grouped = args->groups.count != 0};
 }
 
-static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args, const Queue *queue, Error *error) {
+static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args,
+                     const Queue *queue, Error *error) {
     TileLaunch launch = scaled_launch(gemm, plan->variant, plan->tiles, args);
     launch.problem = (TileProblem){1, gemm->tokens, gemm->rows, gemm->k};
     launch.partial_sums = workspace ? workspace + plan->partial_offset : NULL;
     // About what memory can deliver in the gap between two kernels.
-    args->early_groups = gemm->tokens <= tile_rows(&launch) && plan->tiles.splits == 1 ? 2 * queue->device.units : 0;
+    args->early_groups =
+        gemm->tokens <= tile_rows(&launch) && plan->tiles.splits == 1 ? 2 * queue->device.units : 0;
     return launch_tiles(&launch, queue, error);
 }
 

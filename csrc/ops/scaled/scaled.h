@@ -66,7 +66,8 @@ bool has_native_variant(const ScaledProblem *problem, const Device *device);
 const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device);
 
 // All but the tile engine's problem, and the partial sums.
-TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles, ScaledArgs *args);
+TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles,
+                         ScaledArgs *args);
 
 enum { MAX_SPLIT_K = 8, MAX_SCALED_WORKSPACE = 255 << 20 };
 
@@ -74,7 +75,7 @@ typedef struct {
     CpuPlan cpu;
     const ScaledVariant *variant;
     TilePlan tiles;
-    bool widens; // a pass first makes 16-bit rows of `a`
+    bool widens;                        // a pass first makes 16-bit rows of `a`
     int64_t launch_tokens, launch_rows; // the most that one grid and the workspace take
     int64_t marks_offset, partial_offset, workspace_bytes;
 } ScaledPlan;

@@ -113,12 +113,17 @@ static bool has_its_scaling(const ScaledVariant *variant, const ScaledGemm *gemm
            gemm->a.scaling == UNSCALED;
 }
 
-static bool is_native(const ScaledVariant *variant) { return variant->product == NATIVE_FP8 || variant->product == NATIVE_MX; }
-static bool is_experiment(const ScaledVariant *variant) { return variant->scales_direct || variant->tile.cluster > 1; }
+static bool is_native(const ScaledVariant *variant) {
+    return variant->product == NATIVE_FP8 || variant->product == NATIVE_MX;
+}
+static bool is_experiment(const ScaledVariant *variant) {
+    return variant->scales_direct || variant->tile.cluster > 1;
+}
 
 bool needs_widening(const ScaledProblem *problem, const ScaledVariant *variant) {
     const Factor *a = &problem->gemm.a;
-    return variant->kind == TILED && !is_native(variant) && (is_narrow(a->format) || !has_loadable_codes(problem, a) || problem->gemm.k % PIECE_ELEMENTS);
+    return variant->kind == TILED && !is_native(variant) &&
+           (is_narrow(a->format) || !has_loadable_codes(problem, a) || problem->gemm.k % PIECE_ELEMENTS);
 }
 
 static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device) {
@@ -137,7 +142,8 @@ static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem,
 }
 
 bool has_native_variant(const ScaledProblem *problem, const Device *device) {
-    for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count; variant++)
+    for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count;
+         variant++)
         if (is_native(variant) && can_take(variant, problem, device)) return true;
     return false;
 }
@@ -148,8 +154,7 @@ static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem) {
     if (is_experiment(variant)) return EXPERIMENT;
     if (variant->kind == GATHERED) return GATHERS;
     if (variant->kind == STREAMED) return problem->streams_best ? STREAMS_ONCE : STREAMS_AGAIN;
-    if (!is_native(variant))
-        return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
+    if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
     return variant->b_direct ? NATIVE_DIRECT : NATIVE;
 }
 

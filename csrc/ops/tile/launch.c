@@ -67,11 +67,12 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
 
     const Text kernel = kernel_name(plan, product->type);
     const int64_t cluster = plan.variant->cluster;
-    const int64_t tiles =
-        round_up(ceil_div(problem.rows, tile_rows(product)), cluster) * ceil_div(problem.columns, tile_columns(product));
+    const int64_t tiles = round_up(ceil_div(problem.rows, tile_rows(product)), cluster) *
+                          ceil_div(problem.columns, tile_columns(product));
     const Launch launch = {.kernel = kernel.chars,
                            .grid = {(unsigned)tiles, (unsigned)(problem.groups * plan.splits)},
-                           .threads = (unsigned)(shape->waves * queue->device.target->wave_size),
+                           .threads = (unsigned)((product->waves ? product->waves : shape->waves) *
+                                                 queue->device.target->wave_size),
                            .cluster = (unsigned)cluster,
                            .args = product->args,
                            .args_bytes = product->args_bytes,

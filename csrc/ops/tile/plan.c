@@ -64,21 +64,24 @@ static int64_t tile_count(TileProblem problem, const TileShape *shape) {
 static TilePlan with_splits(TileProblem problem, const Device *device, TilePlan plan, int64_t splits) {
     const int64_t unit = plan.variant->split_unit, units = larger(ceil_div(problem.k, unit), 1);
     if (ceil_div(output_count(problem), PASS_THREADS) > device->max_grid) splits = 1;
-    plan.split_k = (int)(ceil_div(units, smaller(splits, larger(device->max_grid / problem.groups, 1))) * unit);
+    plan.split_k =
+        (int)(ceil_div(units, smaller(splits, larger(device->max_grid / problem.groups, 1))) * unit);
     plan.splits = (int)ceil_div(units * unit, plan.split_k);
     return plan;
 }
 
 // In cycles of a nominal CU, of which only the ratios matter; fitted on an H100. A step pays for its products
 // and for its loads, so large tiles win until they leave CUs idle. A workgroup alone on a CU also waits for
-// its loads. Filling the pipeline and storing the tile cost a few steps more.
+// its loads, and less so if it has many stages. Filling the pipeline and storing the tile cost a few steps
+// more.
 static double estimated_cycles(TileProblem problem, const Device *device, TilePlan plan) {
     enum { EXTRA_STEPS = 4, REDUCE_LAUNCH_CYCLES = 2000, SPLIT_CYCLES = 150, PARTIAL_SUMS_PER_CYCLE = 2 };
     const TileShape *shape = plan.shape;
     const double area = shape->rows * shape->columns, step = area / 96 + (shape->rows + shape->columns) * 2;
     const double rounds = (double)ceil_div(tile_count(problem, shape) * plan.splits, device->units);
+    const double waiting = 150 * fmin(4.0 / shape->stages, 1);
     const double product =
-        fmax(rounds * step, step + 150) * ((double)plan.split_k / plan.variant->step_k + EXTRA_STEPS);
+        fmax(rounds * step, step + waiting) * ((double)plan.split_k / plan.variant->step_k + EXTRA_STEPS);
     const double partial_sums = (double)output_count(problem) * plan.splits / device->units;
     if (plan.splits == 1) return product;
     return product + REDUCE_LAUNCH_CYCLES + plan.splits * SPLIT_CYCLES +

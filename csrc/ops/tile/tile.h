@@ -67,12 +67,17 @@ typedef struct {
     TileArgs *args; // the start of the operation's argument struct, for launch_tiles() to fill
     size_t args_bytes;
     void *partial_sums;
+    int waves;                        // if they are fewer than the shape's
     bool halves_rows, halves_columns; // where two of a tile's make one of the output's
     bool is_grouped;                  // so that a tile may start at any row
 } TileLaunch;
 
-static inline int tile_rows(const TileLaunch *launch) { return launch->plan.shape->rows >> launch->halves_rows; }
-static inline int tile_columns(const TileLaunch *launch) { return launch->plan.shape->columns >> launch->halves_columns; }
+static inline int tile_rows(const TileLaunch *launch) {
+    return launch->plan.shape->rows >> launch->halves_rows;
+}
+static inline int tile_columns(const TileLaunch *launch) {
+    return launch->plan.shape->columns >> launch->halves_columns;
+}
 
 bool launch_tiles(const TileLaunch *launch, const Queue *queue, Error *error);
 

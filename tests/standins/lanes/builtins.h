@@ -5,11 +5,13 @@
 #include "model.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses)
-#define KERNEL(name, threads, Args)                                                                          \
+#define MODEL_KERNEL(name, least_threads, threads, Args)                                                     \
     static void body(Args args);                                                                             \
     static void enter(const void *args) { body(*(const Args *)args); }                                       \
-    const ModelKernel name = {enter, sizeof(Args), threads};                                                 \
+    const ModelKernel name = {enter, sizeof(Args), least_threads, threads};                                  \
     static void body(const Args args)
+#define KERNEL(name, threads, Args) MODEL_KERNEL(name, threads, threads, Args)
+#define KERNEL_UP_TO(name, threads, Args) MODEL_KERNEL(name, MODEL_WAVE_SIZE, threads, Args)
 #define INLINE static inline __attribute__((always_inline))
 #define SHARED static __attribute__((section("model_lds"), aligned(256), used))
 #define ASSEMBLY(text) model_assembly(text, __LINE__)

@@ -82,7 +82,9 @@ HipStatus hipModuleLaunchKernel(void *function, unsigned gx, unsigned gy, unsign
         return standin_fail(HIP_INVALID_DEVICE, "the kernel was loaded on another device");
     if (!standin_arguments(params, extra, &args, &bytes) || bytes != module->kernel->args_bytes)
         return standin_fail(HIP_INVALID_VALUE, "the arguments are not the kernel's");
-    if ((int)bx != module->kernel->threads || by != 1 || bz != 1 || lds_bytes)
+    ModelKernel kernel = *module->kernel;
+    if ((int)bx < kernel.least_threads || (int)bx > kernel.threads || bx % MODEL_WAVE_SIZE || by != 1 ||
+        bz != 1 || lds_bytes)
         return standin_fail(HIP_INVALID_VALUE, "the workgroup is not the kernel's");
     if (!gx || !gy || gz != 1 || gx > (unsigned)max_grid() || gy > (unsigned)max_grid())
         return standin_fail(HIP_INVALID_VALUE, "the grid is empty or too large");
@@ -91,7 +93,8 @@ HipStatus hipModuleLaunchKernel(void *function, unsigned gx, unsigned gy, unsign
     pthread_mutex_lock(&lock);
     model_last_device = device;
     model_last_stream = stream;
-    const char *fault_text = run_grid(module->kernel, args, gx, gy, standin_cluster);
+    kernel.threads = (int)bx;
+    const char *fault_text = run_grid(&kernel, args, gx, gy, standin_cluster);
     const HipStatus status = fault_text ? standin_fail(HIP_LAUNCH_FAILED, fault_text) : HIP_OK;
     pthread_mutex_unlock(&lock);
     return status;

@@ -15,7 +15,7 @@ enum { MODEL_WAVE_SIZE = 32 };
 typedef struct {
     void (*enter)(const void *args);
     size_t args_bytes;
-    int threads;
+    int least_threads, threads;
 } ModelKernel;
 
 unsigned model_thread_id(void);
