@@ -45,7 +45,7 @@ def wide_loads(instructions: list[str]) -> int:
 
 
 def find_main_loop(lines: list[str]) -> list[str]:
-    """Of the innermost loops that multiply or read LDS, the busiest: first by 16-byte loads, then by arithmetic."""
+    """The busiest innermost loop that multiplies or reads LDS: by 16-byte loads, then by arithmetic."""
     labels, instructions, spans = {}, [], []
     for line in lines:
         if label := re.fullmatch(r"<(L\d+)>:", line):
@@ -143,7 +143,7 @@ def least_cover(loop: list[str]) -> int | None:
 def high_registers(lines: list[str]) -> list[tuple[str, ...]]:
     """Each instruction that uses a register past the first 256, and those that it uses.
 
-    In a compiler's listing they are the ones that it meant. In a disassembly they follow from the bank switches.
+    In a compiler's listing they are the ones that it meant. In a disassembly the bank switches decide.
     """
     found = ((line.split()[0], *re.findall(r"/\*(v.*?)\*/", line)) for line in lines if "/*v" in line)
     return [(re.sub("_e(32|64)", "", name), *registers) for name, *registers in found]

@@ -113,9 +113,7 @@ def main() -> None:
     arguments, device = open_device(parser)
     if device == "cpu":
         parser.error("the peer needs a GPU")
-    print(
-        "bf16 is amdkern's microseconds / torch's = speed-up. The last three are speed-ups over amdkern's bf16.\n"
-    )
+    print("bf16 is amdkern's microseconds / torch's = speed-up. The last three are over amdkern's bf16.\n")
     print(
         "| Model | Tokens | bf16 | Over the floor | fp8 | fp8, activations too | MXFP4 |\n" + "|---" * 7 + "|"
     )

@@ -1,4 +1,4 @@
-"""The scaled GEMMs against their peers on a GPU: MX against F.linear in bf16, and blocks against _scaled_mm."""
+"""The scaled GEMMs on a GPU: MX against F.linear in bf16, and blocks against _scaled_mm."""
 
 import argparse
 from collections.abc import Callable, Iterator

@@ -36,8 +36,11 @@ def _host_checks() -> list[Check]:
 def _kernel_checks() -> list[Check]:
     clang, checks = standins.find_clang(), []
     for target in tables.targets():
+        # The scaled kernels are slow to analyse, and differ little within a family.
         bodies = {
-            (kernel.source, kernel.constants.get("PRODUCT")): kernel for kernel in tables.kernels(target)
+            (kernel.source, kernel.constants.get("PRODUCT")): kernel
+            for kernel in tables.kernels(target)
+            if kernel.source.parent.name != "scaled" or target.name not in ("gfx90a", "gfx1100", "gfx1151")
         }.values()
         if target.platform == "cuda":
             cuda = [

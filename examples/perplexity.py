@@ -1,4 +1,4 @@
-"""Quantises a small language model's linear layers, and compares its perplexity on a fixed text with bf16's."""
+"""Quantises a small language model's linear layers, and compares its perplexity with bf16's."""
 
 import argparse
 import copy
@@ -46,7 +46,8 @@ def main() -> None:
     tokens = tokenizer(TEXT.read_text(), return_tensors="pt").input_ids.to(device)
     plain, rises = perplexity(model, tokens), {}
     print(
-        f"{name} on {tokens.numel()} tokens\n\n| Weights | Activations | Perplexity | Over bf16 |\n|---|---|---|---|"
+        f"{name} on {tokens.numel()} tokens\n\n"
+        "| Weights | Activations | Perplexity | Over bf16 |\n|---|---|---|---|"
     )
     print(f"| bf16 | bf16 | {plain:.2f} | |")
     for format, quantize_activations in (

@@ -10,6 +10,7 @@ typedef enum { BF16, FP16, FP32 } ElementType;
 // and its only NaN in the place of -0. E8M0 is for scales alone.
 typedef enum { AS_BF16, AS_FP16, AS_FP32, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, E2M1, E8M0 } Format;
 
+#define TYPE_OF(format) ((format) == AS_BF16 ? BF16 : (format) == AS_FP16 ? FP16 : FP32) // for those three
 #define FORMAT_BITS(format) ((format) == E2M1 ? 4 : (format) == AS_FP32 ? 32 : (format) < AS_FP32 ? 16 : 8)
 
 // Kernels move 16-bit operands in pieces of 16 bytes, the widest load on every chip.

@@ -7,7 +7,7 @@ import amdkern
 import pytest
 import torch
 from amdkern import conv2d, explain, workspace_size, wvsplitk_gemm
-from support.foreign import Foreign
+from support.foreign import described
 
 from buildlib import tables
 
@@ -48,12 +48,6 @@ def test_the_grid_covers_the_problem_with_no_empty_workgroup(target):
 def test_a_narrow_weight_is_spread_over_all_compute_units():
     assert 0.9 * 304 <= plan(16, 2560, 9728, "gfx942")[2] <= 304
     assert plan(16, 151936, 2560, "gfx942")[0] == "matrix_wide"
-
-
-def described(*shape, layout=torch.contiguous_format):
-    """Strides and a shape, with memory for only a few elements: a plan reads none."""
-    strides = torch.empty(shape, device="meta", memory_format=layout).stride()
-    return Foreign(torch.empty(8, dtype=torch.bfloat16), shape=shape, strides=strides)
 
 
 def tiles_of(text):

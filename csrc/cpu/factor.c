@@ -11,7 +11,7 @@ void open_factor(FactorReader *reader, const Factor *factor, const CpuKernels *k
 }
 
 float read_scale(Format format, const char *address) {
-    return format == E8M0 ? scale_value((uint8_t)*address) : read_element((ElementType)format, address);
+    return format == E8M0 ? scale_value((uint8_t)*address) : read_element(TYPE_OF(format), address);
 }
 
 static float scale_of(const Factor *factor, int64_t row, int64_t k) {
@@ -29,7 +29,7 @@ static void read_codes(const FactorReader *reader, int64_t row, int64_t k, int c
         const uint8_t *from = (const uint8_t *)code_at(factor, row, k + first);
         const int64_t length = smaller(at_once, count - first);
         if (!is_narrow(factor->format)) {
-            const ElementType type = (ElementType)factor->format;
+            const ElementType type = TYPE_OF(factor->format);
             reader->kernels->widen(type, (const char *)from, stride / element_bytes(type), length, to);
         } else if (factor->format == E2M1) {
             for (int64_t i = 0; i < length / 2; i++) {

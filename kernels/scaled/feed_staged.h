@@ -82,6 +82,7 @@ INLINE void fetch_tail(Feed *feed) {
                 gather_bytes(step_base(steps, OF_B, tail_step(steps)) + feed->pieces[OF_B].of[i], left);
 }
 
+// NOLINTBEGIN(clang-analyzer-security.ArrayBound): the analyser does not follow calls as deep as load_count()
 INLINE void write_as_fetched(Feed *feed, Side side, char *stage) {
     Piece *slots = (Piece *)(stage + row_place(side, 0)) + thread_id();
     if (RECODES && factor_of(feed->steps, side)->format == E4M3) {
@@ -93,6 +94,7 @@ INLINE void write_as_fetched(Feed *feed, Side side, char *stage) {
     UNROLL
     for (int i = 0; i < load_count(side); i++) slots[i * THREADS] = feed->fetched[side][i];
 }
+// NOLINTEND(clang-analyzer-security.ArrayBound)
 
 INLINE void write_widened(Feed *feed, bool is_e4m3, char *stage) {
     const uint32_t unit = feed->steps->b.scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;

@@ -71,7 +71,7 @@ INLINE int scale_lane_place(int lane) { return lane % MATRIX_SIDE * STEP_SCALES;
 #else
 // A's rows and B's, swizzled, and then their scales, each of which a copy has widened to a word.
 enum {
-    ROW_SCALE_BYTES = STEP_SCALES * sizeof(uint32_t),
+    ROW_SCALE_BYTES = STEP_SCALES * (int)sizeof(uint32_t),
     B_PLACE = TILE_M * A_PIECES * PIECE_BYTES,
     SCALES_PLACE = B_PLACE + TILE_N * B_LDS_PIECES * PIECE_BYTES,
     STAGE_BYTES = SCALES_PLACE + (A_SCALES_IN_LDS * TILE_M + B_SCALES_IN_LDS * TILE_N) * ROW_SCALE_BYTES,

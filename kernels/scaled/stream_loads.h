@@ -44,8 +44,8 @@ typedef struct {
 // same K.
 typedef struct {
     Piece x[FRAGMENT_PIECES][GROWTH];
-    uint32_t x_scale[FRAGMENT_PIECES];
     Fragment weights[ROW_TILES];
+    uint32_t x_scale[FRAGMENT_PIECES];
     uint32_t scale[ROW_TILES][FRAGMENT_PIECES];
 } Slice;
 

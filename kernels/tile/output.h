@@ -49,7 +49,7 @@ INLINE Octet load_bias(const Output *out, int first, int gap, int end) {
 INLINE float load_scale(Format format, const void *address) {
     if (format == E8M0) return scale_value(*(const uint8_t *)address);
     return format == AS_FP32 ? *(const float *)address
-                             : widen((ElementType)format, *(const uint16_t *)address);
+                             : widen(format == AS_FP16 ? FP16 : BF16, *(const uint16_t *)address);
 }
 
 INLINE float column_scale(const Output *out, int column) {

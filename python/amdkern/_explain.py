@@ -37,7 +37,10 @@ def _ask_conv(target: str | None, arguments: dict[str, Any]) -> Answer:
 
 def _ask_scaled(operation: int, target: str | None, arguments: dict[str, Any]) -> Answer:
     a, b, a_scale, b_scale, bias, out_dtype, split_k, *options = arguments.values()
-    call = (*scaled_arguments(operation, a, b, a_scale, b_scale, bias, split_k, out_dtype, *options), target)
+    call: tuple[Any, ...] = (
+        *scaled_arguments(operation, a, b, a_scale, b_scale, bias, split_k, out_dtype, *options),
+        target,
+    )
     return _C.scaled_explain(*call)
 
 
@@ -46,7 +49,10 @@ def _ask_wvsplitk(target: str | None, arguments: dict[str, Any]) -> Answer:
     x, weight, bias, *options = arguments.values()
     if all(scale is None for scale in scales) and not isinstance(weight, Preshuffled):
         return _ask_extension(_C.wvsplitk_explain, target, arguments)
-    call = (*scaled_arguments(WVSPLITK_GEMM, x, weight, *scales, bias, None, *options), target)
+    call: tuple[Any, ...] = (
+        *scaled_arguments(WVSPLITK_GEMM, x, weight, *scales, bias, None, *options),
+        target,
+    )
     return _C.scaled_explain(*call)
 
 

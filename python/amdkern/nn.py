@@ -166,7 +166,7 @@ class QuantLinear(_Layer, torch.nn.Module):
         rounding: str = "rceil",
         quantize_activations: bool = False,
     ) -> "QuantLinear":
-        """Quantise a layer's weight to "mxfp8", "mxfp8_e5m2", "mxfp4" or "fp8_block". The layer is unchanged."""
+        """A layer with `linear`'s weight in "mxfp8", "mxfp8_e5m2", "mxfp4" or "fp8_block"."""
         if not isinstance(linear, torch.nn.Linear):
             raise TypeError(f"linear is a {type(linear).__name__}, but must be a torch.nn.Linear")
         weight, scale = _checkpoints.quantize(linear.weight, format, rounding)
@@ -212,7 +212,7 @@ class QuantLinear(_Layer, torch.nn.Module):
                 setattr(self, name, getattr(self, name).view(dtype))
         return self
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """torch would convert a tensor of another type by value, which makes nonsense of codes."""
         if f"{prefix}weight_scale_inv" in state_dict:
             state_dict[f"{prefix}weight_scale"] = state_dict.pop(f"{prefix}weight_scale_inv")
@@ -224,8 +224,9 @@ class QuantLinear(_Layer, torch.nn.Module):
 
     def extra_repr(self) -> str:
         return (
-            f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}, "
-            f"weight={self.weight.dtype}, quantize_activations={self.quantize_activations}"
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"bias={self.bias is not None}, weight={self.weight.dtype}, "
+            f"quantize_activations={self.quantize_activations}"
         )
 
 

@@ -4,10 +4,18 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 
 import numpy as np
+import torch
 
 CPU, CUDA, PINNED, OPENCL, ROCM, ROCM_PINNED = 1, 2, 3, 4, 10, 11
 READ_ONLY, COPIED = 1, 2
-_TYPES = {"uint8": (1, 8), "float16": (2, 16), "float32": (2, 32), "bfloat16": (4, 16)}
+_TYPES = {
+    "uint8": (1, 8),
+    "float16": (2, 16),
+    "float32": (2, 32),
+    "bfloat16": (4, 16),
+    "int32": (0, 32),
+    "float8_e4m3fn": (10, 8),
+}
 _Deleter = ctypes.CFUNCTYPE(None, c_void_p)
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
@@ -149,3 +157,9 @@ class Exchanging(Foreign):
 
     CURRENT_STREAM = 0x4560
     __dlpack_c_exchange_api__ = _new_capsule(ctypes.addressof(_table), _TABLE_NAME, None)
+
+
+def described(*shape, layout=torch.contiguous_format, dtype=torch.bfloat16):
+    """Strides and a shape, with memory for only a few elements: a plan reads none."""
+    strides = torch.empty(shape, device="meta", memory_format=layout).stride()
+    return Foreign(torch.empty(16, dtype=dtype), shape=shape, strides=strides)

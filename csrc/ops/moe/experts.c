@@ -51,7 +51,7 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     const TileProblem typical = {busy, (int64_t)(mean + sqrt(mean)), larger(gemm->rows, 1), gemm->k};
     ScaledProblem problem = problem_of(gemms);
     // Tiles stream 16-bit weights as well as the decode kernel does, once there are enough of them.
-    const bool has_few_tiles = busy * ceil_div(gemm->rows, SCALE_BLOCK) < 2L * device->units;
+    const bool has_few_tiles = !is_sorted || busy * ceil_div(gemm->rows, SCALE_BLOCK) < 2L * device->units;
     problem.streams_best = typical.rows <= STREAM_TOKENS && (is_narrow(gemm->b.format) || has_few_tiles);
     plan->variant = choose_scaled_variant(&problem, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;

@@ -15,7 +15,7 @@ static bool check_scaled_types(ScaledCall *call, Platform platform, DLDataType *
         !(is_mx ? check_mx_weight : check_fp8_weight)(&call->b, 0, error))
         return false;
     ElementType type =
-        call->operation == WVSPLITK_GEMM && !is_narrow(call->a.format) ? (ElementType)call->a.format : BF16;
+        call->operation == WVSPLITK_GEMM && !is_narrow(call->a.format) ? TYPE_OF(call->a.format) : BF16;
     if (call->out_dtype && !parse_out_dtype(call->out_dtype, &type, error)) return false;
     *result = dtype_of(type);
     return !call->bias || element_type_of(call->bias->dtype, &type) ||

@@ -61,7 +61,7 @@ static ScaledGemm gemm_in(char *block, const Layout *layout) {
 static void put_code(const Factor *factor, int64_t row, int64_t k, float value) {
     uint8_t *to = (uint8_t *)code_at(factor, row, k);
     if (!is_narrow(factor->format))
-        write_element((ElementType)factor->format, to, value);
+        write_element(TYPE_OF(factor->format), to, value);
     else
         *to = (uint8_t)(factor->format == E2M1 && k % 2 ? *to | encode(E2M1, value) << 4
                                                         : encode(factor->format, value));

@@ -79,7 +79,7 @@ static double estimated_cycles(TileProblem problem, const Device *device, TilePl
     const TileShape *shape = plan.shape;
     const double area = shape->rows * shape->columns, step = area / 96 + (shape->rows + shape->columns) * 2;
     const double rounds = (double)ceil_div(tile_count(problem, shape) * plan.splits, device->units);
-    const double waiting = 150 * fmin(4.0 / shape->stages, 1);
+    const double waiting = 600 / fmax(shape->stages, 4);
     const double product =
         fmax(rounds * step, step + waiting) * ((double)plan.split_k / plan.variant->step_k + EXTRA_STEPS);
     const double partial_sums = (double)output_count(problem) * plan.splits / device->units;

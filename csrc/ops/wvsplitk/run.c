@@ -35,7 +35,7 @@ static bool launch_skinny(Gemm gemm, const WvsplitkPlan *plan, const Queue *queu
                          plan->early_pieces,
                          gemm.bias_type,
                          gemm.out_type};
-    const Launch launch = {.kernel = plan->variant->kernels[gemm.type],
+    const Launch launch = {.kernel = plan->variant->kernels[gemm.type == FP16],
                            .grid = {(unsigned)ceil_div(gemm.tokens, plan->variant->tokens),
                                     (unsigned)ceil_div(gemm.rows, plan->group_rows)},
                            .threads = (unsigned)(plan->variant->waves * queue->device.target->wave_size),

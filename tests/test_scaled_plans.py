@@ -1,0 +1,101 @@
+"""Plans of the scaled GEMMs and of expert layers, for every target and with no GPU."""
+
+import random
+import re
+
+import pytest
+import torch
+from amdkern import blockscale_gemm, explain, moe_gemm, mxfp8_gemm, workspace_size
+from support.foreign import described
+
+from buildlib import tables
+
+each_target = pytest.mark.parametrize("target", tables.targets(), ids=lambda target: target.name)
+E4M3 = torch.float8_e4m3fn
+
+
+def mx(m, n, k):
+    codes = [described(rows, k, dtype=E4M3) for rows in (m, n)]
+    return mxfp8_gemm, *codes, *(described(rows, k // 32, dtype=torch.uint8) for rows in (m, n))
+
+
+def blocks(m, n, k):
+    codes = [described(rows, k, dtype=E4M3) for rows in (m, n)]
+    scales = [described(rows, -(-k // 128), dtype=torch.float32) for rows in (m, -(-n // 128))]
+    return blockscale_gemm, *codes, *scales
+
+
+def layer(tokens, experts, top_k, hidden, intermediate, dtype=torch.bfloat16):
+    weights = (
+        described(experts, 2 * intermediate, hidden, dtype=dtype),
+        described(experts, hidden, intermediate, dtype=dtype),
+    )
+    routes = [described(tokens, top_k, dtype=kind) for kind in (torch.float32, torch.int32)]
+    return moe_gemm, described(tokens, hidden), *weights, *routes
+
+
+def variant(call, target):
+    return re.search(r"variant (\w+)", explain(*call, target=target))[1]
+
+
+@each_target
+@pytest.mark.parametrize("product", [mx, blocks])
+def test_up_to_16_tokens_stream_the_weight(target, product):
+    streams = [variant(product(m, 8192, 8192), target.name).startswith("stream") for m in (1, 16, 17, 4096)]
+    assert streams == [True, True, False, False]
+
+
+@each_target
+def test_a_chip_uses_its_own_instructions_and_no_experiment(target):
+    of_mx, of_blocks = (variant(product(8192, 8192, 8192), target.name) for product in (mx, blocks))
+    if target.name in ("gfx950", "gfx1250"):
+        assert of_mx == "e4m3_e4m3_256x256"
+    else:
+        assert of_mx.startswith("widened8")
+    assert of_blocks.startswith("fp8" if target.has_fp8 else "promoted")
+
+
+@each_target
+@pytest.mark.parametrize("product", [mx, blocks])
+def test_a_scaled_gemms_workspace_is_under_256_mib(target, product):
+    rng = random.Random(0)
+    for _ in range(100):
+        m, n, k = (int(2 ** rng.uniform(0, high)) for high in (20, 18, 12))
+        for split_k in (None, 8):
+            assert workspace_size(*product(m, n, 32 * k), split_k=split_k, target=target.name) < 256 << 20
+
+
+@each_target
+def test_an_expert_layers_workspace_is_two_rows_a_route_and_under_2_gib(target):
+    rng = random.Random(0)
+    for _ in range(100):
+        tokens, experts, top_k, hidden, intermediate = (
+            int(2 ** rng.uniform(0, high)) for high in (20, 10, 4, 8, 8)
+        )
+        hidden, intermediate, routes = 128 * hidden, 128 * intermediate, tokens * top_k
+        sort_tables = 4 * (experts + 2 * routes) + 512  # with the room to align them
+        bound = min(2 * routes * (hidden + intermediate) + sort_tables, 2**31 - 1)
+        shape = tokens, experts, top_k, hidden, intermediate
+        assert workspace_size(*layer(*shape), target=target.name) <= bound
+        scale = described(experts, dtype=torch.float32)
+        options = {"w1_scale": scale, "w2_scale": scale, "quantize_activations": True}
+        assert workspace_size(*layer(*shape, E4M3), **options, target=target.name) <= bound
+
+
+def test_an_expert_layers_workspace_grows_with_the_tokens_and_then_stops():
+    small, large, long = (layer(tokens, 128, 8, 2048, 768) for tokens in (4096, 40960, 10**6))
+    assert workspace_size(*large, target="gfx942") == pytest.approx(
+        10 * workspace_size(*small, target="gfx942"), rel=1e-4
+    )
+    assert "tokens at a time" in explain(*long, target="gfx942")
+
+
+@each_target
+def test_a_few_tokens_stream_their_experts_with_no_sort(target):
+    assert re.search(
+        r": not sorted, .*stream.* and then .*stream",
+        explain(*layer(1, 128, 8, 2048, 768), target=target.name),
+    )
+    assert re.search(
+        r": sorted, .*unscaled_\d+x\d\d\d", explain(*layer(4096, 128, 8, 2048, 768), target=target.name)
+    )
