@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 
+import amdkern
 import numpy as np
 import pytest
 import torch
@@ -133,7 +134,7 @@ def heap_bytes():
 @pytest.mark.skipif(
     "asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan replaces the heap that this measures"
 )
-def test_100_000_calls_leak_nothing(backend):
+def test_150_000_calls_leak_nothing(backend):
     x, weight, out = backend.normal(2, 16), backend.normal(3, 16), backend.normal(2, 3)
     versioned, legacy, double, name = (
         Foreign(weight),
@@ -141,6 +142,8 @@ def test_100_000_calls_leak_nothing(backend):
         weight.double(),
         "".join("none"),
     )
+    codes, scale = quantize_block(weight, (128, 128))
+    experts, ids = backend.normal(1, 16, 16), torch.zeros(2, 1, dtype=torch.int32, device=x.device)
     calls = [
         lambda: wvsplitk_gemm(x, weight, out[0]),
         lambda: wvsplitk_gemm(x, versioned, out=out, stream=0),
@@ -152,6 +155,11 @@ def test_100_000_calls_leak_nothing(backend):
         lambda: wvsplitk_gemm(x, versioned, variant=name),
         lambda: wvsplitk_gemm(x, legacy, name),
         lambda: wvsplitk_gemm(x, versioned, x.to("meta")),
+        lambda: amdkern.blockscale_gemm(x, amdkern.preshuffle(codes, scale), None, None, out[0]),
+        lambda: amdkern.mxfp8_gemm(x, codes, None, legacy),
+        lambda: amdkern.moe_gemm(x, experts, experts[:, :, :8], x[:, :1], ids),
+        lambda: amdkern.moe_gemm(x, experts, versioned, x[:, :1], ids, w1_bias=out),
+        lambda: amdkern.grouped_gemm(x, experts, ids[0]),
     ]
 
     def measure_after(rounds):
@@ -162,7 +170,7 @@ def test_100_000_calls_leak_nothing(backend):
                     call()
                 except (TypeError, ValueError):
                     refused += 1
-        assert refused == 5 * rounds
+        assert refused == 7 * rounds
         gc.collect()
         references = [sys.getrefcount(held) for held in (x, weight, out, versioned, legacy, double, name, X)]
         return references, sys.getallocatedblocks(), heap_bytes(), torch.cuda.memory_allocated()
