@@ -30,7 +30,7 @@ PORTABLE void activate(const Activation *activation, float *gates, const float *
         const float linear = activation->kind == SILU ? activation->alpha : 1.59576912F;
         const float cubic = activation->kind == SILU ? 0 : 0.07135482F;
         for (int i = 0; i < count; i++)
-            gates[i] *= sigmoid(gates[i] * (cubic ? linear + cubic * gates[i] * gates[i] : linear));
+            gates[i] *= sigmoid(gates[i] * (cubic != 0 ? linear + cubic * gates[i] * gates[i] : linear));
     }
     for (int i = 0; i < count; i++) {
         const float up = ups[i] > limit ? limit : ups[i] < -limit ? -limit : ups[i];

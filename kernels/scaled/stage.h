@@ -57,7 +57,9 @@ enum {
 
 static_assert(STAGES * STAGE_BYTES <= PART_BYTES, "a part must fit its segment");
 
-INLINE int part_place(Side side, int row) { return (2 * side + row / (side_rows(side) / 2)) * PART_BYTES; }
+INLINE int part_place(Side side, int row) {
+    return (2 * (int)side + row / (side_rows(side) / 2)) * PART_BYTES;
+}
 INLINE int lane_place(Side side, int row, int piece) {
     return (row * (lds_pieces(side) + 1) + piece) * PIECE_BYTES;
 }
@@ -87,9 +89,11 @@ INLINE int piece_swizzle(int pieces, int row) {
 INLINE int lane_place(Side side, int row, int piece) {
     return (row * lds_pieces(side) + (piece ^ piece_swizzle(lds_pieces(side), row))) * PIECE_BYTES;
 }
-INLINE int row_place(Side side, int row) { return side * B_PLACE + row * lds_pieces(side) * PIECE_BYTES; }
+INLINE int row_place(Side side, int row) {
+    return (int)side * B_PLACE + row * lds_pieces(side) * PIECE_BYTES;
+}
 INLINE int scale_row_place(Side side, int row) {
-    return SCALES_PLACE + (side * TILE_M + row) * ROW_SCALE_BYTES;
+    return SCALES_PLACE + ((int)side * TILE_M + row) * ROW_SCALE_BYTES;
 }
 INLINE int scale_lane_place(int lane) {
     return lane % MATRIX_SIDE * ROW_SCALE_BYTES + lane / MATRIX_SIDE * (int)sizeof(uint32_t);
