@@ -17,7 +17,7 @@ demo: build .venv/has-demo
 
 test: compilers .venv/has-test headers build/torchao
 	$(MAKE) --no-print-directory build
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
 test-isa:
 	command -v rocjitsu >/dev/null || { echo "make test-isa needs rocjitsu, AMD's ISA simulator, on PATH: see docs/hardware.md"; exit 2; }

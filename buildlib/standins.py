@@ -14,6 +14,9 @@ from buildlib.jobs import Job, relative, run_all
 SOURCES = tables.ROOT / "tests" / "standins"
 BUILD = tables.ROOT / "build"
 
+# Targets whose kernels have another's source, to the last macro. The lane model compiles it once.
+TWINS = {"gfx1151": "gfx1100", "gfx11-generic": "gfx1100", "gfx12-generic": "gfx1201"}
+
 
 def find_clang() -> Compiler | None:
     """The model needs clang's vector types, and its hooks on loads and stores."""
@@ -61,7 +64,12 @@ def kernel_flags(kernel: tables.Kernel) -> list[str]:
     ]
 
 
-def _link(compiler: Compiler, objects: Sequence[tuple[str, Path, list[str]]], folder: Path) -> Path:
+def _link(
+    compiler: Compiler,
+    objects: Sequence[tuple[str, Path, list[str]]],
+    folder: Path,
+    shared: Sequence[Path] = (),
+) -> Path:
     jobs = [
         Job(
             [compiler.path, "-c", *flags, *host_flags(), relative(source)],
@@ -70,7 +78,7 @@ def _link(compiler: Compiler, objects: Sequence[tuple[str, Path, list[str]]], fo
         )
         for name, source, flags in objects
     ]
-    inputs = [job.output for job in jobs]
+    inputs = [*(job.output for job in jobs), *shared]
     command = [compiler.path, "-shared", "-Wl,-Bsymbolic", *map(relative, inputs), "-lm"]
     library = Job(command, folder / "libamdhip64.so", compiler.version, inputs)
     folder.mkdir(parents=True, exist_ok=True)
@@ -95,6 +103,11 @@ def lane_model(
         "-fsanitize-coverage=func,trace-loads,trace-stores",
     ]
     model = [(path.stem, path, chip) for path in (SOURCES / "common.c", *sorted(SOURCES.glob("lanes/*.c")))]
+    if not kernels and target.name in TWINS:
+        twin = next(each for each in tables.targets() if each.name == TWINS[target.name])
+        folder = lane_model(clang, twin, build=build).parent
+        shared = [folder / f"{each.name}.o" for each in tables.kernels(target)]
+        return _link(clang, model, build / "lanes" / target.name, shared)
     compiled = [
         (each.name, each.source, [*chip, *watched, *kernel_flags(each)])
         for each in kernels or tables.kernels(target)

@@ -4,12 +4,25 @@ import re
 
 import pytest
 from support import amd
-from support.processes import run_python, run_suite
+from support.processes import run_python, run_suite, succeeds
+
+from buildlib import standins, tables
 
 
-@amd.each_target
+@pytest.mark.parametrize("target", amd.ORIGINALS)
 def test_the_suite_passes_and_launches_every_kernel(target):
     run_suite(env={**amd.lane_model(target), "CHECK_COVERAGE": target})
+
+
+@pytest.mark.parametrize(("target", "twin"), standins.TWINS.items())
+def test_a_twin_has_the_same_kernels_and_passes_the_selftest(target, twin):
+    own, others = (
+        [(each.name, each.flags) for each in tables.kernels(amd.TARGETS[name])] for name in (target, twin)
+    )
+    assert own == others
+    for path in tables.KERNELS.glob("**/*.[ch]"):
+        assert not re.search(r"__gfx(11|120|12_)", path.read_text()), path
+    assert f"{len(own)} passed, 0 failed" in succeeds("-m", "amdkern", "selftest", env=amd.lane_model(target))
 
 
 def test_a_kernel_that_is_never_launched_fails_the_suite():

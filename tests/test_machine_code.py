@@ -171,15 +171,15 @@ def test_gfx1250_switches_register_banks_where_the_compiler_meant_to(tmp_path):
     )
 
 
-def test_the_report_covers_every_kernel_and_main_loops_have_no_bank_conflict():
-    for target in amd.TARGETS:
-        amd.lane_model(target)
-    report = succeeds("benchmarks/hot_loops.py")
+@pytest.mark.parametrize("target", amd.ORIGINALS)
+def test_the_report_covers_every_kernel_and_main_loops_have_no_bank_conflict(target):
+    amd.lane_model(target)
+    report = succeeds("benchmarks/hot_loops.py", target)
     rows = [line.split("|")[1:] for line in report.splitlines() if re.match(r"\| [a-z]+_", line)]
-    assert len(rows) == sum(len(tables.kernels(target)) for target in amd.TARGETS.values())
+    assert len(rows) == len(tables.kernels(amd.TARGETS[target]))
     conflicts = hot_loops.COLUMNS.index("Conflicts, loop")
     assert {row[conflicts] for row in rows if row[conflicts].strip()} == {" 0% "}
-    assert "| *AITER bf16, 256x256* |" in report
+    assert target != "gfx950" or "| *AITER bf16, 256x256* |" in report
 
 
 @pytest.mark.parametrize(

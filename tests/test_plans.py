@@ -7,7 +7,7 @@ import amdkern
 import pytest
 import torch
 from amdkern import conv2d, explain, workspace_size, wvsplitk_gemm
-from support.foreign import described
+from support.described import described
 
 from buildlib import tables
 

@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 from amdkern import blockscale_gemm, explain, moe_gemm, mxfp8_gemm, workspace_size
-from support.foreign import described
+from support.described import described
 
 from buildlib import tables
 

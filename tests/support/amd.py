@@ -11,6 +11,7 @@ from buildlib import standins, tables
 from support.processes import need, plant
 
 TARGETS = {target.name: target for target in tables.targets() if target.platform == "hip"}
+ORIGINALS = [name for name in TARGETS if name not in standins.TWINS]
 each_target = pytest.mark.parametrize("target", TARGETS)
 
 

@@ -4,7 +4,6 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 
 import numpy as np
-import torch
 
 CPU, CUDA, PINNED, OPENCL, ROCM, ROCM_PINNED = 1, 2, 3, 4, 10, 11
 READ_ONLY, COPIED = 1, 2
@@ -157,9 +156,3 @@ class Exchanging(Foreign):
 
     CURRENT_STREAM = 0x4560
     __dlpack_c_exchange_api__ = _new_capsule(ctypes.addressof(_table), _TABLE_NAME, None)
-
-
-def described(*shape, layout=torch.contiguous_format, dtype=torch.bfloat16):
-    """Strides and a shape, with memory for only a few elements: a plan reads none."""
-    strides = torch.empty(shape, device="meta", memory_format=layout).stride()
-    return Foreign(torch.empty(16, dtype=dtype), shape=shape, strides=strides)
