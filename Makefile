@@ -74,8 +74,9 @@ $(HIP_RUNTIME):
 	$(PIP) pytest pytest-xdist "transformers>=5"
 	touch $@
 
+# mypy reads the libraries that the package imports.
 .venv/has-lint: .venv/has-torch
-	$(PIP) ruff==0.17.8 mypy==2.5.0
+	$(PIP) ruff==0.17.8 mypy==2.5.0 "transformers>=5"
 	touch $@
 
 clean:
