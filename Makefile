@@ -71,7 +71,7 @@ $(HIP_RUNTIME):
 	touch $@
 
 .venv/has-test: .venv/has-torch
-	$(PIP) pytest pytest-xdist "transformers>=5"
+	$(PIP) pytest pytest-xdist "transformers>=5" diffusers
 	touch $@
 
 # mypy reads the libraries that the package imports.

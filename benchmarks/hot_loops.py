@@ -67,7 +67,8 @@ def multiplies(kernel: tables.Kernel) -> bool:
 
 def is_pipelined(kernel: tables.Kernel) -> bool:
     """A gather must wait for its elements in order to pack them."""
-    return kernel.constants.get("STRIDED") != "1" and multiplies(kernel)
+    gathers = kernel.constants.get("STRIDED") == "1" or kernel.source.stem == "first_layer"
+    return multiplies(kernel) and not gathers
 
 
 def faults_of(kernel: tables.Kernel, code: MachineCode) -> list[str]:

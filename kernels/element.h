@@ -13,6 +13,8 @@ typedef enum { AS_BF16, AS_FP16, AS_FP32, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, E2M1
 #define TYPE_OF(format) ((format) == AS_BF16 ? BF16 : (format) == AS_FP16 ? FP16 : FP32) // for those three
 #define FORMAT_BITS(format) ((format) == E2M1 ? 4 : (format) == AS_FP32 ? 32 : (format) < AS_FP32 ? 16 : 8)
 
+typedef enum { NO_ACTIVATION, SILU, GELU, GELU_TANH, RELU2, RELU } ActivationKind;
+
 // Kernels move 16-bit operands in pieces of 16 bytes, the widest load on every chip.
 enum { PIECE_BYTES = 16, PIECE_ELEMENTS = 8 };
 

@@ -72,7 +72,7 @@ def test_the_tile_engines_loops_use_the_chips_instructions_and_few_others(target
     amd.need_built(target)
     load = {"gfx950": r"buffer_load_dwordx4 .* lds$", "gfx1250": "global_load_async_to_lds_b128"}
     for kernel in (
-        kernel for kernel in tables.kernels(amd.TARGETS[target]) if kernel.name.startswith(("conv", "dense"))
+        kernel for kernel in tables.kernels(amd.TARGETS[target]) if kernel.source.stem in ("conv", "dense")
     ):
         loop = hot_loops.machine_code(target, kernel).loop
         wanted = {

@@ -76,7 +76,8 @@ def test_k_is_split_only_where_compute_units_would_idle(target):
         (24, 1, torch.contiguous_format, "uniform, input packed"),
         (120, 3, torch.contiguous_format, "uniform, input packed, weight packed"),
         (120, 3, torch.channels_last, "mixed"),
-        (3, 7, torch.channels_last, "mixed, input packed, weight packed"),
+        (5, 7, torch.channels_last, "mixed, input packed, weight packed"),
+        (3, 7, torch.contiguous_format, "first_layer, weight packed"),
     ],
 )
 def test_a_convolution_packs_only_what_it_cannot_load(channels, taps, layout, wanted):
@@ -111,7 +112,7 @@ def test_a_convolutions_workspace_is_bounded_and_holds_no_im2col(target):
         ((1, 256, 2048, 2048), (256, 256, 3, 3), {"dilation": 256}),
         ((1, 256, 2048, 2048), (256, 256, 3, 3), {"dilation": 500}),
         ((1, 2048, 512, 2048), (256, 2048, 3, 3), {"dilation": 36}),
-        ((1, 2048, 512, 512), (2048, 1, 51, 5), {"groups": 2048}),
+        ((1, 2048, 512, 512), (2048, 8, 51, 5), {"groups": 256}),
     ],
 )
 def test_a_wide_halo_does_not_shatter_a_convolution(input_shape, weight_shape, options):
@@ -125,8 +126,6 @@ def test_what_is_past_a_gpus_limits_is_refused_at_once():
     x = described(1, 8, 4, 4)
     with pytest.raises(ValueError, match=r"a filter may have 2\^27 elements at most"):
         explain(conv2d, described(1, 2**28, 1, 1), described(1, 2**28, 1, 1), target="gfx942")
-    with pytest.raises(ValueError, match="one window may span"):
-        explain(conv2d, x, described(8, 8, 3, 3), padding=2**30, dilation=2**30, target="gfx942")
     assert "parts" in explain(conv2d, x, described(8, 8, 3, 3), padding=2**20, target="gfx942")
 
 

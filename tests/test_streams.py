@@ -175,22 +175,6 @@ def test_scratch_on_a_named_stream_is_not_handed_to_other_work():
     assert_conv_close(out, x, weight)
 
 
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_an_image_past_2_gb_runs_in_parts(layout):
-    if torch.cuda.mem_get_info()[0] < 12 << 30:
-        pytest.skip("needs 12 GiB")
-    x = torch.empty(1, 64, 4200, 4096, device="cuda", dtype=torch.bfloat16, memory_format=layout).random_(
-        -2, 3
-    )
-    weight = integers(64, 64, 3, 3, dtype=torch.bfloat16).cuda()
-    assert "parts" in amdkern.explain(conv2d, x, weight, padding=(0, 1))
-    assert workspace_size(conv2d, x, weight, padding=(0, 1)) <= 1 << 30
-    result = conv2d(x, weight, padding=(0, 1))
-    for top in range(0, result.shape[2], 400):
-        wanted = torch.nn.functional.conv2d(x[:, :, top : top + 402].float(), weight.float(), padding=(0, 1))
-        assert torch.equal(result[:, :, top : top + 400], wanted.round().bfloat16())
-
-
 def test_quantisers_replay_in_a_graph():
     x, graph = normal(130, 256), torch.cuda.CUDAGraph()
 

@@ -34,8 +34,8 @@ PyObject *py_moe_explain(PyObject *module, PyObject *const *args, Py_ssize_t cou
 PyObject *py_grouped_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_grouped_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
-PyObject *py_conv2d(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *py_conv2d_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *py_conv(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *py_conv_explain(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_quantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_dequantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_quantize_block(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -19,15 +19,15 @@ bool parse_int(Argument argument, PyObject *part, int64_t *value) {
     return PyErr_ExceptionMatches(PyExc_TypeError) && refuse(argument, PyExc_TypeError);
 }
 
-// Fills two values of `width` numbers each, from one thing for both or from a sequence of one or two.
+// Fills `count` values of `width` numbers each, from one thing for all or from a sequence of one or `count`.
 typedef bool Parser(Argument argument, PyObject *part, int64_t *values);
 
-static bool parse_two(Argument argument, PyObject *part, Parser *parse, int width, int64_t *values) {
-    if (!is_sequence(part)) return parse(argument, part, values) && parse(argument, part, values + width);
-    const Py_ssize_t length = PySequence_Size(part);
-    if (length != 1 && length != 2) return refuse(argument, PyExc_ValueError);
-    for (Py_ssize_t i = 0; i < 2; i++) {
-        PyObject *item = PySequence_GetItem(part, i % length);
+static bool parse_each(Argument argument, PyObject *part, Parser *parse, int width, int count,
+                       int64_t *values) {
+    const Py_ssize_t length = is_sequence(part) ? PySequence_Size(part) : 1;
+    if (length != 1 && length != count) return refuse(argument, PyExc_ValueError);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = is_sequence(part) ? PySequence_GetItem(part, i % length) : Py_NewRef(part);
         const bool parsed = item && parse(argument, item, values + i * width);
         Py_XDECREF(item);
         if (!parsed) return false;
@@ -35,10 +35,14 @@ static bool parse_two(Argument argument, PyObject *part, Parser *parse, int widt
     return true;
 }
 
-bool parse_pair(Argument argument, PyObject *part, int64_t *values) {
-    return parse_two(argument, part, parse_int, 1, values);
+bool parse_ints(Argument argument, int count, int64_t *values) {
+    return parse_each(argument, argument.object, parse_int, 1, count, values);
 }
 
-bool parse_pair_of_pairs(Argument argument, PyObject *part, int64_t *values) {
-    return parse_two(argument, part, parse_pair, 2, values);
+bool parse_pair(Argument argument, PyObject *part, int64_t *values) {
+    return parse_each(argument, part, parse_int, 1, 2, values);
+}
+
+bool parse_pairs(Argument argument, int count, int64_t *values) {
+    return parse_each(argument, argument.object, parse_pair, 2, count, values);
 }

@@ -17,5 +17,6 @@ bool parse_int(Argument argument, PyObject *part, int64_t *value);
 // Two values, from an int for both or from a sequence of one or two.
 bool parse_pair(Argument argument, PyObject *part, int64_t *values);
 
-// Four values, from two such pairs in the same way.
-bool parse_pair_of_pairs(Argument argument, PyObject *part, int64_t *values);
+// `count` values, or as many such pairs, in the same way.
+bool parse_ints(Argument argument, int count, int64_t *values);
+bool parse_pairs(Argument argument, int count, int64_t *values);

@@ -98,6 +98,14 @@ static PyObject *tuple_of(const int64_t *values, int count) {
     return tuple;
 }
 
+// None for a row-major tensor.
+static PyObject *innermost_axis(const Tensor *tensor) {
+    if (is_row_major(tensor)) Py_RETURN_NONE;
+    int axis = 0;
+    while (axis < tensor->rank - 1 && tensor->strides[axis] != 1) axis++;
+    return PyLong_FromLong(axis);
+}
+
 PyObject *library_empty(const Library *library, PyObject *like, const Tensor *wanted) {
     ElementType type = BF16;
     const bool is_plain = element_type_of(wanted->dtype, &type); // whose name takes no formatting
@@ -105,10 +113,11 @@ PyObject *library_empty(const Library *library, PyObject *like, const Tensor *wa
              *dtype =
                  shape ? PyUnicode_FromString(is_plain ? element_name(type) : dtype_text(wanted->dtype).chars)
                        : NULL;
-    PyObject *known = dtype
-                          ? PyObject_CallMethodObjArgs(library->adapter, adapter_methods.empty, like, shape,
-                                                       dtype, is_row_major(wanted) ? Py_False : Py_True, NULL)
-                          : NULL;
+    PyObject *innermost = dtype ? innermost_axis(wanted) : NULL;
+    PyObject *known = innermost ? PyObject_CallMethodObjArgs(library->adapter, adapter_methods.empty, like,
+                                                             shape, dtype, innermost, NULL)
+                                : NULL;
+    Py_XDECREF(innermost);
     Py_XDECREF(shape);
     Py_XDECREF(dtype);
     if (known != Py_None) return known;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/log.h"
+#include "ops/queue.h"
 
 // A message may hold a path in any encoding, or text that was cut inside a character.
 PyObject *message_of(const Error *error) {
@@ -50,6 +51,13 @@ static PyObject *py_log_once(PyObject *module, PyObject *line) {
     Py_RETURN_NONE;
 }
 
+static PyObject *py_limit_reach(PyObject *module, PyObject *bytes) {
+    const int64_t limit = bytes == Py_None ? INT64_MAX : PyLong_AsLongLong(bytes);
+    if (PyErr_Occurred()) return NULL;
+    limit_reach(limit);
+    Py_RETURN_NONE;
+}
+
 #define FASTCALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
 
 static PyMethodDef functions[] = {
@@ -63,8 +71,8 @@ static PyMethodDef functions[] = {
     {"moe_explain", FASTCALL(py_moe_explain), NULL},
     {"grouped_gemm", FASTCALL(py_grouped_gemm), NULL},
     {"grouped_explain", FASTCALL(py_grouped_explain), NULL},
-    {"conv2d", FASTCALL(py_conv2d), NULL},
-    {"conv2d_explain", FASTCALL(py_conv2d_explain), NULL},
+    {"conv", FASTCALL(py_conv), NULL},
+    {"conv_explain", FASTCALL(py_conv_explain), NULL},
     {"quantize_mx", FASTCALL(py_quantize_mx), NULL},
     {"dequantize_mx", FASTCALL(py_dequantize_mx), NULL},
     {"quantize_block", FASTCALL(py_quantize_block), NULL},
@@ -76,6 +84,7 @@ static PyMethodDef functions[] = {
     {"host_platform", py_host_platform, METH_NOARGS, NULL},
     {"launch_counts", py_launch_counts, METH_VARARGS, NULL},
     {"selftest", py_selftest, METH_VARARGS, NULL},
+    {"limit_reach", py_limit_reach, METH_O, NULL},
     {"log_enabled", py_log_enabled, METH_NOARGS, NULL},
     {"log_once", py_log_once, METH_O, NULL},
     {NULL, NULL, 0, NULL},

@@ -27,8 +27,9 @@ typedef struct {
 
 typedef struct {
     const Target *target;
-    int units;    // compute units, or the CPU's threads
-    int max_grid; // workgroups along either axis of one launch
+    int units;     // compute units, or the CPU's threads
+    int max_grid;  // workgroups along either axis of one launch
+    int64_t reach; // bytes that one launch of a convolution may span in an operand
 } Device;
 
 enum { MAX_GRID = 65535 }; // what every runtime allows on every axis

@@ -1,6 +1,7 @@
 // Checked calls, in the form that plans and the CPU back end both take. Strides count elements.
 #pragma once
 
+#include "conv/axes.h"
 #include "scaled/args.h"
 
 // out = x * weight^T + bias
@@ -61,14 +62,31 @@ typedef struct {
 // `outer` steps through images, or through a weight's filters.
 typedef struct {
     char *data;
-    int64_t outer, channel, line, pixel;
+    int64_t outer, channel, along[CONV_AXES];
 } ImageView;
 
+// out = activation(input * weight * input_scale * weight_scale + bias + residual)
 typedef struct {
     ImageView input, weight, out;
-    MatrixView bias; // one row, or null data
+    ImageView residual;            // or null data
+    MatrixView weight_scale, bias; // one row each, or null data
+    const void *input_scale;       // one float, or null
     int64_t images, groups;
     int64_t channels, filters; // of one group
-    ConvAxis height, width;
-    ElementType type, bias_type, out_type;
+    ConvAxis axes[CONV_AXES];
+    int rank; // how many of those the caller has
+    Format input_format, weight_format, scale_format;
+    ElementType type; // what fp8 is widened to
+    ElementType bias_type, residual_type, out_type;
+    ActivationKind activation;
 } Conv;
+
+static inline int64_t format_bytes(Format format) { return FORMAT_BITS(format) / 8; }
+
+static inline int64_t tap_count(const Conv *conv) {
+    return conv->axes[DEPTH].taps * conv->axes[HEIGHT].taps * conv->axes[WIDTH].taps;
+}
+
+static inline int64_t pixel_count(const Conv *conv) {
+    return conv->images * conv->axes[DEPTH].outputs * conv->axes[HEIGHT].outputs * conv->axes[WIDTH].outputs;
+}

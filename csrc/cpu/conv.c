@@ -1,100 +1,126 @@
 // Feeds the packed GEMM from a convolution. Its rows are output pixels; K runs over taps, then channels.
 #include "core/integers.h"
 #include "cpu/elements.h"
+#include "cpu/images.h"
 #include "cpu/packed.h"
 
-typedef struct {
-    int64_t image, y, x;
-} Pixel;
-
-static void find_pixels(const Conv *conv, Block panel, Pixel pixels[PANEL_ROWS]) {
-    const int64_t width = conv->width.outputs, height = conv->height.outputs, line = panel.first_row / width;
-    Pixel next = {line / height, line % height, panel.first_row % width};
+static void find_pixels(const Conv *conv, Block panel, Voxel pixels[PANEL_ROWS]) {
+    Voxel next = voxel_at(conv, panel.first_row, false);
     for (int row = 0; row < panel.rows; row++) {
         pixels[row] = next;
-        if (++next.x < width) continue;
-        next = next.y + 1 < height ? (Pixel){next.image, next.y + 1, 0} : (Pixel){next.image + 1, 0, 0};
+        int axis = WIDTH;
+        for (; axis >= 0 && ++next.at[axis] == conv->axes[axis].outputs; axis--) next.at[axis] = 0;
+        next.image += axis < 0;
     }
-}
-
-static char *address_in(ImageView view, ElementType type, int64_t channel, Pixel pixel) {
-    return view.data + element_bytes(type) * (pixel.image * view.outer + channel * view.channel +
-                                              pixel.y * view.line + pixel.x * view.pixel);
 }
 
 // The channels of one tap that lie in a block's range of K.
 typedef struct {
-    int64_t y, x, channel, count;
+    Voxel tap;
+    int64_t channel, count;
 } TapRun;
 
 static TapRun run_at(const Conv *conv, Block block, int64_t done) {
-    const int64_t k = block.first_k + done, tap = k / conv->channels, channel = k % conv->channels;
-    return (TapRun){tap / conv->width.taps, tap % conv->width.taps, channel,
+    const int64_t k = block.first_k + done, channel = k % conv->channels;
+    return (TapRun){voxel_at(conv, k / conv->channels, true), channel,
                     smaller(conv->channels - channel, block.depth - done)};
 }
 
 // Null in the padding.
-static const char *source_of(const Conv *conv, int64_t group, Pixel output, TapRun run) {
-    const ConvAxis *height = &conv->height, *width = &conv->width;
-    const Pixel input = {output.image, output.y * height->stride - height->padding + run.y * height->dilation,
-                         output.x * width->stride - width->padding + run.x * width->dilation};
-    if (input.y < 0 || input.y >= height->size || input.x < 0 || input.x >= width->size) return NULL;
-    return address_in(conv->input, conv->type, group * conv->channels + run.channel, input);
+static const char *source_of(const Conv *conv, int64_t group, Voxel pixel, const TapRun *run) {
+    for (int axis = 0; axis < CONV_AXES; axis++) {
+        pixel.at[axis] = input_index(conv, axis, pixel.at[axis], run->tap.at[axis]);
+        if (!is_inside(conv, axis, pixel.at[axis])) return NULL;
+    }
+    return address_in(conv->input, format_bytes(conv->input_format), group * conv->channels + run->channel,
+                      pixel);
+}
+
+static void gather_codes(const RunReader *reader, const char *const sources[PANEL_ROWS], int64_t stride,
+                         int64_t count, float *to) {
+    for (int row = 0; row < PANEL_ROWS; row++)
+        for (int64_t k = 0; k < count; k++)
+            to[k * PANEL_ROWS + row] = sources[row] ? reader->values[(uint8_t)sources[row][k * stride]] : 0;
 }
 
 static void pack_windows(const PackedGemm *gemm, Block panel, float *to) {
-    const Conv *conv = gemm->problem;
-    Pixel pixels[PANEL_ROWS];
+    const ConvJob *job = gemm->problem;
+    const Conv *conv = job->conv;
+    Voxel pixels[PANEL_ROWS];
     find_pixels(conv, panel, pixels);
     for (int64_t done = 0; done < panel.depth;) {
         const TapRun run = run_at(conv, panel, done);
         const char *sources[PANEL_ROWS] = {NULL};
         for (int row = 0; row < panel.rows; row++)
-            sources[row] = source_of(conv, panel.group, pixels[row], run);
-        gemm->plan.kernels->gather_panel(conv->type, sources, conv->input.channel, run.count,
-                                         to + done * PANEL_ROWS);
+            sources[row] = source_of(conv, panel.group, pixels[row], &run);
+        if (is_narrow(conv->input_format))
+            gather_codes(&job->input, sources, conv->input.channel, run.count, to + done * PANEL_ROWS);
+        else
+            gemm->plan.kernels->gather_panel(conv->type, sources, conv->input.channel, run.count,
+                                             to + done * PANEL_ROWS);
         done += run.count;
     }
 }
 
 static void pack_filter(const PackedGemm *gemm, Block column, float *to) {
-    const Conv *conv = gemm->problem;
+    const ConvJob *job = gemm->problem;
+    const Conv *conv = job->conv;
     for (int64_t done = 0; done < column.depth;) {
-        const TapRun run = run_at(conv, column, done);
-        const Pixel tap = {column.group * conv->filters + column.first_column, run.y, run.x};
-        gemm->plan.kernels->widen(conv->type, address_in(conv->weight, conv->type, run.channel, tap),
-                                  conv->weight.channel, run.count, to + done);
+        TapRun run = run_at(conv, column, done);
+        run.tap.image = column.group * conv->filters + column.first_column;
+        read_run(&job->weight,
+                 address_in(conv->weight, format_bytes(conv->weight_format), run.channel, run.tap),
+                 conv->weight.channel, run.count, to + done);
         done += run.count;
     }
 }
 
+// In runs that follow the output's memory: a pixel's filters, or a filter's pixels up to a line's end.
 static void store(const PackedGemm *gemm, Block panel, const float *sums) {
-    const Conv *conv = gemm->problem;
-    const int64_t first_filter = panel.group * conv->filters + panel.first_column;
-    const int64_t filter_bytes = conv->out.channel * element_bytes(conv->out_type);
-    Pixel pixels[PANEL_ROWS];
-    char *targets[PANEL_ROWS];
+    const ConvJob *job = gemm->problem;
+    const Conv *conv = job->conv;
+    const int64_t first = panel.group * conv->filters + panel.first_column;
+    Voxel pixels[PANEL_ROWS];
     find_pixels(conv, panel, pixels);
-    for (int row = 0; row < panel.rows; row++)
-        targets[row] = address_in(conv->out, conv->out_type, first_filter, pixels[row]);
-    for (int64_t column = 0; column < panel.columns; column++) {
-        const float bias =
-            conv->bias.data ? read_element(conv->bias_type,
-                                           element_at(conv->bias_type, conv->bias, 0, first_filter + column))
-                            : 0;
-        for (int row = 0; row < panel.rows; row++)
-            write_element(conv->out_type, targets[row] + column * filter_bytes,
-                          sums[column * PANEL_ROWS + row] + bias);
+    float run[MAX_RUN], scales[MAX_RUN], biases[MAX_RUN];
+    for (int column = 0; column < panel.columns; column++) {
+        scales[column] = scale_of_filter(conv, first + column);
+        biases[column] = bias_of_filter(conv, first + column);
+    }
+    if (conv->out.along[WIDTH] != 1) {
+        for (int row = 0; row < panel.rows; row++) {
+            for (int column = 0; column < panel.columns; column++)
+                run[column] = sums[column * PANEL_ROWS + row] * scales[column] + biases[column];
+            finish_run(job, first, pixels[row], true, panel.columns, run);
+        }
+        return;
+    }
+    for (int64_t row = 0, count = 0; row < panel.rows; row += count) {
+        count = smaller(panel.rows - row, conv->axes[WIDTH].outputs - pixels[row].at[WIDTH]);
+        for (int64_t column = 0; column < panel.columns; column++) {
+            for (int64_t i = 0; i < count; i++)
+                run[i] = sums[column * PANEL_ROWS + row + i] * scales[column] + biases[column];
+            finish_run(job, first + column, pixels[row], false, count, run);
+        }
     }
 }
 
 bool cpu_conv(const Conv *conv, CpuPlan plan, Error *error) {
-    const PackedGemm gemm = {.problem = conv,
+    _Static_assert((int)MAX_BLOCK_COLUMNS <= MAX_RUN, "a panel's row must be one run");
+    ConvJob job;
+    job.conv = conv;
+    open_runs(&job.input, conv->input_format, plan.kernels);
+    open_runs(&job.weight, conv->weight_format, plan.kernels);
+    if (conv->channels == 1 && conv->filters < PANEL_COLUMNS) {
+        cpu_depthwise(&job, plan);
+        return true;
+    }
+    const PackedGemm gemm = {.problem = &job,
                              .plan = plan,
                              .groups = conv->groups,
-                             .rows = conv->images * conv->height.outputs * conv->width.outputs,
+                             .rows = pixel_count(conv),
                              .columns = conv->filters,
-                             .k = conv->height.taps * conv->width.taps * conv->channels,
+                             .k = tap_count(conv) * conv->channels,
                              .pack_panel = pack_windows,
                              .pack_column = pack_filter,
                              .store = store};

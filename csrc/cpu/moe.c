@@ -6,10 +6,7 @@
 #include "cpu/experts.h"
 #include "cpu/threads.h"
 
-static inline float quick_exp2(float value) { return exp2f(value); }
-static inline float quick_reciprocal(float value) { return 1 / value; }
-
-#include "scaled/activation.h"
+#include "scaled/gate.h"
 
 enum { BATCH_ROWS = 512, CHUNK_BYTES = 256 << 20 };
 

@@ -6,10 +6,6 @@
 #include "core/integers.h"
 #include "cpu/threads.h"
 
-// A panel of A stays in the L1 while a block of B streams past it from the L2. Each thread packs its own of
-// both, so threads never meet, and memory does not grow with the problem.
-enum { MAX_BLOCK_ROWS = 32 * PANEL_ROWS, MAX_BLOCK_COLUMNS = 32 * PANEL_COLUMNS };
-
 typedef struct {
     const PackedGemm *gemm;
     int64_t rows, columns; // of a block

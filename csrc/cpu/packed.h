@@ -6,6 +6,10 @@
 
 enum { BLOCK_DEPTH = 256 }; // the most K that is packed at once
 
+// A panel of A stays in the L1 while a block of B streams past it from the L2. Each thread packs its own of
+// both, so threads never meet, and memory does not grow with the problem.
+enum { MAX_BLOCK_ROWS = 32 * PANEL_ROWS, MAX_BLOCK_COLUMNS = 32 * PANEL_COLUMNS };
+
 typedef struct {
     int64_t group, first_row, first_column, first_k;
     int rows, columns, depth;

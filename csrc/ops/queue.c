@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/integers.h"
 #include "cpu/threads.h"
 
 bool serving_place(Place place, Place *serving, Error *error) {
@@ -21,7 +22,11 @@ bool serving_place(Place place, Place *serving, Error *error) {
     return true;
 }
 
-static Queue cpu_queue(void) { return (Queue){.device = {&cpu_target, cpu_threads(), 0}}; }
+static _Atomic int64_t reach_limit = INT64_MAX;
+
+void limit_reach(int64_t bytes) { reach_limit = bytes; }
+
+static Queue cpu_queue(void) { return (Queue){.device = {&cpu_target, cpu_threads(), 0, reach_limit}}; }
 
 bool open_queue(Place place, void *stream, Queue *queue, Error *error) {
     Place serving;
@@ -33,12 +38,15 @@ bool open_queue(Place place, void *stream, Queue *queue, Error *error) {
     Gpu *gpu = open_gpu(serving, error);
     if (!gpu) return false;
     *queue = (Queue){*gpu_device(gpu), gpu, stream, place.platform == CPU};
+    queue->device.reach = smaller(queue->device.reach, reach_limit);
     return true;
 }
 
 bool imagine_queue(const char *target, Queue *queue, Error *error) {
     *queue = cpu_queue();
-    return strcmp(target, cpu_target.name) == 0 || typical_device(target, &queue->device, error);
+    if (strcmp(target, cpu_target.name) != 0 && !typical_device(target, &queue->device, error)) return false;
+    queue->device.reach = smaller(queue->device.reach, reach_limit);
+    return true;
 }
 
 bool finish_queue(const Queue *queue, Error *error) {

@@ -20,3 +20,6 @@ bool imagine_queue(const char *target, Queue *queue, Error *error);
 
 // Ends a call's launches.
 bool finish_queue(const Queue *queue, Error *error);
+
+// For tests: no later queue's device has a longer reach, so that small convolutions run in parts.
+void limit_reach(int64_t bytes);

@@ -66,7 +66,7 @@ bool run_trial(const Tester *tester, const Trial *trial) {
     trial->fill(trial, wanted);
     memcpy(got, wanted, trial->end);
 
-    const Queue cpu = {.device = {&cpu_target, 1, 0}};
+    const Queue cpu = {.device = {&cpu_target, 1, 0, INT64_MAX}};
     const bool ran = trial->run(trial, wanted, NULL, &cpu, tester->error) && run_on_gpu(tester, trial, got);
     if (ran) compare(trial, got, wanted, tester->verdict);
     free(wanted);

@@ -106,8 +106,9 @@ static Gpu *create_gpu(Place place, Error *error) {
     }
     gpu->driver = runtimes[place.platform].driver;
     gpu->place = place;
-    gpu->device = (Device){target, chip.units > 0 ? chip.units : target->typical_units,
-                           chip.max_grid > 0 && chip.max_grid < MAX_GRID ? chip.max_grid : MAX_GRID};
+    gpu->device =
+        (Device){target, chip.units > 0 ? chip.units : target->typical_units,
+                 chip.max_grid > 0 && chip.max_grid < MAX_GRID ? chip.max_grid : MAX_GRID, BUFFER_REACH};
     gpu->built = built;
     return gpu;
 }

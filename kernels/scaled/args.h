@@ -30,8 +30,6 @@ typedef struct {
     ExpertStrides strides;
 } Groups;
 
-typedef enum { NO_ACTIVATION, SILU, GELU, GELU_TANH, RELU2 } ActivationKind;
-
 // Output column c has its gate in b's row c << row_shift. If `up_rows` is not zero, its up is so many rows
 // on.
 typedef struct {

@@ -4,7 +4,7 @@
 
 #include "tile/output.h" // and with it the arch header, which formats.h needs first
 
-#include "scaled/activation.h"
+#include "scaled/gate.h"
 #include "tile/order.h"
 
 typedef struct {

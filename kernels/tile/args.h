@@ -7,15 +7,25 @@
 // A step of the main loop takes 128 bytes of K from each row: a whole cache line on every chip.
 enum { STEP_PIECES = 8, STEP_ELEMENTS = STEP_PIECES * PIECE_ELEMENTS };
 
+// What only a convolution does to its sums. The residual is added after the bias, and the activation is last.
+typedef struct {
+    PixelView residual;       // its data is null if there is none
+    const float *input_scale; // one value that multiplies every column's scale, or null
+    ElementType residual_type;
+    ActivationKind activation;
+} Tail;
+
 // Where sums go, and what is done to them on the way.
 typedef struct {
     PixelView view;
     MatrixView bias;  // its data is null if there is none
-    MatrixView scale; // one row that multiplies the columns first, or null data; for scaled kernels alone
+    MatrixView scale; // one row that multiplies the columns first, or null data; not for the dense GEMM
+    Tail tail;
     ElementType type, bias_type;
     Format scale_format;
     int32_t along_rows; // neighbours in memory are the next row's, as in NCHW, and not the next column's
-    int32_t in_pieces;  // eight such neighbours are always one aligned run, and the bias is one row
+    // Eight such neighbours are always one aligned run, in a 16-bit residual too, and the bias is one row.
+    int32_t in_pieces;
 } Output;
 
 // `groups` products A * B^T that lie side by side in the output. The grid is tiles by groups * splits.
@@ -34,10 +44,15 @@ typedef struct {
     int32_t count, splits;
 } ReduceArgs;
 
-// Copies a 16-bit operand of any strides into dense rows, with each group's channels padded by zeros.
+// Copies a 16-bit or fp8 operand of any strides into dense 16-bit rows, with each group's channels padded by
+// zeros.
 typedef struct {
-    PixelView from;
+    PixelView from; // one image
+    Divisor image_rows;
+    int64_t image_stride;
     void *to;
+    Format format;
+    ElementType type;       // what fp8 is widened to
     int32_t rows, channels; // of one group
     int32_t row_pieces;
     Divisor group_pieces;

@@ -1,7 +1,5 @@
 // Brings operands into the layout that the engine loads: NCHW to NHWC above all.
-#include "tile/args.h"
-#include "tile/pixels.h"
-#include "tile/scalar.h"
+#include "tile/output.h"
 
 // Element `index` of two pieces, as one word.
 INLINE uint32_t pair_at(Piece low, Piece high, int index) {
@@ -24,6 +22,15 @@ INLINE void transpose(const uint16_t *from, int64_t channel_stride, int channels
     }
 }
 
+// Exact, as either 16-bit type holds every fp8 value.
+INLINE Piece widen_codes(const PackJob *job, const uint8_t *first, int64_t stride, int count) {
+    float values[PIECE_ELEMENTS];
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i++)
+        values[i] = decode(job->format, i < count ? first[i * stride] : 0);
+    return job->type == FP16 ? narrowed(FP16, values) : narrowed(BF16, values);
+}
+
 INLINE void pack_block(const PackJob *job, int block) {
     const int down = (int)divide((uint32_t)block, job->blocks_across), shift = job->block_width_log2;
     const int across = block - down * (int)job->blocks_across.value;
@@ -35,10 +42,15 @@ INLINE void pack_block(const PackJob *job, int block) {
     const int group = (int)divide((uint32_t)piece, job->group_pieces);
     const int channel = (piece - group * (int)job->group_pieces.value) * PIECE_ELEMENTS;
     const int64_t stride = job->from.column_stride;
-    const uint16_t *from = (const uint16_t *)job->from.data + row_offset(&job->from, row) +
+    const int image = (int)divide((uint32_t)row, job->image_rows);
+    const int64_t offset = image * job->image_stride +
+                           row_offset(&job->from, row - image * (int)job->image_rows.value) +
                            (int64_t)(group * job->channels + channel) * stride;
+    const uint16_t *from = (const uint16_t *)job->from.data + offset;
     Piece *to = (Piece *)job->to + (int64_t)row * job->row_pieces + piece;
-    if (job->transposes)
+    if (FORMAT_BITS(job->format) == 8)
+        *to = widen_codes(job, (const uint8_t *)job->from.data + offset, stride, job->channels - channel);
+    else if (job->transposes)
         transpose(from, stride, job->channels - channel, to, job->row_pieces);
     else
         *to = gather_piece(from, stride, job->channels - channel);

@@ -1,5 +1,5 @@
 // Ends a split-K product. The splits are added in their own order, so the same inputs give the same bits.
-#include "tile/output.h"
+#include "tile/tail.h"
 
 enum { IN_FLIGHT = 4 };
 
@@ -31,14 +31,14 @@ KERNEL(KERNEL_NAME, PASS_THREADS, ReduceArgs) {
     const int index = (group_x() * PASS_THREADS + thread_id()) * (out->in_pieces ? PIECE_ELEMENTS : 1);
     const int outer = (int)divide((uint32_t)index, args.inner), inner = index - outer * (int)args.inner.value;
     const int row = out->along_rows ? inner : outer, column = out->along_rows ? outer : inner;
-    const int64_t offset = row_offset(&out->view, row);
     await_previous_kernel();
     if (index >= args.count) return;
     if (!out->in_pieces) {
-        store_sum(out, offset, row, column, add_splits(&args, index, false).value[0]);
+        finish_element(out, row, column, add_splits(&args, index, false).value[0],
+                       load_residual(&out->tail, row, column));
         return;
     }
-    const Octet bias = load_bias(out, column, !out->along_rows, column + PIECE_ELEMENTS);
-    store_octet(out->type, out->view.data, offset + column * out->view.column_stride,
-                add_octets(add_splits(&args, index, true), bias));
+    const Octet bias = bias_of_run(out, out->along_rows, column);
+    const Piece residual = start_residual(&out->tail, row, column);
+    finish_run(out, row, column, add_octets(add_splits(&args, index, true), bias), residual);
 }

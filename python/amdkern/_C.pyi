@@ -67,7 +67,8 @@ def moe_gemm(*arguments: Any) -> Any:
 def moe_explain(*arguments: Any) -> tuple[str, int]: ...
 def grouped_gemm(*arguments: Any) -> Any: ...
 def grouped_explain(*arguments: Any) -> tuple[str, int]: ...
-def conv2d(
+def conv(
+    rank: int,
     input: Any,
     weight: Any,
     bias: Any,
@@ -75,6 +76,10 @@ def conv2d(
     padding: Any,
     dilation: Any,
     groups: int,
+    activation: str | None,
+    residual: Any,
+    input_scale: Any,
+    weight_scale: Any,
     out_dtype: str | None,
     channels_last: bool | None,
     out: Any,
@@ -83,7 +88,8 @@ def conv2d(
     variant: str | None,
     /,
 ) -> Any: ...
-def conv2d_explain(
+def conv_explain(
+    rank: int,
     input: Any,
     weight: Any,
     bias: Any,
@@ -91,6 +97,10 @@ def conv2d_explain(
     padding: Any,
     dilation: Any,
     groups: int,
+    activation: str | None,
+    residual: Any,
+    input_scale: Any,
+    weight_scale: Any,
     out_dtype: str | None,
     channels_last: bool | None,
     out: Any,
@@ -126,5 +136,6 @@ def launch_counts(platform: str, index: int, /) -> dict[str, int]:
 def selftest(platform: str, index: int, kernel: str, /) -> tuple[int, int, str]:
     """Elements checked, elements wrong, and the first wrong one in words."""
 
+def limit_reach(bytes: int | None, /) -> None: ...
 def log_enabled() -> bool: ...
 def log_once(line: str, /) -> None: ...

@@ -4,11 +4,12 @@ import importlib
 from types import ModuleType
 
 from amdkern._activation import Activation
+from amdkern._conv import conv1d, conv2d, conv3d
 from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx12, on_gfx950, on_gfx1250
 from amdkern._explain import explain, workspace_size
 from amdkern._linear import linear
 from amdkern._moe import grouped_gemm, moe_gemm
-from amdkern._ops import conv2d, wvsplitk_gemm
+from amdkern._ops import wvsplitk_gemm
 from amdkern._preshuffle import Preshuffled, preshuffle
 from amdkern._quantize import dequantize_mx, quantize_block, quantize_mx
 from amdkern._scaled import blockscale_gemm, mxfp8_gemm
@@ -19,7 +20,9 @@ __all__ = [
     "DeviceInfo",
     "Preshuffled",
     "blockscale_gemm",
+    "conv1d",
     "conv2d",
+    "conv3d",
     "dequantize_mx",
     "device_info",
     "explain",

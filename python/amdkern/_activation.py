@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 
-_KINDS = ("silu", "gelu", "gelu_tanh", "relu2")  # kernels/scaled/args.h numbers them from 1
+_KINDS = ("silu", "gelu", "gelu_tanh", "relu2")  # kernels/element.h numbers them from 1
 _LARGEST_FLOAT32 = 3.4e38
 
 

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from amdkern import _C
+from amdkern._conv import conv1d, conv2d, conv3d
 from amdkern._libraries import dtype_name, speaks_torch
 from amdkern._linear import linear
 from amdkern._moe import grouped_arguments, grouped_gemm, moe_arguments, moe_gemm
-from amdkern._ops import conv2d, wvsplitk_gemm
+from amdkern._ops import wvsplitk_gemm
 from amdkern._preshuffle import Preshuffled
 from amdkern._scaled import (
     BLOCKSCALE_GEMM,
@@ -30,9 +31,11 @@ def _ask_extension(explainer: Callable[..., Answer], target: str | None, argumen
     return explainer(*arguments.values(), target)
 
 
-def _ask_conv(target: str | None, arguments: dict[str, Any]) -> Answer:
+def _ask_conv(rank: int, target: str | None, arguments: dict[str, Any]) -> Answer:
     options = {name: arguments.pop(name) for name in ("out", "workspace", "stream", "variant")}
-    return _ask_extension(_C.conv2d_explain, target, {**arguments, "channels_last": None, **options})
+    return _ask_extension(
+        _C.conv_explain, target, {"rank": rank, **arguments, "channels_last": None, **options}
+    )
 
 
 def _ask_scaled(operation: int, target: str | None, arguments: dict[str, Any]) -> Answer:
@@ -66,7 +69,9 @@ def _ask_linear(target: str | None, arguments: dict[str, Any]) -> Answer:
 
 
 _EXPLAINERS: dict[Operation, Callable[[str | None, dict[str, Any]], Answer]] = {
-    conv2d: _ask_conv,
+    conv1d: partial(_ask_conv, 1),
+    conv2d: partial(_ask_conv, 2),
+    conv3d: partial(_ask_conv, 3),
     wvsplitk_gemm: _ask_wvsplitk,
     mxfp8_gemm: partial(_ask_scaled, MXFP8_GEMM),
     blockscale_gemm: partial(_ask_scaled, BLOCKSCALE_GEMM),

@@ -139,8 +139,8 @@ def why_not_experts(x: Any, *operands: Any) -> str | None:
 def _why_not_filters(weight: torch.Tensor, groups: int) -> str | None:
     if not weight.numel():
         return "the weight is empty"
-    if groups > 1 and weight.shape[0] < MIN_GROUP_FILTERS * groups:
-        return f"a group has fewer than {MIN_GROUP_FILTERS} filters"
+    if groups > 1 and weight.shape[1] > 1 and weight.shape[0] < MIN_GROUP_FILTERS * groups:
+        return f"a group has several channels and fewer than {MIN_GROUP_FILTERS} filters"
     return None
 
 

@@ -4,6 +4,7 @@ The binding calls these methods. No library is imported here: one whose tensor h
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED, _DLPACK_ROCM = 2, 13, 10
@@ -42,8 +43,8 @@ class Library:
         except TypeError:  # from before DLPack 1.0
             return tensor.__dlpack__(**options)
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str, channels_last: bool) -> Any:
-        """None leaves it to DLPack's exchange table, whose tensors are always row-major."""
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str, innermost: int | None) -> Any:
+        """None leaves it to DLPack's exchange table, whose tensors are row-major despite `innermost`."""
         return None
 
     def scratch(self, like: Any, size: int, stream: int | None) -> Any:
@@ -51,8 +52,19 @@ class Library:
         return None
 
 
-def _channels_last(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (*shape[:-3], *shape[-2:], shape[-3])
+def _empty_array(module: Any, shape: tuple[int, ...], dtype: Any, innermost: int | None) -> Any:
+    if innermost is None:
+        return module.empty(shape, dtype)
+    stored = (*shape[:innermost], *shape[innermost + 1 :], shape[innermost])
+    return module.moveaxis(module.empty(stored, dtype), -1, innermost)
+
+
+def strides_of(shape: Sequence[int], innermost: int) -> list[int]:
+    strides, step = [0] * len(shape), 1
+    for axis in (innermost, *(axis for axis in reversed(range(len(shape))) if axis != innermost)):
+        strides[axis] = step
+        step *= shape[axis]
+    return strides
 
 
 class NumPy(Library):
@@ -63,15 +75,12 @@ class NumPy(Library):
 
     writable = readable
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str, channels_last: bool) -> Any:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str, innermost: int | None) -> Any:
         if dtype == "bfloat16":
             raise TypeError("out_dtype is bfloat16, but a NumPy result must be float16 or float32")
         if dtype.startswith("float8"):
             raise TypeError(f"the result would be {dtype}, which NumPy lacks; it can hold only mxfp4")
-        numpy = sys.modules["numpy"]
-        if channels_last:
-            return numpy.moveaxis(numpy.empty(_channels_last(shape), dtype), -1, -3)
-        return numpy.empty(shape, dtype)
+        return _empty_array(sys.modules["numpy"], shape, dtype, innermost)
 
     def scratch(self, like: Any, size: int, stream: int | None) -> Any:
         return sys.modules["numpy"].empty(size, "uint8")
@@ -134,13 +143,11 @@ class Torch(Library):
             return super().export(tensor.detach(), stream)
         return self._torch.utils.dlpack.to_dlpack(tensor.detach())
 
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str, channels_last: bool) -> Any:
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str, innermost: int | None) -> Any:
         self._refuse_tracers()
-        if not channels_last:
+        if innermost is None:
             return like.new_empty(shape, dtype=getattr(self._torch, dtype))
-        channels, height, width = shape[-3:]
-        strides = (height * width * channels, 1, width * channels, channels)[-len(shape) :]
-        return like.new_empty_strided(shape, strides, dtype=getattr(self._torch, dtype))
+        return like.new_empty_strided(shape, strides_of(shape, innermost), dtype=getattr(self._torch, dtype))
 
     def scratch(self, like: Any, size: int, stream: int | None) -> Any:
         torch = self._torch
@@ -183,3 +190,7 @@ def library_of(kind: type, argument: str) -> Library:
 def dtype_name(dtype: Any) -> str:
     """The name of torch.float16, numpy.float16, numpy.dtype("float16") or "float16"."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def optional_dtype_name(dtype: Any) -> str | None:
+    return None if dtype is None else dtype_name(dtype)

@@ -1,6 +1,5 @@
-"""The operations. Their checks, plans and kernels are C."""
+"""wvsplitk_gemm. Like every operation's, its checks, plans and kernels are C."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from amdkern import _C
@@ -51,48 +50,3 @@ def wvsplitk_gemm(
         )
     name = None if out_dtype is None else dtype_name(out_dtype)
     return _C.wvsplitk_gemm(x, weight, bias, name, out, workspace, stream, variant)
-
-
-def conv2d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: int | Sequence[int] = 1,
-    padding: int | str | Sequence[int | Sequence[int]] = 0,
-    dilation: int | Sequence[int] = 1,
-    groups: int = 1,
-    *,
-    out_dtype: Any = None,
-    out: Any = None,
-    workspace: Any = None,
-    stream: int | None = None,
-    variant: str | None = None,
-) -> Any:
-    """Return the 2-D convolution of `input` with `weight`, as F.conv2d does.
-
-    Args:
-        input: [N, C, H, W] or [C, H, W] in bfloat16 or float16, or float32 on the CPU, with any strides.
-        weight: [K, C / groups, R, S], of input's type and device. It is read afresh on every call.
-        bias: [K], of input's type or the result's.
-        stride: One value, or one for the height and one for the width.
-        padding: Likewise; or ((top, bottom), (left, right)); or "same" or "valid". The padding is zeros.
-        dilation: One value, or two.
-        groups: How many separate convolutions the channels and filters form.
-        out_dtype: bfloat16, float16 or float32; input's type by default. Sums are float32, rounded once.
-        out: Receives the result and is returned. It may not overlap an input.
-        workspace: `workspace_size` bytes of scratch. By default they come from input's library.
-        stream: An integer handle. By default, the current stream of input's library.
-        variant: A kernel by name, in place of the plan's choice.
-
-    Returns:
-        [N, K, H', W'] of input's library and device, and channels-last if input is.
-        Autograd does not see the call.
-
-    Raises:
-        TypeError, ValueError: For a bad argument, before anything is written.
-        RuntimeError: For a missing runtime, an unsupported chip or a driver's failure.
-    """
-    name = None if out_dtype is None else dtype_name(out_dtype)
-    return _C.conv2d(
-        input, weight, bias, stride, padding, dilation, groups, name, None, out, workspace, stream, variant
-    )

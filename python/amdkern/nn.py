@@ -11,7 +11,7 @@ from amdkern._explain import explain
 from amdkern._quantize import quantize_block, quantize_mx
 from amdkern._scaled import blockscale_gemm, mxfp8_gemm
 
-__all__ = ["SERVED", "Conv2d", "Linear", "QuantLinear", "calls", "replace"]
+__all__ = ["SERVED", "Conv1d", "Conv2d", "Conv3d", "Linear", "QuantLinear", "calls", "replace"]
 
 SERVED = "amdkern"
 """The key in `calls` for those that amdkern served. Every other key is a reason why torch did."""
@@ -43,13 +43,13 @@ def _why_not_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | 
     return _gate.why_not_linear(x, weight, bias) or _why_not_methods(torch.nn.Linear.forward)
 
 
-def _is_channels_last(tensor: torch.Tensor) -> bool:
+def _is_channels_last(tensor: torch.Tensor, rank: int) -> bool:
     """By torch's rule: code that calls view() on a result depends on it."""
-    if tensor.dim() != 4:
-        return tensor.dim() == 3 and _is_channels_last(tensor[None])
+    if tensor.dim() != rank + 2:
+        return tensor.dim() == rank + 1 and _is_channels_last(tensor[None], rank)
     sizes, strides = tensor.shape, tensor.stride()
     covered = 0
-    for axis in (1, 3, 2):
+    for axis in (1, *range(rank + 1, 1, -1)):
         if strides[axis] < covered:
             return False
         covered = strides[axis] * sizes[axis]
@@ -79,37 +79,54 @@ class Linear(_Layer, torch.nn.Linear):
             return result
 
 
-class Conv2d(_Layer, torch.nn.Conv2d):
-    """torch.nn.Conv2d through amdkern.conv2d. The weight is read afresh on every call."""
+class _Conv(_Layer, torch.nn.modules.conv._ConvNd):
+    """What the three convolutions share. The weight is read afresh on every call."""
+
+    def _torchs_forward(self) -> Callable[[Any, torch.Tensor], torch.Tensor]:
+        return (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)[len(self.kernel_size) - 1].forward
 
     def why_not(self, input: torch.Tensor) -> str | None:
         """Why torch would serve this input, or None if amdkern would."""
         reason = _gate.why_not_conv(input, self.weight, self.bias, self.groups)
-        return reason or _why_not_methods(torch.nn.Conv2d.forward, self._conv_forward)
+        return reason or _why_not_methods(self._torchs_forward(), self._conv_forward)
 
     def _convolve(self, input: torch.Tensor) -> torch.Tensor:
-        weight, padding = self.weight, self.padding
+        weight, padding, rank = self.weight, self.padding, len(self.kernel_size)
         if self.padding_mode != "zeros":
             input = torch.nn.functional.pad(input, self._reversed_padding_repeated_twice, self.padding_mode)
-            padding = (0, 0)
+            padding = (0,)
         geometry = self.stride, padding, self.dilation, self.groups
-        channels_last = _is_channels_last(input) or _is_channels_last(weight)
-        result: torch.Tensor = _C.conv2d(
-            input, weight, self.bias, *geometry, None, channels_last, None, None, None, None
+        # torch makes a 1-D input contiguous first.
+        channels_last = (rank > 1 and _is_channels_last(input, rank)) or _is_channels_last(weight, rank)
+        tail = None, None, None, None, None, channels_last
+        result: torch.Tensor = _C.conv(
+            rank, input, weight, self.bias, *geometry, *tail, None, None, None, None
         )
         return result
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
-            return self._conv_forward(input, self.weight, self.bias)  # type: ignore[no-any-return]
+            return self._conv_forward(input, self.weight, self.bias)
         else:
             reason = self.why_not(input)
             if reason:
-                _gate.log_fallback("conv2d", reason)
-            result = torch.nn.Conv2d.forward(self, input) if reason else self._convolve(input)
+                _gate.log_fallback("convolution", reason)
+            result = self._torchs_forward()(self, input) if reason else self._convolve(input)
             if not torch.compiler.is_compiling():
                 self.calls[reason or SERVED] += 1
             return result
+
+
+class Conv1d(_Conv, torch.nn.Conv1d):
+    """torch.nn.Conv1d through amdkern.conv1d."""
+
+
+class Conv2d(_Conv, torch.nn.Conv2d):
+    """torch.nn.Conv2d through amdkern.conv2d."""
+
+
+class Conv3d(_Conv, torch.nn.Conv3d):
+    """torch.nn.Conv3d through amdkern.conv3d."""
 
 
 class QuantLinear(_Layer, torch.nn.Module):
@@ -230,7 +247,12 @@ class QuantLinear(_Layer, torch.nn.Module):
         )
 
 
-_REPLACEMENTS = {torch.nn.Linear: Linear, torch.nn.Conv2d: Conv2d}
+_REPLACEMENTS = {
+    torch.nn.Linear: Linear,
+    torch.nn.Conv1d: Conv1d,
+    torch.nn.Conv2d: Conv2d,
+    torch.nn.Conv3d: Conv3d,
+}
 
 
 def _modules(model: torch.nn.Module) -> list[torch.nn.Module]:
@@ -240,7 +262,7 @@ def _modules(model: torch.nn.Module) -> list[torch.nn.Module]:
 
 
 def replace(model: Model) -> Model:
-    """Turn each torch.nn.Linear and Conv2d in the model into amdkern's, in place, and return the model.
+    """Turn each torch.nn.Linear, Conv1d, Conv2d and Conv3d into amdkern's, in place, and return the model.
 
     The layers stay the same objects, so parameters, ties and hooks stay too. Subclasses are left alone,
     since they may compute something else.

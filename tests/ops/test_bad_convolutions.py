@@ -2,8 +2,10 @@
 
 import pytest
 import torch
-from amdkern import conv2d, explain, workspace_size
+from amdkern import conv1d, conv2d, conv3d, explain, workspace_size
 from support.foreign import READ_ONLY, ROCM, Foreign
+
+FP8 = torch.float8_e4m3fn
 
 # What to change in a good call, given its arguments; the exception; and the start of its text.
 BAD_CALLS = [
@@ -77,6 +79,40 @@ BAD_CALLS = [
         "variant is 'uniform_64x64_split0', but .* must be one of",
     ),
     (lambda **_: {"variant": "mixed_64x64"}, ValueError, "variant is 'mixed_64x64'"),
+    (lambda **_: {"activation": "tanh"}, ValueError, "activation is 'tanh', but must be 'relu', 'silu'"),
+    (lambda **_: {"activation": torch.relu}, TypeError, "activation is .* but must be a str or None"),
+    (
+        lambda input, **_: {"residual": input[:1]},
+        ValueError,
+        r"residual has shape .* the result's, \[2, 6, 4, 4\]",
+    ),
+    (
+        lambda input, **_: {"residual": input.half()},
+        TypeError,
+        "residual is float16, but must have the type of",
+    ),
+    (lambda out, **_: {"residual": out.transpose(2, 3)}, ValueError, "out overlaps residual"),
+    (lambda bias, **_: {"weight_scale": bias.float()}, TypeError, "weight_scale was given, but must be None"),
+    (
+        lambda input, **_: {"input": input.to(FP8)},
+        TypeError,
+        "input_scale is None, but for an fp8 input must be",
+    ),
+    (
+        lambda weight, **_: {"weight": weight.to(FP8)},
+        TypeError,
+        "weight_scale is None, but for an fp8 weight",
+    ),
+    (
+        lambda input, bias, **_: {"input": input.to(FP8), "input_scale": bias.float()},
+        ValueError,
+        r"input_scale has shape \[6\], but must hold one value",
+    ),
+    (
+        lambda weight, bias, **_: {"weight": weight.to(FP8), "weight_scale": bias.view(1, 6, 1, 1)},
+        ValueError,
+        r"weight_scale has shape \[1, 6, 1, 1\], but must hold one value, or be \[6\]",
+    ),
 ]
 
 
@@ -95,6 +131,47 @@ def test_bad_call(good, change, exception, text):
     with pytest.raises(exception, match=f"^{text}"):
         explain(conv2d, **arguments)
     assert all(torch.equal(good[name], tensor) for name, tensor in before.items())
+
+
+@pytest.mark.parametrize(
+    ("operation", "input_shape", "weight_shape", "options", "text"),
+    [
+        (conv1d, (1, 2, 3, 3), (2, 2, 1), {}, r"input has shape .* must be \[N, C, L\] or \[C, L\]"),
+        (
+            conv1d,
+            (1, 2, 3),
+            (2, 2, 4),
+            {},
+            "input's length is 3 with its padding, but must be at least the 4",
+        ),
+        (
+            conv1d,
+            (1, 2, 3),
+            (2, 2, 1),
+            {"padding": (1, 2)},
+            r"padding is \(1, 2\), but .* \(\(left, right\),\)",
+        ),
+        (
+            conv3d,
+            (1, 2, 3, 3, 3),
+            (2, 2, 1, 1),
+            {},
+            r"weight has shape .* must be \[K, C / groups, T, R, S\]",
+        ),
+        (conv3d, (1, 2, 1, 3, 3), (2, 2, 2, 1, 1), {}, "input's depth is 1 with its padding"),
+        (conv3d, (1, 2, 1, 1, 1), (2, 2, 1, 1, 1), {"stride": (1, 1)}, "stride is .* an int, or three"),
+        (
+            conv3d,
+            (1, 2, 1, 1, 1),
+            (2, 2, 1, 1, 1),
+            {"padding": 2**21},
+            "the result .* more than can be addressed",
+        ),
+    ],
+)
+def test_bad_call_of_another_rank(backend, operation, input_shape, weight_shape, options, text):
+    with pytest.raises(ValueError, match=f"^{text}"):
+        operation(backend.normal(*input_shape), backend.normal(*weight_shape), **options)
 
 
 def test_bad_workspaces(backend, good):

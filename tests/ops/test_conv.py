@@ -1,24 +1,15 @@
-"""conv2d's results, against F.conv2d in float64."""
-
-import random
+"""Convolutions on the tile engine, against torch in float64."""
 
 import pytest
 import torch
 import torch.nn.functional as F
 from amdkern import conv2d, explain, workspace_size
-from support.convolution import LAYOUTS, assert_conv_close, assert_conv_exact, laid_out
+from support.convolution import LAYOUTS, assert_conv_close, assert_conv_exact, convolve, laid_out, operands
 from support.foreign import Foreign
-from support.tensors import assert_nothing_else_written, integers, random_strides, tile_of
+from support.tensors import tile_of
 
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 BF16 = torch.bfloat16
-
-
-def operands(backend, layout, input_shape, weight_shape, dtype=BF16, make=integers):
-    x, weight = (
-        laid_out(backend, make(*shape, dtype=dtype), layout) for shape in (input_shape, weight_shape)
-    )
-    return x, weight, backend.place(make(weight_shape[0], dtype=dtype))
 
 
 def test_every_variant_is_exact_at_the_edges_of_its_tile(backend, dtype, conv_variant):
@@ -60,7 +51,15 @@ CASES = {
     "more taps than a mask has bits": ((1, 8, 6, 9), (3, 8, 9, 8), {"padding": (3, 2)}),
     "groups": ((2, 12, 4, 4), (24, 4, 3, 3), {"groups": 3, "padding": 1}),
     "aligned groups": ((1, 128, 2, 4), (16, 64, 1, 2), {"groups": 2, "padding": (0, 1)}),
-    "depthwise": ((1, 3, 5, 5), (3, 1, 3, 3), {"groups": 3}),
+    "1-D": ((2, 16, 21), (8, 16, 5), {"stride": 2, "padding": ((4, 1),), "dilation": 2}),
+    "1-D of the same size": ((1, 64, 8), (8, 64, 4), {"padding": "same"}),
+    "3-D": ((2, 64, 3, 2, 4), (8, 64, 3, 2, 2), {"padding": 1, "stride": (2, 1, 1)}),
+    "causal 3-D": ((1, 8, 4, 3, 8), (8, 8, 3, 3, 3), {"padding": ((2, 0), (1, 1), (1, 1))}),
+    "3-D with two masks of taps": (
+        (1, 8, 5, 3, 4),
+        (6, 8, 4, 3, 3),
+        {"padding": "same", "dilation": (2, 1, 1)},
+    ),
 }
 
 
@@ -70,48 +69,10 @@ CASES = {
 def test_named_case(backend, case, layout):
     input_shape, weight_shape, options = CASES[case]
     x, weight, bias = operands(backend, layout, input_shape, weight_shape)
-    result = conv2d(x, weight, bias, **options)
+    result = convolve(x, weight, bias, **options)
     assert (result.dtype, result.device) == (BF16, x.device)
-    assert result.is_contiguous(memory_format=LAYOUTS[layout])
+    assert (result if layout == "nchw" else result.movedim(1, -1)).is_contiguous()
     assert_conv_exact(result, x, weight, bias, **options)
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_shapes_and_strides(backend, seed):
-    rng = random.Random(seed)
-    torch.manual_seed(seed)
-    dtype = rng.choice(backend.dtypes)
-    out_dtype = rng.choice([dtype, BF16, torch.float16, torch.float32])
-    groups, channels = rng.choice([1, 1, 1, 2]), rng.choice([rng.randint(1, 20), 8, 16, 64])
-    taps, stride, dilation = ([rng.randint(1, most) for _ in range(2)] for most in (3, 3, 2))
-    padding = tuple((rng.randint(0, 3), rng.randint(0, 3)) for _ in range(2))
-    least = [max((t - 1) * d + 1 - sum(p), 1) for t, d, p in zip(taps, dilation, padding, strict=True)]
-    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-
-    def strides_for(shape):
-        """Any order with any gaps, or aligned runs along the channels or the lines."""
-        order = rng.choice([None, (0, 2, 3, 1), (0, 1, 2, 3)])
-        strides = random_strides(rng, [shape[axis] for axis in order or range(4)], aligned=bool(order))
-        return (
-            ([strides[order.index(axis)] for axis in range(4)], 8) if order else (strides, rng.randint(0, 9))
-        )
-
-    def operand(*shape):
-        return backend.place(torch.randn(shape).to(dtype), *strides_for(shape))
-
-    x = operand(
-        rng.randint(1, 2), groups * channels, least[0] + rng.randint(0, 4), rng.choice([8, least[1] + 2])
-    )
-    weight = operand(groups * rng.choice([rng.randint(1, 20), 8]), channels, *taps)
-    bias = backend.place(torch.randn(len(weight)).to(rng.choice([dtype, out_dtype])), (rng.randint(1, 2),))
-    bias = rng.choice([bias, bias, None])
-    shape = F.conv2d(
-        F.pad(x.to("meta"), (*padding[1], *padding[0])), weight.to("meta"), None, stride, 0, dilation, groups
-    ).shape
-    out = backend.blank(shape, out_dtype, *strides_for(shape))
-    assert conv2d(x, weight, bias, **options, out=out, out_dtype=out_dtype) is out
-    assert_conv_close(out, x, weight, bias, **options)
-    assert_nothing_else_written(out)
 
 
 @each_layout
@@ -140,13 +101,14 @@ def test_a_split_may_start_and_end_between_two_masks_of_taps(backend):
 
 
 @each_layout
-def test_an_image_without_a_batch_and_a_batch_without_images(backend, layout):
-    x, weight, bias = operands(backend, layout, (1, 8, 4, 5), (6, 8, 3, 3))
-    result = conv2d(x[0], weight, bias)
-    assert result[None].is_contiguous(memory_format=LAYOUTS[layout])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_an_image_without_a_batch_and_a_batch_without_images(backend, layout, rank):
+    x, weight, bias = operands(backend, layout, (1, 8, *(4, 4, 5)[-rank:]), (6, 8, *[3] * rank))
+    result = convolve(x[0], weight, bias)
+    assert (result if layout == "nchw" else result.movedim(0, -1)).is_contiguous()
     assert_conv_exact(result, x[0], weight, bias)
-    assert conv2d(x[:0], weight, bias).shape == (0, 6, 2, 3)
-    assert workspace_size(conv2d, x[:0], weight) == 0
+    assert convolve(x[:0], weight, bias).shape == (0, *result.shape)
+    assert workspace_size(f"conv{rank}d", x[:0], weight) == 0
 
 
 def test_zero_and_negative_strides(backend):

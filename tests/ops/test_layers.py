@@ -7,7 +7,7 @@ import amdkern
 import pytest
 import torch
 import torch.nn.functional as F
-from amdkern.nn import SERVED, Conv2d, Linear, calls, replace
+from amdkern.nn import SERVED, Linear, calls, replace
 from support.convolution import assert_conv_close
 from support.tensors import assert_close
 from torch.autograd import forward_ad
@@ -183,19 +183,27 @@ def test_a_layer_survives_copying_and_pickling(backend, layer):
         assert torch.equal(twin(x), wanted)
 
 
-def conv_layer(backend, *arguments, **options):
-    layer = torch.nn.Conv2d(*arguments, **options, device=backend.device, dtype=torch.bfloat16)
+def conv_layer(backend, *arguments, rank=2, **options):
+    layer = getattr(torch.nn, f"Conv{rank}d")(
+        *arguments, **options, device=backend.device, dtype=torch.bfloat16
+    )
     return replace(layer).requires_grad_(False)
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
-@pytest.mark.parametrize(
-    "options", [{"padding": (1, 2), "stride": 2, "bias": False}, {"padding": "same", "dilation": (1, 2)}]
-)
-def test_a_convolution_is_served_in_every_padding_mode(backend, options, mode):
-    layer, x = conv_layer(backend, 4, 6, (2, 3), padding_mode=mode, **options), backend.normal(2, 4, 5, 6)
-    assert (type(layer), layer.why_not(x)) == (Conv2d, None)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("is_same", [False, True])
+def test_a_convolution_is_served_in_every_padding_mode(backend, is_same, rank, mode):
+    uneven = (2, 1, 2)[-rank:]
+    options = (
+        {"padding": "same", "dilation": uneven}
+        if is_same
+        else {"padding": uneven, "stride": 2, "bias": False}
+    )
+    layer = conv_layer(backend, 4, 6, (2, 2, 3)[-rank:], rank=rank, padding_mode=mode, **options)
+    x = backend.normal(2, 4, *(3, 3, 6)[-rank:])
+    assert (type(layer), layer.why_not(x)) == (getattr(amdkern.nn, f"Conv{rank}d"), None)
     exact = copy.deepcopy(layer).cpu().double()
     wanted = exact(x.cpu().double())
     torch.testing.assert_close(layer(x).cpu().double(), wanted, rtol=2**-8, atol=2**-16)
@@ -215,16 +223,16 @@ def test_a_convolutions_weight_changed_in_place_takes_effect(backend):
 
 
 def test_convolutions_that_go_to_torch(backend):
-    x, depthwise, trained = (
+    x, narrow, trained = (
         backend.normal(1, 8, 5, 5),
-        conv_layer(backend, 8, 8, 3, groups=8),
+        conv_layer(backend, 8, 8, 3, groups=2),
         conv_layer(backend, 8, 8, 3),
     )
-    assert torch.equal(depthwise(x), F.conv2d(x, depthwise.weight, depthwise.bias, groups=8))
+    assert torch.equal(narrow(x), F.conv2d(x, narrow.weight, narrow.bias, groups=2))
     trained.requires_grad_(True)(x).sum().backward()
     assert torch.equal(trained.bias.grad, torch.full_like(trained.bias, 9))
-    assert calls(torch.nn.Sequential(depthwise, trained)) == {
-        "a group has fewer than 32 filters": 1,
+    assert calls(torch.nn.Sequential(narrow, trained)) == {
+        "a group has several channels and fewer than 32 filters": 1,
         "the call needs gradients": 1,
     }
 
@@ -262,6 +270,16 @@ def test_a_convolutions_result_is_laid_out_as_torchs(backend, channels, weight_l
     ):
         assert layer(x).stride() == F.conv2d(x, layer.weight, layer.bias).stride()
     assert layer.calls == {SERVED: 5}
+
+
+@pytest.mark.parametrize("rank", [1, 3])
+def test_other_ranks_are_laid_out_as_torchs_on_a_gpu(backend, rank):
+    """On the CPU, torch's layout depends on which of its libraries it picks."""
+    layer, x = conv_layer(backend, 4, 4, 2, rank=rank), backend.normal(2, *[3] * rank, 4).movedim(-1, 1)
+    assert layer(x.contiguous()).is_contiguous()
+    assert (layer(x) if rank == 1 else layer(x).movedim(1, -1)).is_contiguous()
+    if x.is_cuda:
+        assert layer(x).stride() == layer._conv_forward(x, layer.weight, layer.bias).stride()
 
 
 def test_patches_to_torchs_layers_still_run(backend, layer, monkeypatch):

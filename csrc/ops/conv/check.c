@@ -1,10 +1,19 @@
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ops/checks.h"
 #include "ops/conv/conv.h"
 
-static const char *const axis_names[CONV_AXES] = {"height", "width"};
+static const char *const axis_names[CONV_AXES] = {"depth", "height", "width"};
+
+// By rank, as torch's documentation spells them.
+static const char *const image_axes[] = {"", "L", "H, W", "D, H, W"};
+static const char *const filter_axes[] = {"", "S", "R, S", "T, R, S"};
+
+static const char *axis_name(const ConvCall *call, int axis) {
+    return call->rank == 1 ? "length" : axis_names[CONV_AXES - call->rank + axis];
+}
 
 static bool check_range(const char *name, int64_t value, int64_t least, Error *error) {
     if (value >= least && value <= INT32_MAX) return true;
@@ -13,7 +22,7 @@ static bool check_range(const char *name, int64_t value, int64_t least, Error *e
 }
 
 static bool check_parameters(const ConvCall *call, Error *error) {
-    for (int axis = 0; axis < CONV_AXES; axis++) {
+    for (int axis = 0; axis < call->rank; axis++) {
         if (!check_range("stride", call->stride[axis], 1, error) ||
             !check_range("dilation", call->dilation[axis], 1, error) ||
             !check_range("padding", call->padding[axis][0], 0, error) ||
@@ -29,14 +38,14 @@ static bool check_parameters(const ConvCall *call, Error *error) {
 
 static bool check_channels(const ConvCall *call, Error *error) {
     const Tensor *input = call->input, *weight = call->weight, *bias = call->bias;
-    if (input->rank != CONV_AXES + 1 && input->rank != CONV_AXES + 2)
-        return FAIL(error, VALUE_ERROR, "input has shape %s, but must be [N, C, H, W] or [C, H, W]",
-                    shape_text(input).chars);
-    if (weight->rank != CONV_AXES + 2 || is_empty(weight))
+    if (input->rank != call->rank + 1 && input->rank != call->rank + 2)
+        return FAIL(error, VALUE_ERROR, "input has shape %s, but must be [N, C, %s] or [C, %s]",
+                    shape_text(input).chars, image_axes[call->rank], image_axes[call->rank]);
+    if (weight->rank != call->rank + 2 || is_empty(weight))
         return FAIL(error, VALUE_ERROR,
-                    "weight has shape %s, but must be [K, C / groups, R, S], with none of them 0",
-                    shape_text(weight).chars);
-    const int64_t channels = input->shape[input->rank - CONV_AXES - 1], filters = weight->shape[0];
+                    "weight has shape %s, but must be [K, C / groups, %s], with none of them 0",
+                    shape_text(weight).chars, filter_axes[call->rank]);
+    const int64_t channels = input->shape[input->rank - call->rank - 1], filters = weight->shape[0];
     if (channels % call->groups || filters % call->groups)
         return FAIL(error, VALUE_ERROR,
                     "groups is %" PRId64 ", but must divide input's %" PRId64
@@ -45,24 +54,46 @@ static bool check_channels(const ConvCall *call, Error *error) {
     if (weight->shape[1] != channels / call->groups)
         return FAIL(error, VALUE_ERROR,
                     "weight has shape %s, but must be [K, %" PRId64
-                    ", R, S] for input of shape %s and groups=%" PRId64,
-                    shape_text(weight).chars, channels / call->groups, shape_text(input).chars, call->groups);
+                    ", %s] for input of shape %s and groups=%" PRId64,
+                    shape_text(weight).chars, channels / call->groups, filter_axes[call->rank],
+                    shape_text(input).chars, call->groups);
     if (bias && (bias->rank != 1 || bias->shape[0] != filters))
         return FAIL(error, VALUE_ERROR, "bias has shape %s, but must be [%" PRId64 "]",
                     shape_text(bias).chars, filters);
     return true;
 }
 
+static int64_t element_count(const Tensor *tensor) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) count *= tensor->shape[axis];
+    return count;
+}
+
+static bool check_scale_shapes(const ConvCall *call, Error *error) {
+    const Tensor *of_input = call->input_scale, *of_weight = call->weight_scale;
+    const int64_t filters = call->weight->shape[0];
+    if (of_input && element_count(of_input) != 1)
+        return FAIL(error, VALUE_ERROR, "input_scale has shape %s, but must hold one value",
+                    shape_text(of_input).chars);
+    if (!of_weight || element_count(of_weight) == 1 ||
+        (element_count(of_weight) == filters && of_weight->shape[0] == filters))
+        return true;
+    return FAIL(error, VALUE_ERROR,
+                "weight_scale has shape %s, but must hold one value, or be [%" PRId64
+                "] with any axes of 1 after it",
+                shape_text(of_weight).chars, filters);
+}
+
 static bool count_outputs(ConvCall *call, int axis, int64_t *outputs, Error *error) {
     const Tensor *input = call->input;
-    const int64_t size = input->shape[input->rank - CONV_AXES + axis], taps = call->weight->shape[2 + axis];
-    if (!size && !(input->rank == CONV_AXES + 2 && !input->shape[0]))
+    const int64_t size = input->shape[input->rank - call->rank + axis], taps = call->weight->shape[2 + axis];
+    if (!size && !(input->rank == call->rank + 2 && !input->shape[0]))
         return FAIL(error, VALUE_ERROR, "input has shape %s, but only its batch may be empty",
                     shape_text(input).chars);
     int64_t last_tap = 0, *padding = call->padding[axis];
     if (__builtin_mul_overflow(taps - 1, call->dilation[axis], &last_tap) || last_tap > INT64_C(1) << 60)
         return FAIL(error, VALUE_ERROR, "weight's %s, with its dilation, is more than can be addressed",
-                    axis_names[axis]);
+                    axis_name(call, axis));
     if (call->pads_to_same_size) { // the odd one goes after, as in torch
         padding[0] = last_tap / 2;
         padding[1] = last_tap - padding[0];
@@ -72,40 +103,55 @@ static bool count_outputs(ConvCall *call, int axis, int64_t *outputs, Error *err
         return FAIL(error, VALUE_ERROR,
                     "input's %s is %" PRId64 " with its padding, but must be at least the %" PRId64
                     " that weight spans",
-                    axis_names[axis], padded, last_tap + 1);
+                    axis_name(call, axis), padded, last_tap + 1);
     *outputs = (padded - last_tap - 1) / call->stride[axis] + 1;
     return true;
 }
 
 // This decides only the result's strides. Operands are read by their own, whatever they are.
-static ImageLayout layout_of(const Tensor *tensor) {
-    const int64_t *strides = tensor->strides + tensor->rank - CONV_AXES - 1;
-    if (!strides[0] || (!strides[1] && !strides[2])) return EITHER;
-    return llabs(strides[0]) < llabs(strides[2] ? strides[2] : strides[1]) ? CHANNELS_LAST : CHANNELS_FIRST;
+static ImageLayout layout_of(const Tensor *tensor, int rank) {
+    const int64_t *strides = tensor->strides + tensor->rank - rank - 1;
+    int innermost = rank;
+    while (innermost && !strides[innermost]) innermost--;
+    if (!strides[0] || !innermost) return EITHER;
+    return llabs(strides[0]) < llabs(strides[innermost]) ? CHANNELS_LAST : CHANNELS_FIRST;
 }
 
 static bool describe_result(ConvCall *call, Tensor *result, Error *error) {
     const Tensor *input = call->input;
-    const int channel_axis = input->rank - CONV_AXES - 1;
+    const int channel_axis = input->rank - call->rank - 1;
     result->rank = input->rank;
     result->shape[0] = input->shape[0];
     result->shape[channel_axis] = call->weight->shape[0];
-    for (int axis = 0; axis < CONV_AXES; axis++)
+    for (int axis = 0; axis < call->rank; axis++)
         if (!count_outputs(call, axis, &result->shape[channel_axis + 1 + axis], error)) return false;
     if (!make_contiguous(result, error)) return false;
-    ImageLayout layout = call->layout != EITHER ? call->layout : layout_of(input);
-    if (layout == EITHER) layout = layout_of(call->weight);
+    ImageLayout layout = call->layout != EITHER ? call->layout : layout_of(input, call->rank);
+    if (layout == EITHER) layout = layout_of(call->weight, call->rank);
     if (layout == CHANNELS_LAST) move_axis_innermost(result, channel_axis);
     return true;
 }
 
+static bool check_residual(const Tensor *residual, const Tensor *result, Error *error) {
+    return !residual || same_shape(residual, result) ||
+           FAIL(error, VALUE_ERROR, "residual has shape %s, but must have the result's, %s",
+                shape_text(residual).chars, shape_text(result).chars);
+}
+
+// Such a residual is safe, as the thread that reads an element is the one that writes it.
+static bool is_same_view(const Tensor *a, const Tensor *b) {
+    return a && b && a->data == b->data && same_dtype(a->dtype, b->dtype) && same_shape(a, b) &&
+           memcmp(a->strides, b->strides, (size_t)a->rank * sizeof *a->strides) == 0;
+}
+
 bool conv_check(ConvCall *call, Platform platform, Tensor *result, Error *error) {
-    const Tensor *const operands[] = {call->input, call->weight, call->bias, call->out, call->workspace};
+    const Tensor *residual = is_same_view(call->residual, call->out) ? NULL : call->residual;
+    const Tensor *const operands[] = {call->input,       call->weight,       call->bias, residual,
+                                      call->input_scale, call->weight_scale, call->out,  call->workspace};
     const int count = sizeof operands / sizeof operands[0];
     begin_result(result, call->input->place);
-    return check_places(operands, count, error) &&
-           check_product_types(call->input, call->weight, call->bias, call->out_dtype, platform,
-                               &result->dtype, error) &&
-           check_parameters(call, error) && check_channels(call, error) &&
-           describe_result(call, result, error) && check_memory(operands, count, result, platform, error);
+    return check_places(operands, count, error) && check_conv_types(call, platform, &result->dtype, error) &&
+           check_parameters(call, error) && check_channels(call, error) && check_scale_shapes(call, error) &&
+           describe_result(call, result, error) && check_residual(call->residual, result, error) &&
+           check_memory(operands, count, result, platform, error);
 }

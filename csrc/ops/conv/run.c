@@ -1,75 +1,97 @@
-#include "conv/args.h"
+// Goes through a convolution's parts, and packs what each one's kernel cannot load.
 #include "core/log.h"
 #include "ops/conv/conv.h"
 
 // Returns the job, and makes `view` describe what it will write: channels-last and dense.
-static PackJob pack_view(ImageView *view, const int64_t sizes[3], int64_t groups, const Conv *conv,
-                         const ConvPlan *plan, char *to) {
-    const PixelAxis axes[] = {{sizes[0], view->outer}, {sizes[1], view->line}, {sizes[2], view->pixel}};
-    const int64_t rows = sizes[0] * sizes[1] * sizes[2], pixel = groups * plan->tap_channels;
-    const PackJob job = rows ? pack_job(view_of(view->data, axes, view->channel), rows, groups,
-                                        conv->channels, plan->tap_channels, to)
-                             : (PackJob){0};
-    *view = (ImageView){to, sizes[1] * sizes[2] * pixel, 1, sizes[2] * pixel, pixel};
-    return job;
+static PackJob pack_channels(ImageView *view, PackSource source, int64_t padded_channels, ElementType type,
+                             char *to) {
+    source.data = view->data;
+    source.images.stride = view->outer;
+    source.channel_stride = view->channel;
+    int64_t stride = source.groups * padded_channels;
+    for (int axis = WIDTH; axis >= 0; axis--) {
+        source.axes[axis].stride = view->along[axis];
+        view->along[axis] = stride;
+        stride *= source.axes[axis].size;
+    }
+    view->data = to;
+    view->outer = stride;
+    view->channel = 1;
+    return pack_job(source, padded_channels, type, to);
 }
 
-static bool pack_operands(Conv *part, const ConvPlan *plan, char *workspace, const Queue *queue,
-                          Error *error) {
-    const int64_t input_sizes[] = {part->images, part->height.size, part->width.size};
-    const int64_t weight_sizes[] = {part->groups * part->filters, part->height.taps, part->width.taps};
+static PackJob pack_input(Conv *part, const ConvPlan *plan, char *to) {
+    PackSource source = {.images.size = part->images,
+                         .groups = part->groups,
+                         .channels = part->channels,
+                         .format = part->input_format};
+    for (int axis = 0; axis < CONV_AXES; axis++) source.axes[axis].size = part->axes[axis].size;
+    return pack_channels(&part->input, source, plan->tap_channels, part->type, to);
+}
+
+static PackJob pack_weight(Conv *part, const ConvPlan *plan, char *to) {
+    ImageView *weight = &part->weight;
+    PackSource source = {.images.size = part->groups * part->filters,
+                         .groups = 1,
+                         .channels = part->channels,
+                         .format = part->weight_format};
+    for (int axis = 0; axis < CONV_AXES; axis++) source.axes[axis].size = part->axes[axis].taps;
+    if (plan->path == TILES) return pack_channels(weight, source, plan->tap_channels, part->type, to);
+    if (plan->path == DEPTHWISE_CHANNELS) { // its filters take the place of one filter's channels
+        source.images.size = 1;
+        source.channels = part->groups;
+        weight->channel = weight->outer;
+        const PackJob job =
+            pack_channels(weight, source, round_up(part->groups, PIECE_ELEMENTS), part->type, to);
+        weight->outer = 1;
+        return job;
+    }
+    // The first layer's filters are dense already, and keep their order.
+    const PackSource rows = {weight->data,
+                             {source.images.size, weight->outer},
+                             {{1, 0}, {1, 0}, {1, 0}},
+                             1,
+                             tap_count(part) * part->channels,
+                             1,
+                             part->weight_format};
+    weight->data = to;
+    weight->outer = plan->filter_elements;
+    return pack_job(rows, plan->filter_elements, part->type, to);
+}
+
+// Drops the input before a part's first window, which was kept only so that packing starts at a piece.
+static void trim(Conv *part) {
+    ConvAxis *width = &part->axes[WIDTH];
+    if (width->padding >= 0) return;
+    part->input.data -= width->padding * part->input.along[WIDTH] * format_bytes(part->input_format);
+    width->size += width->padding;
+    width->padding = 0;
+}
+
+// Cuts, and an output of odd strides, can leave a part that the depthwise kernels cannot load or store.
+static ConvPath path_of(const Conv *part, const ConvPlan *plan, const Device *device) {
+    if (plan->path != DEPTHWISE_CHANNELS && plan->path != DEPTHWISE_PIXELS) return plan->path;
+    Output out;
+    describe_output(part, &out);
+    return out.in_pieces && out.along_rows == (plan->path == DEPTHWISE_PIXELS) &&
+                   suits_depthwise(part, device, plan->path)
+               ? plan->path
+               : DIRECT;
+}
+
+static bool run_part(Conv part, ConvPlan plan, char *workspace, const Queue *queue, Error *error) {
+    if (plan.path == ON_CPU) return cpu_conv(&part, plan.cpu, error);
+    plan.path = path_of(&part, &plan, &queue->device);
     PackJob input = {0}, weight = {0};
-    if (plan->packs_input) input = pack_view(&part->input, input_sizes, part->groups, part, plan, workspace);
-    if (plan->packs_weight)
-        weight = pack_view(&part->weight, weight_sizes, 1, part, plan, workspace + plan->weight_offset);
-    return launch_pack(input, weight, queue, error);
-}
-
-// Offsets wrap at 32 bits, harmlessly: those that the kernel uses lie within BUFFER_REACH.
-static uint32_t bytes_of(int64_t elements) { return (uint32_t)elements * 2U; }
-
-static WindowAxis window_axis(ConvAxis axis, int64_t stride) {
-    return (WindowAxis){divisor_of(axis.outputs), (int32_t)axis.size,     (int32_t)axis.taps,
-                        (int32_t)axis.stride,     (int32_t)axis.dilation, (int32_t)axis.padding,
-                        bytes_of(stride)};
-}
-
-static ConvArgs kernel_args(const Conv *part, const ConvPlan *plan) {
-    const ImageView input = part->input;
-    const WindowAxis height = window_axis(part->height, input.line),
-                     width = window_axis(part->width, input.pixel);
-    const uint32_t tap_bytes = (uint32_t)width.dilation * width.bytes;
-    const int64_t padding = part->height.padding * input.line + part->width.padding * input.pixel;
-    return (ConvArgs){.corner = (const char *)((uintptr_t)input.data - bytes_of(padding)),
-                      .weight = part->weight.data,
-                      .height = height,
-                      .width = width,
-                      .image_bytes = bytes_of(input.outer),
-                      .filter_bytes = bytes_of(part->weight.outer),
-                      .tap_pieces = divisor_of(plan->tap_channels / PIECE_ELEMENTS),
-                      .line_taps = divisor_of(width.taps),
-                      .tap_jump = tap_bytes - bytes_of(plan->tap_channels),
-                      .line_jump =
-                          (uint32_t)height.dilation * height.bytes - (uint32_t)width.taps * tap_bytes};
-}
-
-static bool launch_part(Conv part, const ConvPlan *plan, char *workspace, const Queue *queue, Error *error) {
-    if (!pack_operands(&part, plan, workspace, queue, error)) return false;
-    ConvArgs args = kernel_args(&part, plan);
-    const ImageView out = part.out;
-    const PixelAxis axes[] = {
-        {part.images, out.outer}, {part.height.outputs, out.line}, {part.width.outputs, out.pixel}};
-    const TileLaunch launch = {.problem = conv_tile_problem(&part, whole_box(&part), plan),
-                               .plan = plan->tiles,
-                               .type = part.type,
-                               .out = {.view = view_of(out.data, axes, out.channel),
-                                       .bias = part.bias,
-                                       .type = part.out_type,
-                                       .bias_type = part.bias_type},
-                               .args = &args.tile,
-                               .args_bytes = sizeof args,
-                               .partial_sums = workspace ? workspace + plan->partial_offset : NULL};
-    return launch_tiles(&launch, queue, error);
+    if (plan.packs_input) {
+        input = pack_input(&part, &plan, workspace);
+        part.input_format = (Format)part.type;
+    }
+    if (plan.packs_weight && plan.path != DIRECT)
+        weight = pack_weight(&part, &plan, workspace + plan.weight_offset);
+    trim(&part);
+    return launch_pack(input, weight, queue, error) &&
+           launch_conv(&part, &plan, workspace ? workspace + plan.partial_offset : NULL, queue, error);
 }
 
 static bool next_box(Box *start, Box size, Box whole) {
@@ -81,13 +103,23 @@ static bool next_box(Box *start, Box size, Box whole) {
     return false;
 }
 
+// A 3-D output whose axes do not merge at all goes an image at a time.
+static Box box_for_output(const Conv *conv, const ConvPlan *plan) {
+    Box box = plan->box;
+    if (plan->path == ON_CPU || conv->rank < CONV_AXES) return box;
+    const Conv first = conv_part(conv, (Box){{0}}, box);
+    Output out;
+    if (!describe_output(&first, &out)) box.along[IMAGES] = 1;
+    return box;
+}
+
 bool conv_run(const Conv *conv, const ConvPlan *plan, char *workspace, const Queue *queue, Error *error) {
     if (log_enabled()) log_once(conv_plan_text(conv, &queue->device, plan).chars);
     if (!conv->images) return true;
-    if (plan->cpu.kernels) return cpu_conv(conv, plan->cpu, error);
+    const Box box = box_for_output(conv, plan);
     Box start = {{0}};
     do {
-        if (!launch_part(conv_part(conv, start, plan->box), plan, workspace, queue, error)) return false;
-    } while (next_box(&start, plan->box, whole_box(conv)));
+        if (!run_part(conv_part(conv, start, box), *plan, workspace, queue, error)) return false;
+    } while (next_box(&start, box, whole_box(conv)));
     return finish_queue(queue, error);
 }

@@ -7,22 +7,28 @@ static bool has_runs_along_columns(const PixelView *view, int64_t columns) {
            (columns | view->pixel_stride | view->line_stride | view->image_stride) % PIECE_ELEMENTS == 0;
 }
 
-static Output with_store_order(Output out, TileProblem problem) {
-    const PixelView *view = &out.view;
+static bool has_runs(const PixelView *view, bool along_rows, int64_t columns) {
+    return along_rows ? has_runs_along_rows(view) : has_runs_along_columns(view, columns);
+}
+
+Output with_store_order(Output out, TileProblem problem) {
+    const PixelView *view = &out.view, *residual = &out.tail.residual;
     out.along_rows = problem.rows > 1 && (problem.groups * problem.columns == 1 ||
                                           llabs(view->pixel_stride) < llabs(view->column_stride));
-    out.in_pieces = !out.bias.row_stride && (out.along_rows ? has_runs_along_rows(view)
-                                                            : has_runs_along_columns(view, problem.columns));
+    out.in_pieces = !out.bias.row_stride && has_runs(view, out.along_rows, problem.columns) &&
+                    (!residual->data ||
+                     (out.tail.residual_type != FP32 && has_runs(residual, out.along_rows, problem.columns)));
     return out;
 }
 
-// Columns are scaled here, and the reduction adds only the bias.
+// Columns are scaled here, and the reduction does the rest.
 static Output partial_output(void *data, TileProblem problem, const Output *whole) {
     const bool along_rows = whole->along_rows;
     const PixelAxis axes[] = {
         {1, 0}, {1, 0}, {problem.rows, along_rows ? 1 : problem.groups * problem.columns}};
     const Output out = {.view = view_of(data, axes, along_rows ? problem.rows : 1),
                         .scale = whole->scale,
+                        .tail.input_scale = whole->tail.input_scale,
                         .type = FP32,
                         .scale_format = whole->scale_format};
     return with_store_order(out, problem);
@@ -31,6 +37,8 @@ static Output partial_output(void *data, TileProblem problem, const Output *whol
 static bool launch_reduce(const TileLaunch *product, Output out, int splits, const Queue *queue,
                           Error *error) {
     const int64_t rows = product->problem.rows, columns = product->problem.groups * product->problem.columns;
+    out.scale.data = NULL;
+    out.tail.input_scale = NULL;
     ReduceArgs args = {out, product->partial_sums, divisor_of(out.along_rows ? rows : columns),
                        (int32_t)(rows * columns), splits};
     const Launch launch = {

@@ -56,6 +56,9 @@ typedef struct {
 } PixelAxis;
 PixelView view_of(void *data, const PixelAxis axes[3], int64_t column_stride);
 
+// Merges what it can of more axes than that, outermost first. False if more than three are left.
+bool view_of_axes(void *data, const PixelAxis *axes, int count, int64_t column_stride, PixelView *view);
+
 // Whether each eight rows of a column are one aligned run.
 bool has_runs_along_rows(const PixelView *view);
 
@@ -79,9 +82,19 @@ static inline int tile_columns(const TileLaunch *launch) {
     return launch->plan.shape->columns >> launch->halves_columns;
 }
 
+// Sets `along_rows` and `in_pieces`.
+Output with_store_order(Output out, TileProblem problem);
+
 bool launch_tiles(const TileLaunch *launch, const Queue *queue, Error *error);
 
-// Each row becomes `groups` runs of `padded_channels`, a multiple of 8. A job of all zeros does nothing.
-PackJob pack_job(PixelView from, int64_t rows, int64_t groups, int64_t channels, int64_t padded_channels,
-                 void *to);
+// What a pack job reads: `images` of three axes each, whose pixels have `groups` runs of `channels`.
+typedef struct {
+    void *data;
+    PixelAxis images, axes[3];
+    int64_t groups, channels, channel_stride;
+    Format format;
+} PackSource;
+
+// Each run is padded to `padded_channels`, a multiple of 8. A job of all zeros does nothing.
+PackJob pack_job(PackSource from, int64_t padded_channels, ElementType type, void *to);
 bool launch_pack(PackJob a, PackJob b, const Queue *queue, Error *error);

@@ -7,23 +7,32 @@ Divisor divisor_of(int64_t value) {
     return (Divisor){(uint32_t)value, (uint32_t)((excess << 32) / (uint64_t)value + 1), shift};
 }
 
-PixelView view_of(void *data, const PixelAxis axes[3], int64_t column_stride) {
+bool view_of_axes(void *data, const PixelAxis *axes, int count, int64_t column_stride, PixelView *view) {
     PixelAxis merged[3] = {{1, 0}, {1, 0}, {1, 0}}; // from the innermost
-    int count = 0;
-    for (int i = 2; i >= 0; i--) {
+    int kept = 0;
+    for (int i = count - 1; i >= 0; i--) {
         if (axes[i].size == 1) continue;
-        if (count && axes[i].stride == merged[count - 1].stride * merged[count - 1].size)
-            merged[count - 1].size *= axes[i].size;
+        if (kept && axes[i].stride == merged[kept - 1].stride * merged[kept - 1].size)
+            merged[kept - 1].size *= axes[i].size;
+        else if (kept < 3)
+            merged[kept++] = axes[i];
         else
-            merged[count++] = axes[i];
+            return false;
     }
-    return (PixelView){.data = data,
-                       .width = divisor_of(merged[0].size),
-                       .height = divisor_of(merged[1].size),
-                       .image_stride = merged[2].stride,
-                       .line_stride = merged[1].stride,
-                       .pixel_stride = merged[0].stride,
-                       .column_stride = column_stride};
+    *view = (PixelView){.data = data,
+                        .width = divisor_of(merged[0].size),
+                        .height = divisor_of(merged[1].size),
+                        .image_stride = merged[2].stride,
+                        .line_stride = merged[1].stride,
+                        .pixel_stride = merged[0].stride,
+                        .column_stride = column_stride};
+    return true;
+}
+
+PixelView view_of(void *data, const PixelAxis axes[3], int64_t column_stride) {
+    PixelView view = {0};
+    view_of_axes(data, axes, 3, column_stride, &view);
+    return view;
 }
 
 bool has_runs_along_rows(const PixelView *view) {
