@@ -17,6 +17,13 @@
 #define SHARED __attribute__((shared))
 #define IN_LDS __attribute__((address_space(3)))
 #define IN_MEMORY __attribute__((address_space(1)))
+
+INLINE const void *fresh_arguments(void) {
+    __auto_type address = __builtin_amdgcn_kernarg_segment_ptr();
+    HOLD_SCALAR(address);
+    return (const void *)address;
+}
+#define READ_AFRESH(args) ((const __typeof__(args) *)fresh_arguments())
 #endif
 
 #define KERNEL_SHARING_CU(name, threads, workgroups, Args)                                                   \

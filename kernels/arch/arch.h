@@ -7,6 +7,7 @@
 //   keep_order()                   the compiler schedules nothing across it
 //   HOLD(value), HOLD_SCALAR(value)
 //                                  the value is computed by now, and the compiler forgets how
+//   READ_AFRESH(args)              a pointer to them, through which they are loaded now and not at the start
 //   opaque_offset(offset), opaque_address(address)
 //                                  keep the compiler from working a load's address out afresh in each trip
 //   Piece                          16 bytes, as the words x, y, z and w

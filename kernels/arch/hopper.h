@@ -10,6 +10,7 @@
 #define SHARED __attribute__((shared))
 #define HOLD(value) ((void)0) // ptxas would see through it
 #define HOLD_SCALAR(value) ((void)0)
+#define READ_AFRESH(args) (&(args)) // instructions read them in place
 
 enum { WAVE_SIZE = 32, FRAGMENT_PIECES = 2, FRAGMENT_ROW_PAD = 4, LANE_SUMS = 8, SUM_COLUMNS = 2 };
 

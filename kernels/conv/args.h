@@ -18,6 +18,13 @@ typedef struct {
     uint32_t image_bytes, channel_bytes;
 } Windows;
 
+// From a piece of K to its place in a window.
+typedef struct {
+    Divisor tap_pieces, line_taps, slice_taps;
+    // What an input offset gains, beyond the distance along K, at each new tap, line of taps and slice.
+    uint32_t tap_jump, line_jump, slice_jump;
+} TapWalk;
+
 // A GEMM in which a row of A is the window of an output pixel, and a row of B a filter. The input has
 // unit-stride channels in whole pieces. A filter's taps and channels are one run.
 typedef struct {
@@ -26,9 +33,7 @@ typedef struct {
     const char *weight;
     uint32_t padding_bytes; // how much earlier the input would start if its padding were stored
     uint32_t filter_bytes;
-    Divisor tap_pieces, slice_taps;
-    // What an input offset gains, beyond the distance along K, at each new tap, line of taps and slice.
-    uint32_t tap_jump, line_jump, slice_jump;
+    TapWalk walk;
 } ConvArgs;
 
 // The same GEMM on an input of any layout. K runs in the weight's own order, with no zeros before its end.

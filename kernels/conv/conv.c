@@ -5,18 +5,18 @@
 enum { CUTS_PIECES = false, MASK_TAPS = 32 };
 
 typedef struct {
-    const ConvArgs *args;
+    TapWalk walk;
     Sources origin;            // of the first tap's first channels
     uint32_t padding[A_LOADS]; // a bit for each tap that falls in the padding, from the top bit down
 } Operands;
 
 INLINE Sources sources_of(const Operands *operands, int step) {
-    const ConvArgs *args = operands->args;
+    const TapWalk *walk = &operands->walk;
     const uint32_t piece = (uint32_t)(step * STEP_PIECES + (MIXED ? own_piece() : 0));
-    const uint32_t tap = divide(piece, args->tap_pieces);
-    const uint32_t distance = step_bytes(step) + tap * args->tap_jump +
-                              divide(tap, args->input.axes[WIDTH].taps) * args->line_jump +
-                              divide(tap, args->slice_taps) * args->slice_jump;
+    const uint32_t tap = divide(piece, walk->tap_pieces);
+    const uint32_t distance = step_bytes(step) + tap * walk->tap_jump +
+                              divide(tap, walk->line_taps) * walk->line_jump +
+                              divide(tap, walk->slice_taps) * walk->slice_jump;
     Sources sources = operands->origin;
     sources.a += MIXED ? 0 : distance;
     sources.b += step_bytes(step);
@@ -34,40 +34,42 @@ INLINE Sources sources_of(const Operands *operands, int step) {
 
 // Finds the window of each of a thread's loads, and marks the padding among the MASK_TAPS taps from `first`
 // on. In a large image, most waves have none.
-INLINE void find_windows(Operands *operands, Tile tile, int first) {
-    const ConvArgs *args = operands->args;
+INLINE Operands operands_of(const ConvArgs *args, Tile tile, int first) {
+    Operands operands = {
+        args->walk,
+        {args->input.data +
+             ((int64_t)tile.group * args->walk.tap_pieces.value * PIECE_BYTES - args->padding_bytes),
+         args->weight + (int64_t)tile.first_column * args->filter_bytes,
+         {0}},
+        {0}};
+    offset_plain_rows(operands.origin.offset + A_LOADS, B_LOADS, tile.columns, args->filter_bytes);
+
     Window windows[A_LOADS];
     bool inside = true;
-    HOLD_SCALAR(tile.first_row); // or the windows are found once, and wait in registers for a second trip
     UNROLL
     for (int i = 0; i < A_LOADS; i++) {
         windows[i] = window_of_row(&args->input, tile.first_row + lesser(own_row(i), tile.rows - 1));
-        operands->origin.offset[i] = windows[i].offset + args->padding_bytes + own_piece_bytes();
-        operands->padding[i] = own_row(i) < tile.rows ? 0 : ~0U;
+        operands.origin.offset[i] = windows[i].offset + args->padding_bytes + own_piece_bytes();
+        operands.padding[i] = own_row(i) < tile.rows ? 0 : ~0U;
         inside &= is_wholly_inside(&args->input, windows[i]);
     }
-    if (inside) return;
+    if (inside) return operands;
     const int count =
-        lesser((int)(args->input.axes[DEPTH].taps.value * args->slice_taps.value) - first, MASK_TAPS);
+        lesser((int)(args->input.axes[DEPTH].taps.value * args->walk.slice_taps.value) - first, MASK_TAPS);
     NO_UNROLL
     for (int bit = 0; bit < count; bit++) {
         const Tap tap = tap_at(&args->input, (uint32_t)(first + bit));
         UNROLL
         for (int i = 0; i < A_LOADS; i++)
-            if (!is_tap_inside(&args->input, windows[i], tap)) operands->padding[i] |= BUFFER_REACH >> bit;
+            if (!is_tap_inside(&args->input, windows[i], tap)) operands.padding[i] |= BUFFER_REACH >> bit;
     }
+    return operands;
 }
 
 KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, ConvArgs) {
     LARGE_SHARED(Lds, lds);
     const Tile tile = tile_of_group(&args.tile);
-    const int tap_k = (int)args.tap_pieces.value * PIECE_ELEMENTS;
-    Operands operands = {&args,
-                         {args.input.data + ((int64_t)tile.group * tap_k * 2 - args.padding_bytes),
-                          args.weight + (int64_t)tile.first_column * args.filter_bytes,
-                          {0}},
-                         {0}};
-    offset_plain_rows(operands.origin.offset + A_LOADS, B_LOADS, tile.columns, args.filter_bytes);
+    const int tap_k = (int)args.walk.tap_pieces.value * PIECE_ELEMENTS;
 
     // One trip, unless the filter has more taps than a mask has bits.
     TileSums sums = {0};
@@ -75,13 +77,13 @@ KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, ConvArgs) {
     NO_UNROLL
     do {
         const int first_tap =
-            (int)divide((uint32_t)first_k / PIECE_ELEMENTS, args.tap_pieces) / MASK_TAPS * MASK_TAPS;
+            (int)divide((uint32_t)first_k / PIECE_ELEMENTS, args.walk.tap_pieces) / MASK_TAPS * MASK_TAPS;
         const int end_k = at_most((int64_t)(first_tap + MASK_TAPS) * tap_k, tile.end_k);
-        find_windows(&operands, tile, first_tap);
+        const Operands operands = operands_of(READ_AFRESH(args), tile, first_tap);
         await_previous_kernel();
         multiply_k(&sums, &operands, first_k, end_k, lds);
         first_k = end_k;
     } while (first_k < tile.end_k);
     admit_next_kernel();
-    store_convolved(&args.tile, tile, &sums, lds);
+    store_convolved(&READ_AFRESH(args)->tile, tile, &sums, lds);
 }

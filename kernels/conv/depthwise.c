@@ -169,7 +169,8 @@ INLINE void take_place(const DepthwiseArgs *args, uint32_t place) {
         convolve(BF16, 1, sums, &work);
     else
         convolve(BF16, 2, sums, &work);
-    store_run(&args->out, sums, row, column, lesser((int)axes[RUN_AXIS].outputs.value - first, length),
+    store_run(&READ_AFRESH(*args)->out, sums, row, column,
+              lesser((int)axes[RUN_AXIS].outputs.value - first, length),
               OF_PIXELS ? (int)axes[WIDTH].outputs.value : 1);
 }
 

@@ -94,9 +94,10 @@ KERNEL(KERNEL_NAME, CONV_THREADS, DirectArgs) {
         convolve(AS_FP16, AS_FP16, sums, &args, corners, filter);
     else
         convolve(args.input_format, args.weight_format, sums, &args, corners, filter);
+    const Output *out = &READ_AFRESH(args)->out;
     NO_UNROLL
     for (; row < args.rows; row += args.gap) {
-        finish_element(&args.out, row, column, sums[0], load_residual(&args.out.tail, row, column));
+        finish_element(out, row, column, sums[0], load_residual(&out->tail, row, column));
         UNROLL
         for (int i = 1; i < DIRECT_ROWS; i++) sums[i - 1] = sums[i];
     }

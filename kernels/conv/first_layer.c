@@ -137,5 +137,5 @@ KERNEL_SHARING_CU(KERNEL_NAME, THREADS, 3, FirstLayerArgs) {
     else
         multiply(BF16, &sums, &args, tile, rows, &table);
     admit_next_kernel();
-    store_convolved(&args.tile, tile, &sums, &lds);
+    store_convolved(&READ_AFRESH(args)->tile, tile, &sums, &lds);
 }

@@ -48,9 +48,10 @@ static ConvArgs tile_args(const Conv *part, const ConvPlan *plan) {
     ConvArgs args = {.input = windows_of(part),
                      .weight = part->weight.data,
                      .filter_bytes = bytes_of(part->weight.outer),
-                     .tap_pieces = divisor_of(plan->tap_channels / PIECE_ELEMENTS),
-                     .slice_taps = divisor_of(part->axes[HEIGHT].taps * part->axes[WIDTH].taps)};
-    uint32_t *const jumps[CONV_AXES] = {&args.slice_jump, &args.line_jump, &args.tap_jump};
+                     .walk = {.tap_pieces = divisor_of(plan->tap_channels / PIECE_ELEMENTS),
+                              .line_taps = divisor_of(part->axes[WIDTH].taps),
+                              .slice_taps = divisor_of(part->axes[HEIGHT].taps * part->axes[WIDTH].taps)}};
+    uint32_t *const jumps[CONV_AXES] = {&args.walk.slice_jump, &args.walk.line_jump, &args.walk.tap_jump};
     uint32_t covered = bytes_of(plan->tap_channels);
     for (int axis = WIDTH; axis >= 0; axis--) {
         const WindowAxis along = args.input.axes[axis];

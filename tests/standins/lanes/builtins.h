@@ -18,6 +18,7 @@
 #define HOLD(value) ((void)0)
 #define HOLD_APART(sums) ((void)0)
 #define HOLD_SCALAR(value) ((void)0)
+#define READ_AFRESH(args) (&(args))
 #define LDS_ADDRESS model_lds_address
 #define IN_LDS
 #define IN_MEMORY
