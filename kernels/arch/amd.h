@@ -139,6 +139,10 @@ INLINE Piece piece_or_zeros(const void *base, uint32_t offset) {
     return __builtin_amdgcn_raw_buffer_load_b128(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
 }
 
+INLINE HalfPiece half_or_zeros(const void *base, uint32_t offset) {
+    return __builtin_amdgcn_raw_buffer_load_b64(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
+}
+
 INLINE uint32_t item_or_zero(const void *base, uint32_t offset, int bytes) {
     if (bytes == 1)
         return __builtin_amdgcn_raw_buffer_load_b8(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
@@ -171,6 +175,10 @@ INLINE uint32_t bf16_pair(float low, float high) {
 
 INLINE uint32_t pick_bytes(uint32_t high, uint32_t low, uint32_t selectors) {
     return __builtin_amdgcn_perm(high, low, selectors);
+}
+
+INLINE uint32_t pair_of_halves(uint32_t first, uint32_t second, bool are_high) {
+    return pick_bytes(second, first, are_high ? 0x07060302 : 0x05040100);
 }
 
 #if defined(__gfx942__) || defined(__gfx950__) || defined(__GFX12__)

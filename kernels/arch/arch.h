@@ -14,8 +14,10 @@
 //   Buffer, buffer_at(base), buffer_load(&piece, buffer, offset, valid), buffer_stream(...), load_byte(...)
 //                                  a masked lane reads nothing: its piece is zeroed or left as it was;
 //                                  `stream` is for data that is used once
-//   piece_or_zeros(base, offset), item_or_zero(base, offset, bytes)
-//                                  16 bytes, or 1, 2 or 4; zeros if the offset has the bit BUFFER_REACH
+//   piece_or_zeros(base, offset), half_or_zeros(base, offset), item_or_zero(base, offset, bytes)
+//                                  16 bytes, 8, or 1, 2 or 4; zeros if the offset has the bit BUFFER_REACH
+//   pair_of_halves(first, second, are_high)
+//                                  the low 16 bits of each word, or the high
 //   prefetch_pieces(first, count), await_previous_kernel(), admit_next_kernel()
 //                                  a kernel that was admitted early may only prefetch until it has awaited
 //   float_from_bits, bits_from_float, float_from_fp16, fp16_from_float

@@ -71,6 +71,19 @@ INLINE Piece piece_or_zeros(const void *base, uint32_t offset) {
     return piece;
 }
 
+typedef struct {
+    uint32_t x, y;
+} HalfPiece;
+
+INLINE HalfPiece half_or_zeros(const void *base, uint32_t offset) {
+    HalfPiece half = {0, 0};
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; "
+                 "@p ld.global.L1::no_allocate.L2::128B.v2.b32 {%0, %1}, [%2]; }"
+                 : "+r"(half.x), "+r"(half.y)
+                 : "l"(buffer_at(base) + offset), "r"((int)(offset < BUFFER_REACH)));
+    return half;
+}
+
 INLINE uint32_t item_or_zero(const void *base, uint32_t offset, int bytes) {
     const char *address = buffer_at(base) + offset;
     uint32_t item = 0;
@@ -131,6 +144,12 @@ INLINE uint16_t fp16_from_float(float value) {
     uint16_t bits;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
     return bits;
+}
+
+INLINE uint32_t pair_of_halves(uint32_t first, uint32_t second, bool are_high) {
+    uint32_t pair;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(pair) : "r"(first), "r"(second), "r"(are_high ? 0x7632 : 0x5410));
+    return pair;
 }
 
 #define HAS_BF16_PAIR

@@ -104,6 +104,24 @@ INLINE void finish_elements(const Output *out, Tile batch, const uint32_t *lds) 
     }
 }
 
+// Any strides, for a 16-bit output with only a bias, as NCHW is where an image is no whole number of pieces.
+INLINE void scatter_pieces(const Output *out, Tile batch, const uint32_t *lds) {
+    NO_UNROLL
+    for (int i = 0; i < THREAD_RUNS; i++) {
+        const Place place = own_place(out, false, i);
+        if (!is_in_batch(place, batch)) continue;
+        const int column = batch.first_column + place.column;
+        const Octet sums = add_octets(read_run(lds, place, false),
+                                      load_bias(out, column, 1, batch.first_column + batch.columns));
+        const Piece piece = out->type == FP16 ? narrowed(FP16, sums.value) : narrowed(BF16, sums.value);
+        uint16_t *to =
+            (uint16_t *)out->view.data + offset_at(&out->view, batch.first_row + place.row, column);
+        UNROLL
+        for (int j = 0; j < PIECE_ELEMENTS; j++, to += out->view.column_stride)
+            if (place.column + j < batch.columns) *to = (uint16_t)(word_of(piece, j / 2) >> j % 2 * 16);
+    }
+}
+
 INLINE void store_convolved(const TileArgs *args, Tile tile, const TileSums *sums, Lds *lds) {
     const Output out = output_of_split(args, tile);
     const Columns columns = own_columns(&out, tile);
@@ -111,11 +129,13 @@ INLINE void store_convolved(const TileArgs *args, Tile tile, const TileSums *sum
     NO_UNROLL
     for (int top = 0; has_batch(tile, top); top += BATCH_ROWS) {
         const Tile batch = share_batch(tile, top, sums, wave, lds);
-        if (!has_tail(&out))
-            store_batch(&out, batch, &columns, lds->sums);
-        else if (out.in_pieces)
+        if (out.in_pieces && has_tail(&out))
             finish_pieces(&out, batch, columns.bias, lds->sums);
-        else
+        else if (out.in_pieces)
+            store_batch(&out, batch, &columns, lds->sums);
+        else if (has_tail(&out) || out.type == FP32)
             finish_elements(&out, batch, lds->sums);
+        else
+            scatter_pieces(&out, batch, lds->sums);
     }
 }

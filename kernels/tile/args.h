@@ -7,6 +7,9 @@
 // A step of the main loop takes 128 bytes of K from each row: a whole cache line on every chip.
 enum { STEP_PIECES = 8, STEP_ELEMENTS = STEP_PIECES * PIECE_ELEMENTS };
 
+// The rows that one load takes of an A that lies across K.
+enum { TURNED_RUN = 4 };
+
 // What only a convolution does to its sums. The residual is added after the bias, and the activation is last.
 typedef struct {
     PixelView residual;       // its data is null if there is none

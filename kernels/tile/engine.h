@@ -9,11 +9,13 @@
 //   multiply_k(sums, operands, first_k, end_k, lds)
 //                                       adds a range of K that starts at a step, and is not empty
 //   store_tile(args, tile, sums, lds)   the epilogue
+//
+// One that defines TURNS_A, before it includes anything, has its A loaded as turn.h says.
 #pragma once
 
 #include "tile/steps.h"
 
-#ifdef HAS_COPY_TO_LDS
+#if defined(HAS_COPY_TO_LDS) && !defined(TURNS_A)
 #include "tile/feed_direct.h"
 #else
 #include "tile/feed_staged.h"

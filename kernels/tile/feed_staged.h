@@ -12,16 +12,29 @@ typedef struct {
 
 enum { TURNS_AHEAD = 2 }; // at a turn's end, the turn whose loads start is this far ahead
 
+#ifdef TURNS_A
+enum { FIRST_PLAIN_LOAD = A_LOADS };
+#else
+enum { FIRST_PLAIN_LOAD = 0 };
+#endif
+
 INLINE void fetch_step(Feed *feed, Sources sources) {
+#ifdef TURNS_A
     UNROLL
-    for (int i = 0; i < LOADS; i++)
-        buffer_load(&feed->fetched[i], buffer_at(base_of(&sources, i)), sources.offset[i], true);
+    for (int i = 0; i < A_LOADS; i++) feed->fetched[i] = fetch_runs(&sources, i);
+#endif
+    UNROLL
+    for (int i = FIRST_PLAIN_LOAD; i < LOADS; i++)
+        feed->fetched[i] = piece_or_zeros(base_of(&sources, i), sources.offset[i]);
 }
 
 INLINE void write_stage(const Feed *feed, int stage) {
+    Piece *first = feed->stages + stage * STAGE_PIECES;
+#ifdef TURNS_A
+    write_turned(first, feed->fetched);
+#endif
     UNROLL
-    for (int i = 0; i < LOADS; i++)
-        feed->stages[stage * STAGE_PIECES + i * THREADS + thread_id()] = feed->fetched[i];
+    for (int i = FIRST_PLAIN_LOAD; i < LOADS; i++) first[i * THREADS + thread_id()] = feed->fetched[i];
 }
 
 // Returns when turn 0 is in stage 0 for all to read.

@@ -20,6 +20,25 @@ INLINE void start_step(TileSums *sums, const Piece *stage, int warpgroup) {
     end_product_batch();
 }
 
+#ifdef TURNS_A // through registers: the waves write the next stage while this one is multiplied
+static_assert(STAGES == 2, "a product reads its stage until it ends");
+
+INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, int end_k, Lds *lds) {
+    const Steps steps = steps_of(operands, first_k, end_k);
+    const int warpgroup = warpgroup_id();
+    Feed feed = start_feed(steps, lds);
+    hold_sums(sums->of[0], STRIPS * BLOCKS);
+    NO_UNROLL
+    for (int turn = 0, stage = 0; turn < steps.count; turn++, stage = next_stage(stage)) {
+        copy_barrier(); // every wave has written this stage, and every warpgroup has read the other
+        start_step(sums, feed.stages + stage * STAGE_PIECES, warpgroup);
+        if (turn + 1 < steps.count) release_stage(&feed, stage, turn, turn + TURNS_AHEAD < steps.count);
+        AWAIT_PRODUCTS(0);
+    }
+    hold_sums(sums->of[0], STRIPS * BLOCKS);
+    lds_barrier(); // every warpgroup has done with LDS
+}
+#else
 INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, int end_k, Lds *lds) {
     const Steps steps = steps_of(operands, first_k, end_k);
     const int warpgroup = warpgroup_id();
@@ -41,3 +60,4 @@ INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, in
     hold_sums(sums->of[0], STRIPS * BLOCKS);
     lds_barrier(); // every warpgroup has done with LDS
 }
+#endif

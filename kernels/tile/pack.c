@@ -3,8 +3,7 @@
 
 // Element `index` of two pieces, as one word.
 INLINE uint32_t pair_at(Piece low, Piece high, int index) {
-    const uint32_t first = word_of(low, index / 2), second = word_of(high, index / 2);
-    return index % 2 ? first >> 16 | (second & 0xFFFF0000U) : (first & 0xFFFFU) | second << 16;
+    return pair_of_halves(word_of(low, index / 2), word_of(high, index / 2), index % 2);
 }
 
 // Eight channels of eight pixels turn over in a thread's registers. Lanes tile both axes, so that loads and

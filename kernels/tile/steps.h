@@ -16,9 +16,9 @@ INLINE Steps steps_of(const Operands *operands, int first_k, int end_k) {
 // Turn 0. A piece that K's end cuts is loaded as zeros, since a 16-byte load would read past the row.
 INLINE Sources tail_sources(Steps steps) {
     Sources sources = sources_of(steps.operands, steps.first + steps.count - 1);
-    const uint32_t mask = (own_piece() + 1) * PIECE_ELEMENTS > steps.tail_k ? BUFFER_REACH : 0;
     UNROLL
-    for (int i = 0; i < LOADS; i++) sources.offset[i] |= mask;
+    for (int i = 0; i < LOADS; i++)
+        sources.offset[i] |= (piece_of_load(i) + 1) * PIECE_ELEMENTS > steps.tail_k ? BUFFER_REACH : 0;
     return sources;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/geometry.h"
+#include "tile/scalar.h"
 
 enum {
     LOAD_ROWS = THREADS / STEP_PIECES, // what one load of every thread covers
@@ -36,7 +37,17 @@ INLINE int own_row(int i) { return i * LOAD_ROWS + thread_id() / STEP_PIECES; }
 typedef struct {
     const char *a, *b;
     uint32_t offset[LOADS]; // A's, then B's
+#ifdef TURNS_A
+    uint32_t k_bytes; // from one k to the next in A
+#endif
 } Sources;
+
+#ifdef TURNS_A
+#include "tile/turn.h"
+INLINE int piece_of_load(int i) { return i < A_LOADS ? turned_piece() : own_piece(); }
+#else
+INLINE int piece_of_load(int i) { return own_piece(); }
+#endif
 
 INLINE const char *base_of(const Sources *sources, int i) { return i < A_LOADS ? sources->a : sources->b; }
 INLINE uint32_t step_bytes(int step) { return (uint32_t)step * STEP_PIECES * PIECE_BYTES; }

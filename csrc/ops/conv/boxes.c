@@ -8,7 +8,7 @@
 enum { ELEMENT_BYTES = 2, MAX_INDEX = 1 << 30, PACKED_INPUT_BYTES = 1 << 29, PACKED_WEIGHT_BYTES = 1 << 28 };
 enum { OVERSHOOT_BYTES = 4 * PIECE_BYTES }; // loads are whole pieces, and a buffer ends short of its reach
 
-static bool is_tiled(const ConvPlan *plan) { return plan->path == TILES || plan->path == FIRST_LAYER; }
+static bool is_tiled(const ConvPlan *plan) { return plan->tiles.variant != NULL; }
 
 double packed_weight_bytes(const ConvPlan *plan) {
     const int64_t *box = plan->box.along;

@@ -27,6 +27,9 @@ ElementType product_type(const ConvCall *call);
 
 Conv conv_fold(const ConvCall *call, const Tensor *out);
 
+// The same convolution, on a view of only those pixels that a strided filter of one tap sees.
+Conv without_skipped_input(const Conv *conv);
+
 // A convolution that outgrows the device's reach, its grid or a fair workspace runs a box of outputs at a
 // time.
 enum { GROUPS, FILTERS, IMAGES, PIXELS, BOX_AXES = PIXELS + CONV_AXES };
@@ -45,12 +48,12 @@ Conv conv_part(const Conv *conv, Box start, Box size);
 int64_t padded_reach(ConvAxis axis, int64_t outputs);
 int64_t kept_size(const Conv *conv, int axis, int64_t outputs);
 
-typedef enum { ON_CPU, TILES, FIRST_LAYER, DEPTHWISE_CHANNELS, DEPTHWISE_PIXELS, DIRECT } ConvPath;
+typedef enum { ON_CPU, TILES, POINTWISE, FIRST_LAYER, DEPTHWISE_CHANNELS, DEPTHWISE_PIXELS, DIRECT } ConvPath;
 
 typedef struct {
     ConvPath path;
     CpuPlan cpu;
-    TilePlan tiles; // for TILES and FIRST_LAYER
+    TilePlan tiles; // for TILES, POINTWISE and FIRST_LAYER
     Box box;
     int64_t tap_channels;    // a group's channels, with the zeros that packing adds
     int64_t filter_elements; // likewise
@@ -59,7 +62,7 @@ typedef struct {
 } ConvPlan;
 
 // A pure function, blind to the output's strides. `variant` is a name, or null for the plan's choice.
-bool conv_plan(const Conv *conv, const Device *device, const char *variant, ConvPlan *plan, Error *error);
+bool conv_plan(const Conv *whole, const Device *device, const char *variant, ConvPlan *plan, Error *error);
 Text conv_plan_text(const Conv *conv, const Device *device, const ConvPlan *plan);
 const char *narrow_variant_name(ConvPath path);
 TileProblem conv_tile_problem(Box box, const ConvPlan *plan);
@@ -72,11 +75,12 @@ double packed_weight_bytes(const ConvPlan *plan);
 // What each path can load where it lies.
 bool tiles_load_input(const Conv *conv, const Device *device);
 bool tiles_load_weight(const Conv *conv);
+bool suits_pointwise(const Conv *conv, const Device *device);
 bool suits_first_layer(const Conv *conv, const Device *device);
 bool suits_depthwise(const Conv *conv, const Device *device, ConvPath path);
 bool has_channels_inner(const Conv *conv); // in a weight that suits the first layer
 
-bool conv_run(const Conv *conv, const ConvPlan *plan, char *workspace, const Queue *queue, Error *error);
+bool conv_run(const Conv *whole, const ConvPlan *plan, char *workspace, const Queue *queue, Error *error);
 
 // One part, whose operands are as its path loads them.
 bool launch_conv(const Conv *part, const ConvPlan *plan, char *partial_sums, const Queue *queue,

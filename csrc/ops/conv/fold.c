@@ -55,6 +55,18 @@ Conv conv_fold(const ConvCall *call, const Tensor *out) {
     return conv;
 }
 
+Conv without_skipped_input(const Conv *conv) {
+    Conv seen = *conv;
+    for (int axis = 0; axis < CONV_AXES; axis++) {
+        ConvAxis *along = &seen.axes[axis];
+        if (along->taps > 1 || along->padding || along->size <= along->stride) continue;
+        seen.input.along[axis] *= along->stride;
+        along->size = ceil_div(along->size, along->stride);
+        along->stride = 1;
+    }
+    return seen;
+}
+
 Box whole_box(const Conv *conv) {
     Box box = {{[GROUPS] = conv->groups, [FILTERS] = conv->filters, [IMAGES] = conv->images}};
     for (int axis = 0; axis < CONV_AXES; axis++) box.along[PIXELS + axis] = conv->axes[axis].outputs;

@@ -81,7 +81,7 @@ static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, cha
         ConvArgs tiles;
         FirstLayerArgs first_layer;
     } args;
-    if (plan->path == TILES)
+    if (plan->path != FIRST_LAYER)
         args.tiles = tile_args(part, plan);
     else
         args.first_layer = first_layer_args(part);
@@ -91,7 +91,7 @@ static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, cha
                                .out = out,
                                .args = &args.tiles.tile,
                                .args_bytes =
-                                   plan->path == TILES ? sizeof args.tiles : sizeof args.first_layer,
+                                   plan->path != FIRST_LAYER ? sizeof args.tiles : sizeof args.first_layer,
                                .partial_sums = partial_sums};
     return launch_tiles(&launch, queue, error);
 }

@@ -53,6 +53,26 @@ bool tiles_load_weight(const Conv *conv) {
            (double)conv->weight.outer * ELEMENT_BYTES * LARGEST_TILE_SIDE < BUFFER_REACH - PIECE_BYTES;
 }
 
+bool suits_pointwise(const Conv *conv, const Device *device) {
+    const ImageView input = conv->input;
+    PixelAxis pixels[CONV_AXES];
+    for (int axis = 0; axis < CONV_AXES; axis++) {
+        const ConvAxis along = conv->axes[axis];
+        if (along.taps > 1 || along.padding || along.outputs != along.size ||
+            (along.stride > 1 && along.size > 1))
+            return false;
+        pixels[axis] = (PixelAxis){along.size, input.along[axis]};
+    }
+    if (!runs_forward(input) || !is_near(conv, device) || pixel_count(conv) / conv->images > INT32_MAX)
+        return false;
+    const PixelView image = view_of(input.data, pixels, input.channel);
+    return conv->channels % PIECE_ELEMENTS == 0 && image.pixel_stride == 1 &&
+           (uintptr_t)input.data % ((uintptr_t)TURNED_RUN * ELEMENT_BYTES) == 0 &&
+           (image.width.value | image.line_stride | image.image_stride | input.channel | input.outer) %
+                   TURNED_RUN ==
+               0;
+}
+
 bool has_channels_inner(const Conv *conv) {
     return conv->weight.channel == 1 && has_taps_every(conv, conv->channels);
 }

@@ -9,6 +9,7 @@ enum {
 #define VARIANT(name, ...) name,
 #include "conv/variants.def"
 #undef VARIANT
+    pointwise,
     first_layer,
     VARIANT_COUNT
 };
@@ -16,6 +17,9 @@ enum {
 static const TileVariant variants[] = {
 #define VARIANT(name, body, tiles, mixed) {"conv", #name, tiles, true, STEP_ELEMENTS, STEP_ELEMENTS, 1},
 #include "conv/variants.def"
+#undef VARIANT
+#define VARIANT(name, body, tiles) {"conv", #name, tiles, true, STEP_ELEMENTS, STEP_ELEMENTS, 1},
+#include "conv/pointwise_variants.def"
 #undef VARIANT
 #define VARIANT(name, body, tiles, types) {"conv", #name, tiles, false, STEP_ELEMENTS, FIRST_LAYER_K, 1},
 #include "conv/first_layer_variants.def"
@@ -55,6 +59,9 @@ static bool try_path(const Conv *conv, const Device *device, ConvPlan *plan) {
         const bool pads = plan->tap_channels != conv->channels;
         plan->packs_input = pads || !tiles_load_input(conv, device);
         plan->packs_weight = pads || !tiles_load_weight(conv);
+    } else if (plan->path == POINTWISE) {
+        if (!suits_pointwise(conv, device)) return false;
+        plan->packs_weight = !tiles_load_weight(conv);
     } else if (plan->path == FIRST_LAYER) {
         if (!suits_first_layer(conv, device)) return false;
         plan->filter_elements = round_up(plan->filter_elements, PIECE_ELEMENTS);
@@ -64,7 +71,10 @@ static bool try_path(const Conv *conv, const Device *device, ConvPlan *plan) {
         if (!suits_depthwise(conv, device, plan->path)) return false;
         plan->packs_weight = plan->path == DEPTHWISE_CHANNELS;
     }
-    return plan->filter_elements <= MAX_FILTER_ELEMENTS && fit_box(conv, device, plan);
+    if (plan->filter_elements > MAX_FILTER_ELEMENTS || !fit_box(conv, device, plan)) return false;
+    // A cut through an image could end a part within one of the kernel's runs.
+    return plan->path != POINTWISE ||
+           box_rows(plan->box) / plan->box.along[IMAGES] == pixel_count(conv) / conv->images;
 }
 
 static bool try_as(ConvPath path, const TileVariant *variant, const Conv *conv, const Device *device,
@@ -80,6 +90,7 @@ static bool choose_path(const Conv *conv, const Device *device, ConvPlan *plan) 
            try_as(DEPTHWISE_PIXELS, NULL, conv, device, plan) ||
            (!is_narrow_group && conv->channels <= FEW_CHANNELS &&
             try_as(FIRST_LAYER, &variants[first_layer], conv, device, plan)) ||
+           (!is_narrow_group && try_as(POINTWISE, &variants[pointwise], conv, device, plan)) ||
            (!is_narrow_group && try_as(TILES, choose_tiles(conv, device), conv, device, plan)) ||
            try_as(DIRECT, NULL, conv, device, plan);
 }
@@ -87,15 +98,17 @@ static bool choose_path(const Conv *conv, const Device *device, ConvPlan *plan) 
 static bool find_variant(const char *name, const Device *device, ConvPlan *plan, Error *error) {
     Text names = {""};
     for (const TileVariant *variant = variants; variant < variants + VARIANT_COUNT; variant++) {
-        plan->path = variant == &variants[first_layer] ? FIRST_LAYER : TILES;
+        plan->path = variant == &variants[first_layer] ? FIRST_LAYER
+                     : variant == &variants[pointwise] ? POINTWISE
+                                                       : TILES;
         if (parse_tile_variant(name, variant, device, &plan->tiles)) return true;
         list_tile_variants(&names, variant, device);
     }
     for (plan->path = DEPTHWISE_CHANNELS; plan->path <= DIRECT; plan->path++)
         if (strcmp(name, narrow_variant_name(plan->path)) == 0) return true;
     return FAIL(error, VALUE_ERROR,
-                "variant is '%.64s', but on %s must be one of %s, perhaps followed by _split1 to _split32; "
-                "or %s, %s or %s",
+                "variant is '%.64s', but on %s must be one of %s, %s, %s, %s; "
+                "a tile may be followed by _split1 to _split32",
                 name, device->target->name, names.chars, narrow_names[0], narrow_names[1], narrow_names[2]);
 }
 
@@ -112,7 +125,8 @@ static bool plan_for_cpu(const Conv *conv, const Device *device, const char *var
                     device, variant, &plan->cpu, error);
 }
 
-bool conv_plan(const Conv *conv, const Device *device, const char *variant, ConvPlan *plan, Error *error) {
+bool conv_plan(const Conv *whole, const Device *device, const char *variant, ConvPlan *plan, Error *error) {
+    const Conv seen = without_skipped_input(whole), *conv = &seen;
     *plan = (ConvPlan){.path = ON_CPU};
     if (device->target->platform == CPU) return plan_for_cpu(conv, device, variant, plan, error);
     if (variant && !find_variant(variant, device, plan, error)) return false;

@@ -36,7 +36,8 @@ static PackJob pack_weight(Conv *part, const ConvPlan *plan, char *to) {
                          .channels = part->channels,
                          .format = part->weight_format};
     for (int axis = 0; axis < CONV_AXES; axis++) source.axes[axis].size = part->axes[axis].taps;
-    if (plan->path == TILES) return pack_channels(weight, source, plan->tap_channels, part->type, to);
+    if (plan->path == TILES || plan->path == POINTWISE)
+        return pack_channels(weight, source, plan->tap_channels, part->type, to);
     if (plan->path == DEPTHWISE_CHANNELS) { // its filters take the place of one filter's channels
         source.images.size = 1;
         source.channels = part->groups;
@@ -113,8 +114,9 @@ static Box box_for_output(const Conv *conv, const ConvPlan *plan) {
     return box;
 }
 
-bool conv_run(const Conv *conv, const ConvPlan *plan, char *workspace, const Queue *queue, Error *error) {
-    if (log_enabled()) log_once(conv_plan_text(conv, &queue->device, plan).chars);
+bool conv_run(const Conv *whole, const ConvPlan *plan, char *workspace, const Queue *queue, Error *error) {
+    if (log_enabled()) log_once(conv_plan_text(whole, &queue->device, plan).chars);
+    const Conv seen = without_skipped_input(whole), *conv = &seen;
     if (!conv->images) return true;
     const Box box = box_for_output(conv, plan);
     Box start = {{0}};

@@ -129,6 +129,10 @@ bool selftest_conv(const Tester *tester) {
         {STEP_ELEMENTS, lines, LINE, columns, 3, PIPELINE_STEPS / 3, true, tester->type, false},
         {11, lines + 1, LINE, 3, 1, 3, false, tester->type, false}};
     if (after_prefix(variant, "uniform") || after_prefix(variant, "mixed")) return run_cases(tester, tiled);
+    const Case pointwise[] = {
+        {(int64_t)PIPELINE_STEPS * STEP_ELEMENTS, lines, LINE, columns, 1, 1, false, tester->type, false},
+        {LINE, 2 * lines + 1, TURNED_RUN, 3, 1, 1, false, tester->type, false}};
+    if (after_prefix(variant, "pointwise")) return run_cases(tester, pointwise);
 
     // The other kernels have both types in them.
     const bool of_channels = strcmp(variant, narrow_variant_name(DEPTHWISE_CHANNELS)) == 0;

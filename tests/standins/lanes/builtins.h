@@ -101,6 +101,7 @@
     MODEL_MIXED(WMMA_K128, a, (MODEL_MX_FORMAT(a_format), true, a_scale, a_half), b,                         \
                 (MODEL_MX_FORMAT(b_format), true, b_scale, b_half), c)
 
+typedef uint32_t ModelWords2 __attribute__((ext_vector_type(2)));
 typedef uint32_t ModelWords4 __attribute__((ext_vector_type(4)));
 #define __amdgpu_buffer_rsrc_t ModelBuffer
 #define __builtin_amdgcn_make_buffer_rsrc model_buffer
@@ -113,6 +114,7 @@ typedef uint32_t ModelWords4 __attribute__((ext_vector_type(4)));
 #define __builtin_amdgcn_raw_buffer_load_b8(...) MODEL_LOAD(uint8_t, __VA_ARGS__)
 #define __builtin_amdgcn_raw_buffer_load_b16(...) MODEL_LOAD(uint16_t, __VA_ARGS__)
 #define __builtin_amdgcn_raw_buffer_load_b32(...) MODEL_LOAD(uint32_t, __VA_ARGS__)
+#define __builtin_amdgcn_raw_buffer_load_b64(...) MODEL_LOAD(ModelWords2, __VA_ARGS__)
 #define __builtin_amdgcn_raw_buffer_load_b128(...) MODEL_LOAD(ModelWords4, __VA_ARGS__)
 #define __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer, lds, bytes, offset, scalar_offset, immediate,       \
                                                  cache)                                                      \

@@ -1,0 +1,44 @@
+// A 1x1 convolution of NCHW images, which is a plain GEMM but for A lying across K. Its input is never
+// packed.
+#define TURNS_A
+
+#include "conv/window.h"
+#include "tile/tile.h"
+
+enum { CUTS_PIECES = false };
+
+typedef Sources Operands;
+
+INLINE Sources sources_of(const Operands *operands, int step) {
+    Sources sources = *operands;
+    sources.a += (uint32_t)step * STEP_ELEMENTS * sources.k_bytes;
+    sources.b += step_bytes(step);
+    return sources;
+}
+
+#include "tile/engine.h"
+
+#include "conv/store.h"
+
+KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, ConvArgs) {
+    LARGE_SHARED(Lds, lds);
+    const Tile tile = tile_of_group(&args.tile);
+    const uint32_t channel_bytes = args.input.channel_bytes;
+    Operands operands = {args.input.data + (int64_t)tile.group * args.tile.k * channel_bytes,
+                         args.weight + (int64_t)tile.first_column * args.filter_bytes,
+                         {0},
+                         channel_bytes};
+    const uint32_t first = window_of_row(&args.input, tile.first_row + turned_row()).offset;
+    UNROLL
+    for (int i = 0; i < A_LOADS; i++)
+        operands.offset[i] = turned_row() < tile.rows
+                                 ? first + (uint32_t)(turned_piece() * PIECE_ELEMENTS + 2 * i) * channel_bytes
+                                 : BUFFER_REACH;
+    offset_plain_rows(operands.offset + A_LOADS, B_LOADS, tile.columns, args.filter_bytes);
+
+    TileSums sums = {0};
+    await_previous_kernel();
+    multiply_k(&sums, &operands, tile.first_k, tile.end_k, lds);
+    admit_next_kernel();
+    store_convolved(&READ_AFRESH(args)->tile, tile, &sums, lds);
+}
