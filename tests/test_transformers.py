@@ -74,3 +74,13 @@ def test_transformers_serves_what_amdkern_cannot(calls):
     logits_of(model, tokens, "amdkern").sum().backward()
     assert calls == {"amdkern does not know the activation": 2, "the call needs gradients": 2}
     assert model.model.layers[0].mlp.experts.down_proj.grad.any()
+
+
+@pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
+@torch.no_grad()
+def test_the_experts_compile_into_one_operator(kind, calls):
+    graphs, experts = [], model_of(kind, "cpu", torch.float32).model.layers[0].mlp.experts
+    compiled = torch.compile(experts, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    routed = torch.randn(3, 64), torch.tensor([[0, 1], [3, 2], [1, 3]]), torch.rand(3, 2)
+    torch.testing.assert_close(compiled(*routed), experts(*routed))
+    assert "amdkern.moe_gemm" in graphs[0].code

@@ -40,6 +40,7 @@ PyObject *py_quantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t cou
 PyObject *py_dequantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *py_quantize_block(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
+PyObject *py_set_tuning(PyObject *module, PyObject *object);
 PyObject *py_check_target(PyObject *module, PyObject *target);
 PyObject *py_built_targets(PyObject *module, PyObject *unused);
 PyObject *py_runtime(PyObject *module, PyObject *args);

@@ -1,24 +1,32 @@
-// What every operation's binding does between borrowing its inputs and running.
+// The one way that a call goes: borrow, check, plan, and then run or explain.
 #pragma once
 
 #include "binding/operands.h"
 #include "ops/queue.h"
 
+// The start of every operation's state.
 typedef struct {
     Operands operands;
     const Tensor *out, *workspace; // null if left out
-    const char *variant;
     Queue queue;
-    Tensor result; // for the operation's check to describe
+    Tensor result;           // for the check to describe
+    int64_t workspace_bytes; // for the plan to set
     char *scratch;
 } Call;
 
-// After the inputs are borrowed. `options` are the last four arguments of every operation: out, workspace,
-// stream and variant. `target` is None for the tensors' own device.
-bool open_call(Call *call, PyObject *const *options, PyObject *target);
+// Each function's `state` is the operation's own struct.
+typedef struct {
+    int own_arguments; // after which come out, workspace, stream, variant, and for explaining the target
+    bool (*borrow)(void *state, PyObject *const *args, PyObject *stream);
+    bool (*check)(void *state, Platform platform, Error *error);
+    void (*fold)(void *state, const Tensor *out);
+    Text (*key)(const void *state); // what a tuning file knows the problem by
+    bool (*plan)(void *state, const char *variant, Error *error);
+    Text (*describe)(const void *state);
+    bool (*run)(const void *state, Error *error); // without the GIL
+} Operation;
 
-// Sets `out` and `scratch`, allocating what the caller did not give.
-bool provide_memory(Call *call, int64_t workspace_bytes);
+PyObject *run_operation(const Operation *operation, Call *state, PyObject *const *args, Py_ssize_t count);
 
-// What an operation's explain function returns.
-PyObject *explanation(Text plan, int64_t workspace_bytes);
+// The plan in words, the bytes of workspace, and the key.
+PyObject *explain_operation(const Operation *operation, Call *state, PyObject *const *args, Py_ssize_t count);

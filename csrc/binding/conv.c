@@ -2,8 +2,9 @@
 
 #include "binding/integers.h"
 #include "ops/conv/conv.h"
+#include "ops/keys.h"
 
-// Python passes every argument, in this order. Only conv_explain takes the last.
+// Python passes every argument, in this order.
 enum {
     RANK,
     IMAGES_IN,
@@ -19,11 +20,7 @@ enum {
     WEIGHT_SCALE,
     OUT_DTYPE,
     IS_CHANNELS_LAST, // None, unless a layer must match torch's choice
-    OUT,
-    WORKSPACE,
-    STREAM,
-    VARIANT,
-    TARGET
+    OWN_ARGUMENTS
 };
 
 typedef struct {
@@ -65,10 +62,13 @@ static bool parse_geometry(PyObject *const *args, ConvCall *call) {
            parse_int((Argument){"groups", "an int", args[GROUP_COUNT]}, args[GROUP_COUNT], &call->groups);
 }
 
-static bool parse_inputs(PyObject *const *args, Operands *operands, ConvCall *call) {
+static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream) {
+    State *state = context;
+    Operands *operands = &state->common.operands;
+    ConvCall *call = &state->call;
     PyObject *is_last = args[IS_CHANNELS_LAST];
     call->layout = is_last == Py_None ? EITHER : is_last == Py_True ? CHANNELS_LAST : CHANNELS_FIRST;
-    return borrow_first(operands, args[IMAGES_IN], "input", args[STREAM], &call->input) &&
+    return borrow_first(operands, args[IMAGES_IN], "input", stream, &call->input) &&
            borrow(operands, args[WEIGHT], "weight", INPUT, &call->weight) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) && parse_geometry(args, call) &&
            optional_text(args[ACTIVATION], "activation", &call->activation) &&
@@ -78,46 +78,48 @@ static bool parse_inputs(PyObject *const *args, Operands *operands, ConvCall *ca
            optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype);
 }
 
-// Everything short of allocating and running.
-static bool prepare(State *state, PyObject *const *args, PyObject *target) {
-    Call *common = &state->common;
-    ConvCall *call = &state->call;
-    if (!parse_inputs(args, &common->operands, call) || !open_call(common, args + OUT, target)) return false;
-    call->out = common->out;
-    call->workspace = common->workspace;
-    const Device *device = &common->queue.device;
-    Error error;
-    if (!conv_check(call, device->target->platform, &common->result, &error)) return failed_with(&error);
-    state->conv = conv_fold(call, &common->result);
-    return conv_plan(&state->conv, device, common->variant, &state->plan, &error) || failed_with(&error);
+static bool check(void *context, Platform platform, Error *error) {
+    State *state = context;
+    state->call.out = state->common.out;
+    state->call.workspace = state->common.workspace;
+    return conv_check(&state->call, platform, &state->common.result, error);
 }
 
-static PyObject *run(State *state) {
-    Call *common = &state->common;
-    if (!provide_memory(common, state->plan.workspace_bytes)) return NULL;
-    const Conv conv = conv_fold(&state->call, common->out);
-    Error error;
-    PyThreadState *thread = PyEval_SaveThread();
-    const bool done = conv_run(&conv, &state->plan, common->scratch, &common->queue, &error);
-    PyEval_RestoreThread(thread);
-    return done ? object_of(common->out) : raise_error(&error);
+static void fold(void *context, const Tensor *out) {
+    State *state = context;
+    state->conv = conv_fold(&state->call, out);
 }
+
+static Text key(const void *context) {
+    const State *state = context;
+    return conv_key(&state->conv);
+}
+
+static bool plan(void *context, const char *variant, Error *error) {
+    State *state = context;
+    if (!conv_plan(&state->conv, &state->common.queue.device, variant, &state->plan, error)) return false;
+    state->common.workspace_bytes = state->plan.workspace_bytes;
+    return true;
+}
+
+static Text describe(const void *context) {
+    const State *state = context;
+    return conv_plan_text(&state->conv, &state->common.queue.device, &state->plan);
+}
+
+static bool run(const void *context, Error *error) {
+    const State *state = context;
+    return conv_run(&state->conv, &state->plan, state->common.scratch, &state->common.queue, error);
+}
+
+static const Operation operation = {OWN_ARGUMENTS, borrow_inputs, check, fold, key, plan, describe, run};
 
 PyObject *py_conv(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, VARIANT + 1)) return NULL;
     State state;
-    PyObject *result = prepare(&state, args, Py_None) ? run(&state) : NULL;
-    release_operands(&state.common.operands);
-    return result;
+    return run_operation(&operation, &state.common, args, count);
 }
 
 PyObject *py_conv_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, TARGET + 1)) return NULL;
     State state;
-    PyObject *answer = NULL;
-    if (prepare(&state, args, args[TARGET]))
-        answer = explanation(conv_plan_text(&state.conv, &state.common.queue.device, &state.plan),
-                             state.plan.workspace_bytes);
-    release_operands(&state.common.operands);
-    return answer;
+    return explain_operation(&operation, &state.common, args, count);
 }

@@ -76,6 +76,7 @@ static PyMethodDef functions[] = {
     {"quantize_mx", FASTCALL(py_quantize_mx), NULL},
     {"dequantize_mx", FASTCALL(py_dequantize_mx), NULL},
     {"quantize_block", FASTCALL(py_quantize_block), NULL},
+    {"set_tuning", py_set_tuning, METH_O, NULL},
     {"check_target", py_check_target, METH_O, NULL},
     {"built_targets", py_built_targets, METH_NOARGS, NULL},
     {"runtime", py_runtime, METH_VARARGS, NULL},

@@ -1,9 +1,10 @@
 #include "binding/call.h"
 
 #include "binding/weights.h"
+#include "ops/keys.h"
 #include "ops/moe/moe.h"
 
-// Python passes every argument, in this order. Only moe_explain takes the last.
+// Python passes every argument, in this order.
 enum {
     X,
     W1,
@@ -14,11 +15,7 @@ enum {
     TOPK_IDS,
     EXPERT_MAP,
     OPTIONS,
-    OUT,
-    WORKSPACE,
-    STREAM,
-    VARIANT,
-    TARGET
+    OWN_ARGUMENTS
 };
 
 typedef struct {
@@ -43,8 +40,11 @@ static bool parse_options(PyObject *options, MoeCall *call) {
     return true;
 }
 
-static bool borrow_inputs(PyObject *const *args, Operands *operands, MoeCall *call) {
-    return borrow_first(operands, args[X], "x", args[STREAM], &call->x) &&
+static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream) {
+    State *state = context;
+    Operands *operands = &state->common.operands;
+    MoeCall *call = &state->call;
+    return borrow_first(operands, args[X], "x", stream, &call->x) &&
            borrow_weight(operands, args + W1, "w1", "w1_scale", &call->w1.operand) &&
            borrow_weight(operands, args + W2, "w2", "w2_scale", &call->w2.operand) &&
            borrow(operands, args[W1_BIAS], "w1_bias", OPTIONAL_INPUT, &call->w1.bias) &&
@@ -55,46 +55,48 @@ static bool borrow_inputs(PyObject *const *args, Operands *operands, MoeCall *ca
            parse_options(args[OPTIONS], call);
 }
 
-// Everything short of allocating and running.
-static bool prepare(State *state, PyObject *const *args, PyObject *target) {
-    Call *common = &state->common;
-    MoeCall *call = &state->call;
-    if (!borrow_inputs(args, &common->operands, call) || !open_call(common, args + OUT, target)) return false;
-    call->out = common->out;
-    call->workspace = common->workspace;
-    const Device *device = &common->queue.device;
-    Error error;
-    if (!moe_check(call, device->target->platform, &common->result, &error)) return failed_with(&error);
-    state->layer = moe_fold(call, call->out ? call->out : &common->result);
-    return moe_plan(&state->layer, device, common->variant, &state->plan, &error) || failed_with(&error);
+static bool check(void *context, Platform platform, Error *error) {
+    State *state = context;
+    state->call.out = state->common.out;
+    state->call.workspace = state->common.workspace;
+    return moe_check(&state->call, platform, &state->common.result, error);
 }
 
-static PyObject *run(State *state) {
-    Call *common = &state->common;
-    if (!provide_memory(common, state->plan.workspace_bytes)) return NULL;
-    if (!state->call.out) state->layer = moe_fold(&state->call, common->out); // now that it has memory
-    Error error;
-    PyThreadState *thread = PyEval_SaveThread();
-    const bool done = moe_run(&state->layer, &state->plan, common->scratch, &common->queue, &error);
-    PyEval_RestoreThread(thread);
-    return done ? object_of(common->out) : raise_error(&error);
+static void fold(void *context, const Tensor *out) {
+    State *state = context;
+    state->layer = moe_fold(&state->call, out);
 }
+
+static Text key(const void *context) {
+    const State *state = context;
+    return expert_layer_key(&state->layer);
+}
+
+static bool plan(void *context, const char *variant, Error *error) {
+    State *state = context;
+    if (!moe_plan(&state->layer, &state->common.queue.device, variant, &state->plan, error)) return false;
+    state->common.workspace_bytes = state->plan.workspace_bytes;
+    return true;
+}
+
+static Text describe(const void *context) {
+    const State *state = context;
+    return moe_plan_text(&state->layer, &state->common.queue.device, &state->plan);
+}
+
+static bool run(const void *context, Error *error) {
+    const State *state = context;
+    return moe_run(&state->layer, &state->plan, state->common.scratch, &state->common.queue, error);
+}
+
+static const Operation operation = {OWN_ARGUMENTS, borrow_inputs, check, fold, key, plan, describe, run};
 
 PyObject *py_moe_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, VARIANT + 1)) return NULL;
     State state;
-    PyObject *result = prepare(&state, args, Py_None) ? run(&state) : NULL;
-    release_operands(&state.common.operands);
-    return result;
+    return run_operation(&operation, &state.common, args, count);
 }
 
 PyObject *py_moe_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, TARGET + 1)) return NULL;
     State state;
-    PyObject *answer = NULL;
-    if (prepare(&state, args, args[TARGET]))
-        answer = explanation(moe_plan_text(&state.layer, &state.common.queue.device, &state.plan),
-                             state.plan.workspace_bytes);
-    release_operands(&state.common.operands);
-    return answer;
+    return explain_operation(&operation, &state.common, args, count);
 }

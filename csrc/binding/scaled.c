@@ -2,32 +2,19 @@
 
 #include "binding/integers.h"
 #include "binding/weights.h"
+#include "ops/keys.h"
 #include "ops/scaled/scaled.h"
 #include "ops/scaled/shuffle.h"
 
-// Python passes every argument, in this order. Only scaled_explain takes the last.
-enum {
-    OPERATION,
-    A,
-    A_SCALE,
-    B,
-    B_SCALE,
-    SHUFFLED_SHAPE,
-    BIAS,
-    SPLIT_K,
-    OUT_DTYPE,
-    OUT,
-    WORKSPACE,
-    STREAM,
-    VARIANT,
-    TARGET
-};
+// Python passes every argument, in this order.
+enum { OPERATION, A, A_SCALE, B, B_SCALE, SHUFFLED_SHAPE, BIAS, SPLIT_K, OUT_DTYPE, OWN_ARGUMENTS };
 
 typedef struct {
     Call common;
     ScaledCall call;
     ScaledProblem problem;
     ScaledPlan plan;
+    int splits;
 } State;
 
 static bool parse_splits(PyObject *object, int *splits) {
@@ -38,66 +25,70 @@ static bool parse_splits(PyObject *object, int *splits) {
     return object == Py_None || (count >= 1 && count <= MAX_SPLIT_K) || refuse(argument, PyExc_ValueError);
 }
 
-static bool borrow_inputs(PyObject *const *args, Operands *operands, ScaledCall *call) {
+static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream) {
+    State *state = context;
+    Operands *operands = &state->common.operands;
+    ScaledCall *call = &state->call;
     const long operation = PyLong_AsLong(args[OPERATION]);
     PyErr_Clear();
     call->operation =
         operation >= 0 && operation < SCALED_OPERATIONS ? (ScaledOperation)operation : MXFP8_GEMM;
     const ScaledNames *names = &scaled_names[call->operation];
     call->a = (ScaledOperand){.scales_name = names->a_scale};
-    return borrow_first(operands, args[A], names->a, args[STREAM], &call->a.codes) &&
+    return borrow_first(operands, args[A], names->a, stream, &call->a.codes) &&
            borrow(operands, args[A_SCALE], names->a_scale, OPTIONAL_INPUT, &call->a.scales) &&
            borrow_weight(operands, args + B, names->b, names->b_scale, &call->b) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) &&
-           optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype);
+           optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype) &&
+           parse_splits(args[SPLIT_K], &state->splits);
 }
 
-// Everything short of allocating and running.
-static bool prepare(State *state, PyObject *const *args, PyObject *target) {
-    Call *common = &state->common;
-    ScaledCall *call = &state->call;
-    int splits = 0;
-    if (!borrow_inputs(args, &common->operands, call) || !parse_splits(args[SPLIT_K], &splits) ||
-        !open_call(common, args + OUT, target))
+static bool check(void *context, Platform platform, Error *error) {
+    State *state = context;
+    state->call.out = state->common.out;
+    state->call.workspace = state->common.workspace;
+    return scaled_check(&state->call, platform, &state->common.result, error);
+}
+
+static void fold(void *context, const Tensor *out) {
+    State *state = context;
+    scaled_fold(&state->call, out, &state->problem);
+}
+
+static Text key(const void *context) {
+    const State *state = context;
+    return scaled_key(&state->problem.gemm, state->splits);
+}
+
+static bool plan(void *context, const char *variant, Error *error) {
+    State *state = context;
+    if (!scaled_plan(&state->problem, &state->common.queue.device, variant, state->splits, &state->plan,
+                     error))
         return false;
-    call->out = common->out;
-    call->workspace = common->workspace;
-    const Device *device = &common->queue.device;
-    Error error;
-    if (!scaled_check(call, device->target->platform, &common->result, &error)) return failed_with(&error);
-    scaled_fold(call, call->out ? call->out : &common->result, &state->problem);
-    return scaled_plan(&state->problem, device, common->variant, splits, &state->plan, &error) ||
-           failed_with(&error);
+    state->common.workspace_bytes = state->plan.workspace_bytes;
+    return true;
 }
 
-static PyObject *run(State *state) {
-    Call *common = &state->common;
-    if (!provide_memory(common, state->plan.workspace_bytes)) return NULL;
-    if (!state->call.out) scaled_fold(&state->call, common->out, &state->problem); // now that it has memory
-    Error error;
-    PyThreadState *thread = PyEval_SaveThread();
-    const bool done = scaled_run(&state->problem, &state->plan, common->scratch, &common->queue, &error);
-    PyEval_RestoreThread(thread);
-    return done ? object_of(common->out) : raise_error(&error);
+static Text describe(const void *context) {
+    const State *state = context;
+    return scaled_plan_text(&state->problem, &state->common.queue.device, &state->plan);
 }
+
+static bool run(const void *context, Error *error) {
+    const State *state = context;
+    return scaled_run(&state->problem, &state->plan, state->common.scratch, &state->common.queue, error);
+}
+
+static const Operation operation = {OWN_ARGUMENTS, borrow_inputs, check, fold, key, plan, describe, run};
 
 PyObject *py_scaled_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, VARIANT + 1)) return NULL;
     State state;
-    PyObject *result = prepare(&state, args, Py_None) ? run(&state) : NULL;
-    release_operands(&state.common.operands);
-    return result;
+    return run_operation(&operation, &state.common, args, count);
 }
 
 PyObject *py_scaled_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, TARGET + 1)) return NULL;
     State state;
-    PyObject *answer = NULL;
-    if (prepare(&state, args, args[TARGET]))
-        answer = explanation(scaled_plan_text(&state.problem, &state.common.queue.device, &state.plan),
-                             state.plan.workspace_bytes);
-    release_operands(&state.common.operands);
-    return answer;
+    return explain_operation(&operation, &state.common, args, count);
 }
 
 static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wanted, const Queue *queue,

@@ -1,9 +1,10 @@
 #include "binding/call.h"
 
+#include "ops/keys.h"
 #include "ops/wvsplitk/wvsplitk.h"
 
-// Python passes every argument, in this order. Only wvsplitk_explain takes the last.
-enum { X, WEIGHT, BIAS, OUT_DTYPE, OUT, WORKSPACE, STREAM, VARIANT, TARGET };
+// Python passes every argument, in this order.
+enum { X, WEIGHT, BIAS, OUT_DTYPE, OWN_ARGUMENTS };
 
 typedef struct {
     Call common;
@@ -12,56 +13,61 @@ typedef struct {
     WvsplitkPlan plan;
 } State;
 
-static bool borrow_inputs(PyObject *const *args, Operands *operands, WvsplitkCall *call) {
-    return borrow_first(operands, args[X], "x", args[STREAM], &call->x) &&
+static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream) {
+    State *state = context;
+    Operands *operands = &state->common.operands;
+    WvsplitkCall *call = &state->call;
+    return borrow_first(operands, args[X], "x", stream, &call->x) &&
            borrow(operands, args[WEIGHT], "weight", INPUT, &call->weight) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) &&
            optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype);
 }
 
-// Everything short of allocating and running.
-static bool prepare(State *state, PyObject *const *args, PyObject *target) {
-    Call *common = &state->common;
-    WvsplitkCall *call = &state->call;
-    if (!borrow_inputs(args, &common->operands, call) || !open_call(common, args + OUT, target)) return false;
-    call->out = common->out;
-    call->workspace = common->workspace;
-    const Device *device = &common->queue.device;
-    Error error;
-    if (!wvsplitk_check(call, device->target->platform, &common->result, &error)) return failed_with(&error);
-    wvsplitk_fold(call, call->out ? call->out : &common->result, &state->problem);
-    return wvsplitk_plan(&state->problem, device, common->variant, &state->plan, &error) ||
-           failed_with(&error);
+static bool check(void *context, Platform platform, Error *error) {
+    State *state = context;
+    state->call.out = state->common.out;
+    state->call.workspace = state->common.workspace;
+    return wvsplitk_check(&state->call, platform, &state->common.result, error);
 }
 
-static PyObject *run(State *state) {
-    Call *common = &state->common;
-    if (!provide_memory(common, state->plan.workspace_bytes)) return NULL;
-    if (!state->call.out) wvsplitk_fold(&state->call, common->out, &state->problem); // now that it has memory
-    Error error;
-    PyThreadState *thread = PyEval_SaveThread();
-    const bool done = wvsplitk_run(&state->problem, &state->plan, common->scratch, &common->queue, &error);
-    PyEval_RestoreThread(thread);
-    return done ? object_of(common->out) : raise_error(&error);
+static void fold(void *context, const Tensor *out) {
+    State *state = context;
+    wvsplitk_fold(&state->call, out, &state->problem);
 }
+
+static Text key(const void *context) {
+    const State *state = context;
+    return gemm_key(&state->problem.gemm);
+}
+
+static bool plan(void *context, const char *variant, Error *error) {
+    State *state = context;
+    if (!wvsplitk_plan(&state->problem, &state->common.queue.device, variant, &state->plan, error))
+        return false;
+    state->common.workspace_bytes = state->plan.workspace_bytes;
+    return true;
+}
+
+static Text describe(const void *context) {
+    const State *state = context;
+    return wvsplitk_plan_text(&state->problem, &state->common.queue.device, &state->plan);
+}
+
+static bool run(const void *context, Error *error) {
+    const State *state = context;
+    return wvsplitk_run(&state->problem, &state->plan, state->common.scratch, &state->common.queue, error);
+}
+
+static const Operation operation = {OWN_ARGUMENTS, borrow_inputs, check, fold, key, plan, describe, run};
 
 PyObject *py_wvsplitk_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, VARIANT + 1)) return NULL;
     State state;
-    PyObject *result = prepare(&state, args, Py_None) ? run(&state) : NULL;
-    release_operands(&state.common.operands);
-    return result;
+    return run_operation(&operation, &state.common, args, count);
 }
 
 PyObject *py_wvsplitk_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, TARGET + 1)) return NULL;
     State state;
-    PyObject *answer = NULL;
-    if (prepare(&state, args, args[TARGET]))
-        answer = explanation(wvsplitk_plan_text(&state.problem, &state.common.queue.device, &state.plan),
-                             state.plan.workspace_bytes);
-    release_operands(&state.common.operands);
-    return answer;
+    return explain_operation(&operation, &state.common, args, count);
 }
 
 PyObject *py_wvsplitk_variants(PyObject *module, PyObject *unused) {

@@ -1,6 +1,8 @@
 """Fast inference kernels for AMD GPUs, over DLPack tensors. Importing touches no GPU and no framework."""
 
 import importlib
+import os
+import sys
 from types import ModuleType
 
 from amdkern._activation import Activation
@@ -44,6 +46,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "nn":  # on first use, because it imports torch
-        return importlib.import_module("amdkern.nn")
+    if name in ("nn", "torch_ops", "vllm"):  # on first use, because they import torch
+        return importlib.import_module(f"amdkern.{name}")
     raise AttributeError(f"module 'amdkern' has no attribute {name!r}")
+
+
+if os.environ.get("AMDKERN_TUNING"):
+    importlib.import_module("amdkern._tuning").follow(os.environ["AMDKERN_TUNING"])
+if hasattr(sys.modules.get("torch"), "library"):
+    importlib.import_module("amdkern.torch_ops")

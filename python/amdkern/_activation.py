@@ -58,10 +58,10 @@ _NAMED = {
 }
 
 
-def fields_of(activation: str | Activation) -> tuple[int, bool, bool, float, float, float]:
+def as_activation(activation: str | Activation) -> Activation:
     if isinstance(activation, Activation):
-        return activation._fields
+        return activation
     if isinstance(activation, str) and activation in _NAMED:
-        return _NAMED[activation]._fields
+        return _NAMED[activation]
     error = ValueError if isinstance(activation, str) else TypeError
     raise error(f"activation is {activation!r}, but must be an Activation or one of {', '.join(_NAMED)}")

@@ -49,7 +49,7 @@ def _factors(scale: torch.Tensor) -> torch.Tensor:
     return torch.where(exponents == 255, torch.nan, torch.exp2(exponents - 127))
 
 
-def dequantize(weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+def dequantize(weight: torch.Tensor, scale: torch.Tensor, block_rows: int = SCALE_BLOCK) -> torch.Tensor:
     """A matrix in float32. This is slow, and is for the calls that torch must see."""
     codes, factors = _codes(weight), _factors(scale)
     rows, k = codes.shape
@@ -57,4 +57,4 @@ def dequantize(weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
         return codes * factors.repeat_interleave(MX_BLOCK, 1)
     if factors.numel() == 1 or factors.shape in ((rows,), (rows, 1)):
         return codes * factors.reshape(-1, 1)
-    return codes * factors.repeat_interleave(SCALE_BLOCK, 0)[:rows].repeat_interleave(SCALE_BLOCK, 1)[:, :k]
+    return codes * factors.repeat_interleave(block_rows, 0)[:rows].repeat_interleave(SCALE_BLOCK, 1)[:, :k]

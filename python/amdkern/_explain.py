@@ -22,7 +22,7 @@ from amdkern._scaled import (
 )
 
 Operation = Callable[..., Any]
-Answer = tuple[str, int]  # the plan in words, and the bytes of workspace that it needs
+Answer = tuple[str, int, str]  # the plan in words, its bytes of workspace, and its key in a tuning file
 
 
 def _ask_extension(explainer: Callable[..., Answer], target: str | None, arguments: dict[str, Any]) -> Answer:
@@ -64,7 +64,7 @@ def _ask_linear(target: str | None, arguments: dict[str, Any]) -> Answer:
         from amdkern import _gate
 
         if reason := _gate.why_not_linear(**arguments, target=target):
-            return f"linear goes to torch: {reason}", 0
+            return f"linear goes to torch: {reason}", 0, ""
     return _ask(wvsplitk_gemm, (), arguments, target)
 
 
@@ -109,3 +109,7 @@ def explain(op: Operation | str, *args: Any, target: str | None = None, **kwargs
 def workspace_size(op: Operation | str, *args: Any, target: str | None = None, **kwargs: Any) -> int:
     """The bytes that `op(*args, **kwargs)` needs in `workspace=`. Strides and alignment count too."""
     return _ask(op, args, kwargs, target)[1]
+
+
+def tuning_key(op: Operation, *args: Any, **kwargs: Any) -> str:
+    return _ask(op, args, kwargs, None)[2]

@@ -11,13 +11,16 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from amdkern import _C
+from amdkern._activation import Activation
 from amdkern._devices import gpus, on_gfx9, on_gfx11, on_gfx12, on_gfx1250
 from amdkern._libraries import dtype_name
+from amdkern._moe import moe_gemm
 
 MAX_TOKENS = 16
 MIN_GROUP_FILTERS = 32  # fewer would leave most of a tile idle
 
-_DISABLED = os.environ.get("AMDKERN_DISABLE", "").lower() not in ("", "0", "false")
+DISABLED = os.environ.get("AMDKERN_DISABLE", "").lower() not in ("", "0", "false")
+_TRANSFORMED = "torch is tracing or transforming the call"
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _GPU_DTYPES = (torch.bfloat16, torch.float16)
 _TORCH_PLATFORM = "hip" if torch.version.hip else "cuda"
@@ -112,18 +115,43 @@ def _why_not_shape(
     return None
 
 
+def why_not_device(device: torch.device, dtype: torch.dtype) -> str | None:
+    return _why_not_kind(device, dtype, None)
+
+
+# What torch.compiler.assume_constant_result() does, short of spending seconds on importing the compiler.
+why_not_device._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _why_not_compiled(x: Any, operands: tuple[Any, ...]) -> str | None:
+    """An exported program must run without amdkern."""
+    if (
+        torch.compiler.is_exporting()
+        or not torch.compiler.is_dynamo_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or _has_custom_function_mode()
+    ):
+        return _TRANSFORMED
+    return _why_not_operands(x, operands) or why_not_device(x.device, x.dtype)
+
+
 def _why_not_call(x: Any, weight: Any, bias: Any, target: str | None) -> str | None:
-    if torch.compiler.is_compiling() or _is_transformed():
-        return "torch is tracing or transforming the call"
-    if _DISABLED:
+    if DISABLED:
         return "AMDKERN_DISABLE is set"
     operands = (x, weight) if bias is None else (x, weight, bias)
+    if torch.compiler.is_compiling():
+        return _why_not_compiled(x, operands)
+    if _is_transformed():
+        return _TRANSFORMED
     return _why_not_operands(x, operands) or _why_not_kind(x.device, x.dtype, target)
 
 
 def why_not_linear(x: Any, weight: Any, bias: Any, target: str | None = None) -> str | None:
     """Why torch should serve the call, or None if amdkern should. `target` stands in for x's device."""
-    return _why_not_call(x, weight, bias, target) or _why_not_shape(x, weight, bias, target)
+    reason = _why_not_call(x, weight, bias, target)
+    if reason or torch.compiler.is_compiling():  # the operator looks at shapes when it runs
+        return reason
+    return _why_not_shape(x, weight, bias, target)
 
 
 def why_not_quantized(x: Any, bias: Any) -> str | None:
@@ -153,8 +181,28 @@ def log_fallback(operation: str, reason: str) -> None:
         _C.log_once(f"{operation} goes to torch: {reason}")
 
 
+def serve_linear(x: Any, weight: Any, bias: Any) -> Any:
+    if torch.compiler.is_compiling():
+        return torch.ops.amdkern.linear(x, weight, bias)
+    return _C.wvsplitk_gemm(x, weight, bias, None, None, None, None, None)
+
+
 def linear(x: Any, weight: Any, bias: Any) -> Any:
     if reason := why_not_linear(x, weight, bias):
         log_fallback("linear", reason)
         return torch.nn.functional.linear(x, weight, bias)
-    return _C.wvsplitk_gemm(x, weight, bias, None, None, None, None, None)
+    return serve_linear(x, weight, bias)
+
+
+def serve_experts(*operands: Any, activation: Activation, **options: Any) -> Any:
+    if not torch.compiler.is_compiling():
+        return moe_gemm(*operands, activation=activation, **options)
+    return torch.ops.amdkern.moe_gemm(
+        *operands,
+        activation=activation.kind if activation.gated else f"{activation.kind}_no_mul",
+        interleaved=activation.interleaved,
+        alpha=activation.alpha,
+        beta=activation.beta,
+        limit=activation.limit,
+        **options,
+    )

@@ -12,7 +12,7 @@ from amdkern._ops import wvsplitk_gemm
 def _linear_for(kind: type) -> Callable[[Any, Any, Any], Any]:
     if not speaks_torch(kind):
         return wvsplitk_gemm
-    from amdkern import _gate
+    from amdkern import _gate, torch_ops  # noqa: F401  (a compiled call needs the operators)
 
     return _gate.linear
 

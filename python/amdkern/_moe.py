@@ -3,9 +3,10 @@
 from typing import Any
 
 from amdkern import _C
-from amdkern._activation import Activation, fields_of
+from amdkern._activation import Activation, as_activation
 from amdkern._preshuffle import unpack
 
+MAX_EXPERTS, MAX_TOP_K = 1024, 16
 _QUANTIZING = {False: 0, True: 1, "fp8": 2}  # as csrc/ops/moe/moe.h numbers them
 
 
@@ -34,7 +35,11 @@ def moe_arguments(
         raise TypeError(
             f"apply_router_weight_on_input is {apply_router_weight_on_input!r}, but must be True or False"
         )
-    settings = fields_of(activation), apply_router_weight_on_input, _QUANTIZING[quantize_activations]
+    settings = (
+        as_activation(activation)._fields,
+        apply_router_weight_on_input,
+        _QUANTIZING[quantize_activations],
+    )
     weights = *unpack(w1, w1_scale, "w1_scale"), w1_bias, *unpack(w2, w2_scale, "w2_scale"), w2_bias
     return x, *weights, topk_weights, topk_ids, expert_map, settings, *options
 

@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from amdkern import _C, _checkpoints, _gate
+import amdkern
+from amdkern import _C, _checkpoints, _gate, _torch_conv, torch_ops  # noqa: F401  (it defines the operators)
 from amdkern._explain import explain
-from amdkern._quantize import quantize_block, quantize_mx
-from amdkern._scaled import blockscale_gemm, mxfp8_gemm
 
 __all__ = ["SERVED", "Conv1d", "Conv2d", "Conv3d", "Linear", "QuantLinear", "calls", "replace"]
 
@@ -43,19 +42,6 @@ def _why_not_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | 
     return _gate.why_not_linear(x, weight, bias) or _why_not_methods(torch.nn.Linear.forward)
 
 
-def _is_channels_last(tensor: torch.Tensor, rank: int) -> bool:
-    """By torch's rule: code that calls view() on a result depends on it."""
-    if tensor.dim() != rank + 2:
-        return tensor.dim() == rank + 1 and _is_channels_last(tensor[None], rank)
-    sizes, strides = tensor.shape, tensor.stride()
-    covered = 0
-    for axis in (1, *range(rank + 1, 1, -1)):
-        if strides[axis] < covered:
-            return False
-        covered = strides[axis] * sizes[axis]
-    return 0 < strides[1] < covered <= strides[0]
-
-
 class Linear(_Layer, torch.nn.Linear):
     """torch.nn.Linear through amdkern.linear: amdkern serves decoding, and torch the rest."""
 
@@ -73,7 +59,7 @@ class Linear(_Layer, torch.nn.Linear):
                 _gate.log_fallback("linear", reason)
                 result: torch.Tensor = torch.nn.Linear.forward(self, input)
             else:
-                result = _C.wvsplitk_gemm(input, weight, bias, None, None, None, None, None)
+                result = _gate.serve_linear(input, weight, bias)
             if not torch.compiler.is_compiling():
                 self.calls[reason or SERVED] += 1
             return result
@@ -96,12 +82,13 @@ class _Conv(_Layer, torch.nn.modules.conv._ConvNd):
             input = torch.nn.functional.pad(input, self._reversed_padding_repeated_twice, self.padding_mode)
             padding = (0,)
         geometry = self.stride, padding, self.dilation, self.groups
-        # torch makes a 1-D input contiguous first.
-        channels_last = (rank > 1 and _is_channels_last(input, rank)) or _is_channels_last(weight, rank)
-        tail = None, None, None, None, None, channels_last
-        result: torch.Tensor = _C.conv(
-            rank, input, weight, self.bias, *geometry, *tail, None, None, None, None
-        )
+        if torch.compiler.is_compiling():
+            result: torch.Tensor = getattr(torch.ops.amdkern, f"conv{rank}d")(
+                input, weight, self.bias, *geometry
+            )
+        else:
+            tail = None, None, None, None, None, _torch_conv.gives_channels_last(input, weight, rank)
+            result = _C.conv(rank, input, weight, self.bias, *geometry, *tail, None, None, None, None)
         return result
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
@@ -172,7 +159,8 @@ class QuantLinear(_Layer, torch.nn.Module):
         self.quantize_activations = quantize_activations
         if not weight.is_meta:  # so that a wrong scale is refused here, and not at the first call
             token = weight.new_empty((1, self.in_features), dtype=torch.bfloat16)
-            explain(self._gemm(), token, self.weight, None, self.weight_scale, self.bias, target="cpu")
+            gemm = "mxfp8_gemm" if self.is_mx else "blockscale_gemm"
+            explain(gemm, token, self.weight, None, self.weight_scale, self.bias, target="cpu")
 
     @classmethod
     def from_linear(
@@ -188,9 +176,6 @@ class QuantLinear(_Layer, torch.nn.Module):
             raise TypeError(f"linear is a {type(linear).__name__}, but must be a torch.nn.Linear")
         weight, scale = _checkpoints.quantize(linear.weight, format, rounding)
         return cls(weight, scale, linear.bias, quantize_activations=quantize_activations)
-
-    def _gemm(self) -> Callable[..., torch.Tensor]:
-        return mxfp8_gemm if self.is_mx else blockscale_gemm
 
     def _operands(self, input: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         kind = input.device.type
@@ -212,10 +197,14 @@ class QuantLinear(_Layer, torch.nn.Module):
             _gate.log_fallback("QuantLinear", reason)
             weight = _checkpoints.dequantize(self.weight, self.weight_scale).to(x.dtype)
             return torch.nn.functional.linear(x, weight, None if bias is None else bias.to(x.dtype))
-        a, a_scale = (
-            (quantize_mx if self.is_mx else quantize_block)(x) if self.quantize_activations else (x, None)
+        # The functions cost less than the operators, which only a graph needs.
+        ops = torch.ops.amdkern if torch.compiler.is_compiling() else amdkern
+        quantize, gemm = (
+            (ops.quantize_mx, ops.mxfp8_gemm) if self.is_mx else (ops.quantize_block, ops.blockscale_gemm)
         )
-        return self._gemm()(a, self.weight, a_scale, self.weight_scale, bias, out_dtype=x.dtype)
+        a, a_scale = quantize(x) if self.quantize_activations else (x, None)
+        result: torch.Tensor = gemm(a, self.weight, a_scale, self.weight_scale, bias, out_dtype=x.dtype)
+        return result
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "QuantLinear":
         """half() and to() convert every float, so the stored tensors pass through them as integers."""

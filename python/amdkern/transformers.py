@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from transformers.integrations import moe
+from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
 
 from amdkern import _gate
 from amdkern._activation import Activation
-from amdkern._moe import moe_gemm
+from amdkern._moe import MAX_EXPERTS, MAX_TOP_K
 from amdkern.nn import SERVED
 
 __all__ = ["calls", "experts_forward"]
@@ -25,21 +26,26 @@ _KINDS = {
     "NewGELUActivation": "gelu_tanh",
     "ReLUSquaredActivation": "relu2",
 }
-_MAX_EXPERTS, _MAX_TOP_K = 1024, 16
 
 
 def _activation_of(module: Any) -> Activation | None:
-    gate = getattr(module._apply_gate, "__qualname__", None) if module.has_gate else "_default_apply_gate"
-    if gate == "GptOssExperts._apply_gate":
+    gate = (
+        vars(module).get("_apply_gate", type(module)._apply_gate)
+        if module.has_gate
+        else moe._default_apply_gate
+    )
+    if gate is GptOssExperts._apply_gate:
         return Activation("silu", interleaved=True, alpha=module.alpha, beta=1.0, limit=module.limit)
     kind = _KINDS.get(type(getattr(module, "act_fn", None)).__name__)
-    return Activation(kind, gated=module.has_gate) if kind and gate == "_default_apply_gate" else None
+    return Activation(kind, gated=module.has_gate) if kind and gate is moe._default_apply_gate else None
 
 
 def _rows_along_k(weight: torch.Tensor, is_transposed: bool) -> torch.Tensor:
     """A transposed parameter is laid out afresh, once. It keeps its shape and values, and no copy stays."""
     if not is_transposed:
         return weight
+    if torch.compiler.is_compiling():
+        return weight.mT
     if weight.stride(1) != 1 and not (weight.is_cuda and torch.cuda.is_current_stream_capturing()):
         with torch.inference_mode(weight.is_inference()):
             weight.data = weight.detach().mT.contiguous().mT
@@ -51,7 +57,7 @@ def _why_not_layer(module: Any, x: torch.Tensor, ids: torch.Tensor, *parameters:
         return "the experts have a norm"
     if any(weight.dtype is not x.dtype for weight in parameters[:2]):
         return "the weights are not of x's type"
-    if len(parameters[0]) > _MAX_EXPERTS or ids.shape[-1] > _MAX_TOP_K:
+    if len(parameters[0]) > MAX_EXPERTS or ids.shape[-1] > MAX_TOP_K:
         return "the layer has too many experts or routes"
     return _gate.why_not_experts(x, *parameters)
 
@@ -73,15 +79,9 @@ def experts_forward(
         _gate.log_fallback("an expert layer", reason or "amdkern does not know the activation")
         return moe.grouped_mm_experts_forward(module, hidden_states, top_k_index, top_k_weights)
     w1, w2 = (_rows_along_k(weight, module.is_transposed) for weight in (w1, w2))
-    result: torch.Tensor = moe_gemm(
-        hidden_states,
-        w1,
-        w2,
-        top_k_weights,
-        top_k_index,
-        w1_bias=w1_bias,
-        w2_bias=w2_bias,
-        activation=activation,
+    operands = hidden_states, w1, w2, top_k_weights, top_k_index
+    result: torch.Tensor = _gate.serve_experts(
+        *operands, w1_bias=w1_bias, w2_bias=w2_bias, activation=activation
     )
     return result
 

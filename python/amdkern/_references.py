@@ -1,0 +1,141 @@
+"""Each operation by torch's own operators, in float32: for gradients, and for the profiler's checks."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from amdkern._activation import Activation
+from amdkern._checkpoints import SCALE_BLOCK, dequantize
+
+FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda x: x,
+    "relu": F.relu,
+    "relu2": lambda x: F.relu(x).square(),
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+}
+
+
+def _float(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.float()
+
+
+def _matrix(weight: Tensor, scale: Tensor | None) -> Tensor:
+    return weight.float() if scale is None else dequantize(weight, scale)
+
+
+def gemm(a: Tensor, b: Tensor, a_scale: Tensor | None, b_scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    if a_scale is not None:
+        scales = a_scale.reshape(-1, a_scale.shape[-1] if a_scale.dim() else 1)
+        a = dequantize(a.reshape(-1, a.shape[-1]), scales, block_rows=1).view(*a.shape[:-1], -1)
+    product = F.linear(a.float(), _matrix(b, b_scale))
+    return product if bias is None else product + bias
+
+
+def conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[Sequence[int]],
+    dilation: Sequence[int],
+    groups: int,
+    activation: str | None = None,
+    residual: Tensor | None = None,
+    input_scale: Tensor | None = None,
+    weight_scale: Tensor | None = None,
+) -> Tensor:
+    """`padding` is before and after, for each axis."""
+    rank, input, weight = weight.dim() - 2, input.float(), weight.float()
+    if input_scale is not None:
+        input = input * input_scale.reshape(())
+    if weight_scale is not None:
+        weight = weight * weight_scale.reshape(-1, *[1] * (rank + 1))
+    padded = F.pad(input, [side for sides in reversed(padding) for side in sides])
+    sums = (F.conv1d, F.conv2d, F.conv3d)[rank - 1](padded, weight, _float(bias), stride, 0, dilation, groups)
+    return FUNCTIONS[activation](sums if residual is None else sums + residual)
+
+
+def activate(rows: Tensor, activation: Activation) -> Tensor:
+    gate, up = (
+        (rows[:, 0::2], rows[:, 1::2])
+        if activation.interleaved
+        else rows.chunk(2, -1)
+        if activation.gated
+        else (rows, rows)
+    )
+    if activation.limit is not None:
+        gate, up = gate.clamp(max=activation.limit), up.clamp(-activation.limit, activation.limit)
+    value = (
+        gate * torch.sigmoid(activation.alpha * gate)
+        if activation.kind == "silu" and activation.alpha != 1
+        else FUNCTIONS[activation.kind](gate)
+    )
+    return value * (up + activation.beta if activation.beta else up) if activation.gated else value
+
+
+def expert(
+    x: Tensor, weights: Tensor, scales: Tensor | None, bias: Tensor | None, index: int, halves: int = 1
+) -> Tensor:
+    """Blocks of scales start afresh at each of a weight's `halves`."""
+    weight, scale = weights[index], None if scales is None else scales[index]
+    if (
+        scale is not None
+        and scale.dim() == 2
+        and len(scale) == halves * -(-len(weight) // halves // SCALE_BLOCK)
+    ):
+        matrix = torch.cat(
+            [dequantize(*pair) for pair in zip(weight.chunk(halves), scale.chunk(halves), strict=True)]
+        )
+    else:
+        matrix = _matrix(weight, scale)
+    return F.linear(x, matrix, None if bias is None else bias[index].float())
+
+
+def grouped(
+    x: Tensor, weights: Tensor, offsets: Tensor, weight_scale: Tensor | None, bias: Tensor | None
+) -> Tensor:
+    """Every expert sees every row, since shapes may not depend on the routing."""
+    owners = (torch.arange(x.shape[0], device=x.device)[:, None] >= offsets).sum(-1, keepdim=True)
+    result = x.new_zeros((x.shape[0], weights.shape[1]), dtype=torch.float32)
+    for index in range(len(weights)):
+        rows = expert(torch.where(owners == index, x.float(), 0), weights, weight_scale, bias, index)
+        result = torch.where(owners == index, rows, result)
+    return result
+
+
+def moe(
+    x: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    topk_weights: Tensor,
+    topk_ids: Tensor,
+    w1_scale: Tensor | None,
+    w2_scale: Tensor | None,
+    w1_bias: Tensor | None,
+    w2_bias: Tensor | None,
+    activation: Activation,
+    expert_map: Tensor | None = None,
+    weighs_input: bool = False,
+) -> Tensor:
+    """Every expert sees every token, as above."""
+    ids, weights, inputs = topk_ids.long(), topk_weights.float(), x.float()
+    if expert_map is not None:
+        known = (ids >= 0) & (ids < len(expert_map))
+        ids = torch.where(known, expert_map[torch.where(known, ids, 0)], -1)
+    if weighs_input:  # each route then has a row of its own
+        inputs, ids = (inputs[:, None] * weights[:, :, None]).flatten(0, 1), ids.reshape(-1, 1)
+        weights = torch.ones_like(ids, dtype=torch.float32)
+    result, halves = torch.zeros_like(inputs), 2 if activation.gated and not activation.interleaved else 1
+    for index in range(len(w1)):
+        routes = ids == index
+        chosen, share = routes.any(-1, keepdim=True), torch.where(routes, weights, 0).sum(-1, keepdim=True)
+        hidden = activate(
+            expert(torch.where(chosen, inputs, 0), w1, w1_scale, w1_bias, index, halves), activation
+        )
+        result = result + torch.where(chosen, share * expert(hidden, w2, w2_scale, w2_bias, index), 0)
+    return result.view(*topk_ids.shape, x.shape[1]).sum(1) if weighs_input else result

@@ -1,0 +1,109 @@
+"""Convolution as torch sees it: the layout of its result, and its operators' kernel, fake and gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from amdkern import _C, _references
+from amdkern._libraries import optional_dtype_name, strides_of
+
+
+def _is_channels_last(tensor: torch.Tensor, rank: int) -> bool:
+    """By torch's rule: code that calls view() on a result depends on it."""
+    if tensor.dim() != rank + 2:
+        return tensor.dim() == rank + 1 and _is_channels_last(tensor[None], rank)
+    sizes, strides = tensor.shape, tensor.stride()
+    covered = 0
+    for axis in (1, *range(rank + 1, 1, -1)):
+        if strides[axis] < covered:
+            return False
+        covered = strides[axis] * sizes[axis]
+    return 0 < strides[1] < covered <= strides[0]
+
+
+def gives_channels_last(input: Tensor, weight: Tensor, rank: int) -> bool:
+    """torch makes a 1-D input contiguous first."""
+    return (rank > 1 and _is_channels_last(input, rank)) or _is_channels_last(weight, rank)
+
+
+def result_dtype(*operands: Tensor) -> torch.dtype:
+    """That of the first that is not quantised."""
+    return next((each.dtype for each in operands if each.dtype.itemsize > 1), torch.bfloat16)
+
+
+def _for_each_axis(name: str, values: Sequence[int], rank: int) -> list[int]:
+    if len(values) not in (1, rank):
+        raise ValueError(f"{name} is {values}, but must have one value, or {rank}")
+    return list(values) * (rank // len(values))
+
+
+def _sides(
+    rank: int, weight: Tensor, padding: str | Sequence[int], dilation: Sequence[int]
+) -> list[tuple[int, int]]:
+    if isinstance(padding, str):
+        spans = [
+            gap * (taps - 1) * (padding == "same")
+            for gap, taps in zip(dilation, weight.shape[2:], strict=True)
+        ]
+        return [(span // 2, span - span // 2) for span in spans]
+    if len(padding) == 2 * rank:
+        return list(zip(padding[::2], padding[1::2], strict=True))
+    return [(side, side) for side in _for_each_axis("padding", padding, rank)]
+
+
+def kernel(
+    rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, *rest: Any
+) -> Any:
+    *others, out_dtype = rest
+    if not isinstance(padding, str):
+        padding = _sides(rank, weight, padding, ())
+    result = optional_dtype_name(out_dtype), gives_channels_last(input, weight, rank)
+    call: tuple[Any, ...] = rank, input, weight, bias, stride, padding, *others, *result, *[None] * 4
+    return _C.conv(*call)
+
+
+def fake(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    *rest: Any,
+) -> Tensor:
+    stride, dilation = _for_each_axis("stride", stride, rank), _for_each_axis("dilation", dilation, rank)
+    axes = zip(
+        input.shape[-rank:],
+        weight.shape[2:],
+        stride,
+        _sides(rank, weight, padding, dilation),
+        dilation,
+        strict=True,
+    )
+    outputs = [
+        (size + sum(sides) - gap * (taps - 1) - 1) // step + 1 for size, taps, step, sides, gap in axes
+    ]
+    shape = [*input.shape[: -rank - 1], weight.shape[0], *outputs]
+    innermost = len(shape) - 1 - (rank if gives_channels_last(input, weight, rank) else 0)
+    return input.new_empty_strided(
+        shape, strides_of(shape, innermost), dtype=rest[-1] or result_dtype(input, weight)
+    )
+
+
+def differentiable(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    *rest: Any,
+) -> Tensor:
+    *others, out_dtype = rest
+    sides = _sides(rank, weight, padding, _for_each_axis("dilation", dilation, rank))
+    result = _references.conv(input, weight, bias, stride, sides, dilation, *others)
+    return result.to(out_dtype or result_dtype(input, weight))
