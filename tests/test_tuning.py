@@ -1,0 +1,123 @@
+"""Tuning files: plans follow them, and no fault in one costs more than a warning."""
+
+import json
+
+import amdkern
+import pytest
+import torch
+from amdkern import _C, _tuning
+from support.processes import run_script
+
+from buildlib.tables import ROOT
+
+VERSION_1 = ROOT / "tests" / "data" / "tuning_v1.json"
+
+
+def empty(*shape, dtype=torch.bfloat16):
+    return torch.empty(shape, dtype=dtype)
+
+
+def plans(target):
+    """One for each kind of key."""
+    codes, scales = amdkern.quantize_mx(empty(256, 512).zero_())
+    routes = torch.ones(64, 2), torch.zeros(64, 2, dtype=torch.int32)
+    calls = [
+        (amdkern.wvsplitk_gemm, empty(1, 512), empty(256, 512)),
+        (amdkern.conv2d, empty(2, 64, 9, 16), empty(32, 64, 3, 1), None, (1, 2), (1, 0)),
+        (amdkern.mxfp8_gemm, codes[:4], codes, scales[:4], scales),
+        (amdkern.moe_gemm, empty(64, 128), empty(4, 64, 128), empty(4, 128, 32), *routes),
+        (amdkern.grouped_gemm, empty(8, 128), empty(4, 64, 128), torch.zeros(4, dtype=torch.int32)),
+    ]
+    return [amdkern.explain(*call, target=target) for call in calls]
+
+
+@pytest.fixture(autouse=True)
+def _untuned_afterwards():
+    yield
+    _C.set_tuning(None)
+
+
+@pytest.mark.filterwarnings("error")
+def test_plans_follow_a_file_of_version_1():
+    defaults, saved = plans("gfx942"), json.loads(VERSION_1.read_text())["variants"]["gfx942"].values()
+    _tuning.follow(str(VERSION_1))
+    for default, tuned, variant in zip(defaults, plans("gfx942"), saved, strict=True):
+        assert f"variant {variant}" in tuned
+        assert f"variant {variant}" not in default
+    named = amdkern.explain(
+        "wvsplitk_gemm", empty(1, 512), empty(256, 512), variant="lanes_t2", target="gfx942"
+    )
+    assert "variant lanes_t2" in named
+    assert "variant lanes_t1" in amdkern.explain(
+        "wvsplitk_gemm", empty(1, 512), empty(8, 512), target="gfx942"
+    )
+
+
+def test_another_chips_file_warns_once_and_leaves_the_defaults():
+    defaults = plans("gfx1201")
+    _tuning.follow(str(VERSION_1))
+    with pytest.warns(
+        RuntimeWarning, match="is for gfx942, so plans for gfx1201 keep their defaults"
+    ) as caught:
+        assert plans("gfx1201") == defaults
+    assert len(caught) == 1
+
+
+def test_a_variant_that_this_release_lacks_warns_and_leaves_the_default(tmp_path):
+    defaults, file = plans("gfx942"), tmp_path / "old.json"
+    file.write_text(VERSION_1.read_text().replace("matrix_wide", "gone"))
+    _tuning.follow(str(file))
+    with pytest.warns(RuntimeWarning, match="not followed for gemm bf16 m=1 n=256 k=512: variant is 'gone'"):
+        assert plans("gfx942")[0] == defaults[0]
+
+
+DAMAGES = {
+    "cut short": (lambda text: text[:100], "not JSON"),
+    "empty": (lambda text: "", "not JSON"),
+    "binary": (lambda text: "\x00\xff\x07", "not JSON"),
+    "deep": (lambda text: "[" * 100_000, "not JSON"),
+    "a list": (lambda text: "[1]", "did not write it"),
+    "another program's": (lambda text: '{"version": 1, "variants": {}}', "did not write it"),
+    "newer": (lambda text: text.replace('"version": 1', '"version": 2'), "its version is 2"),
+    "no name": (lambda text: text.replace('"matrix_wide"', "7"), "the name of a variant"),
+    "a null in a name": (lambda text: text.replace("matrix_wide", "a\\u0000"), "the name of a variant"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_file_warns_and_leaves_the_defaults(tmp_path, damage):
+    (change, reason), defaults, file = DAMAGES[damage], plans("gfx942"), tmp_path / "damaged.json"
+    file.write_text(change(VERSION_1.read_text()))
+    with pytest.warns(RuntimeWarning, match=f"damaged.json is ignored, .*{reason}"):
+        _tuning.follow(str(file))
+    assert plans("gfx942") == defaults
+
+
+def test_a_file_that_an_editor_saved_again_still_opens(tmp_path):
+    for encoding in ("utf-8-sig", "utf-16"):
+        (tmp_path / "edited").write_text(VERSION_1.read_text(), encoding, newline="\r\n")
+        assert _tuning.read(str(tmp_path / "edited")) == _tuning.read(str(VERSION_1))
+
+
+def test_saving_keeps_other_problems_and_targets(tmp_path):
+    file = tmp_path / "tuning.json"
+    file.write_text(VERSION_1.read_text())
+    before = _tuning.read(str(file))["gfx942"]
+    first, second, *_ = before
+    _tuning.save(str(file), "gfx942", {first: "lanes_t4", second: None})
+    _tuning.save(str(file), "cpu", {first: "portable"})
+    del before[second]
+    assert _tuning.read(str(file)) == {"gfx942": {**before, first: "lanes_t4"}, "cpu": {first: "portable"}}
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_the_variable_names_the_file_that_calls_follow(tmp_path):
+    file = tmp_path / "tuning.json"
+    _tuning.save(str(file), "cpu", {"gemm fp16 m=1 n=1 k=8": "portable"})
+    script = "import amdkern, numpy; x = numpy.ones((1, 8), 'e'); print(amdkern.linear(x, x))"
+    followed = run_script(script, env={"AMDKERN_TUNING": file, "AMDKERN_LOG": 1})
+    assert "variant portable" in followed
+    assert "[[8.]]" in followed
+    missing = run_script(script, env={"AMDKERN_TUNING": tmp_path / "absent"})
+    assert "absent is ignored" in missing
+    assert "[[8.]]" in missing
