@@ -86,6 +86,32 @@ class NumPy(Library):
         return sys.modules["numpy"].empty(size, "uint8")
 
 
+class CuPy(Library):
+    def __init__(self) -> None:
+        self._cupy: Any = sys.modules["cupy"]
+
+    def stream(self, tensor: Any) -> int:
+        handle: int = self._cupy.cuda.get_current_stream(tensor.device.id).ptr
+        return handle
+
+    def export(self, tensor: Any, stream: int | None) -> Any:
+        with tensor.device:  # CuPy orders the current device's stream before the call's
+            return super().export(tensor, stream)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str, innermost: int | None) -> Any:
+        kind = getattr(self._cupy, dtype, None) or getattr(sys.modules.get("ml_dtypes"), dtype, None)
+        if kind is None or dtype.startswith("float8"):
+            advice = "; import ml_dtypes, or pass another out_dtype" if dtype == "bfloat16" else ""
+            raise TypeError(f"the result would be {dtype}, which CuPy lacks{advice}")
+        with like.device:
+            return _empty_array(self._cupy, shape, kind, innermost)
+
+    def scratch(self, like: Any, size: int, stream: int | None) -> Any:
+        """None on another stream, to whose work CuPy's pool would be blind."""
+        with like.device:
+            return self._cupy.empty(size, "uint8") if stream == self.stream(like) else None
+
+
 class Torch(Library):
     def __init__(self) -> None:
         self._torch: Any = sys.modules["torch"]
@@ -119,7 +145,7 @@ class Torch(Library):
             core._len_torch_dispatch_stack() and core._get_dispatch_mode(core._TorchDispatchModeKey.PROXY)
         ):
             raise RuntimeError(
-                "torch cannot trace an amdkern operation; amdkern.linear and amdkern.nn can be traced"
+                "torch cannot trace an amdkern operation; use torch.ops.amdkern, amdkern.linear or amdkern.nn"
             )
 
     def note_written(self, tensor: Any) -> None:
@@ -182,6 +208,8 @@ def library_of(kind: type, argument: str) -> Library:
         return Torch()
     if _is_from(kind, "numpy", "ndarray"):
         return NumPy()
+    if _is_from(kind, "cupy", "ndarray"):
+        return CuPy()
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__dlpack_c_exchange_api__"):
         return Library()
     raise TypeError(f"{argument} is an object of type {kind.__name__}, but must be a tensor with __dlpack__")
