@@ -15,7 +15,7 @@ demo: build .venv/has-demo
 	echo
 	$(BIN)/python examples/classify.py
 
-test: compilers .venv/has-test headers build/torchao
+test: compilers .venv/has-test headers build/torchao build/vllm
 	$(MAKE) --no-print-directory build
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
@@ -50,6 +50,12 @@ build/headers/triton: | .venv/has-build
 build/torchao: | .venv/has-build
 	-$(PIP) --no-deps --target $@ torchao==0.18.0
 
+# vLLM without its own torch, and only as many of its dependencies as its layers import.
+build/vllm: | .venv/has-build
+	-$(PIP) --no-compile --no-deps --target $@ vllm==0.35.0 xgrammar==0.2.9
+	-$(PIP) --no-compile --target $@ aiohttp blake3 cachetools cbor2 cloudpickle einops "llguidance<1.8" msgspec \
+	  prometheus_client psutil py-cpuinfo pybase64 pydantic pyzmq uvloop
+
 $(HIP_RUNTIME):
 	command -v micromamba >/dev/null || { echo "make test-isa needs HIP_RUNTIME=/path/to/libamdhip64.so, or micromamba to fetch one"; exit 2; }
 	micromamba create --quiet --yes --prefix build/hip --channel conda-forge hip-runtime-amd=6.3.3
@@ -71,7 +77,7 @@ $(HIP_RUNTIME):
 	touch $@
 
 .venv/has-test: .venv/has-torch
-	$(PIP) pytest pytest-xdist "transformers>=5" diffusers
+	$(PIP) pytest pytest-xdist pytest-benchmark matplotlib tqdm "transformers>=5" diffusers
 	touch $@
 
 # mypy reads the libraries that the package imports.
