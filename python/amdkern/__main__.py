@@ -6,14 +6,27 @@ import sys
 from amdkern import _report
 
 
+def _profile(words: list[str]) -> int:
+    try:
+        from amdkern.profiler import command
+    except ModuleNotFoundError as missing:
+        if missing.name not in ("torch", "tqdm"):
+            raise
+        advice = "pip install tqdm, and a torch that sees your GPU"
+        print(f"amdkern profile: error: it needs {missing.name}: {advice}", file=sys.stderr)
+        return 2
+    return command.main(words)
+
+
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        prog="python -m amdkern", description="Fast inference kernels for AMD GPUs."
-    )
+    if sys.argv[1:2] == ["profile"]:  # its parser imports torch, which the other commands do without
+        return _profile(sys.argv[2:])
+    parser = argparse.ArgumentParser(prog="amdkern", description="Fast inference kernels for AMD GPUs.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="show the built targets, the runtimes in use and the devices")
     selftest = commands.add_parser("selftest", help="check every kernel on the GPU against the CPU back end")
     selftest.add_argument("--device", type=int, metavar="INDEX", help="test this GPU alone")
+    commands.add_parser("profile", help="time and check an operation, and find its best kernel")
     arguments = parser.parse_args()
     if arguments.command == "selftest":
         return _report.selftest(arguments.device)

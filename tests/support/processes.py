@@ -23,7 +23,7 @@ def need(present, what):
     pytest.skip(f"needs {what}")
 
 
-def run_python(*arguments, env=None, prefix=(), package=None, cwd=ROOT, timeout=900):
+def run_python(*arguments, env=None, prefix=(), package=None, cwd=ROOT, timeout=900, stdin=None):
     """`package` is a folder with another build of amdkern. Returns the process, its two outputs merged."""
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith(("AMDKERN_", "PYTEST_"))
@@ -34,6 +34,7 @@ def run_python(*arguments, env=None, prefix=(), package=None, cwd=ROOT, timeout=
         [*prefix, sys.executable, *map(str, arguments)],
         cwd=cwd,
         env={name: str(value) for name, value in environment.items()},
+        stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -63,7 +64,7 @@ def copy_sources(tree):
         shutil.copytree(
             ROOT / name, tree / name, ignore=shutil.ignore_patterns("*.so", "*.egg-info", "__pycache__")
         )
-    for name in ("setup.py", "pyproject.toml", "MANIFEST.in", "README.md"):
+    for name in ("setup.py", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tree)
     return tree
 

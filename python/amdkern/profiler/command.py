@@ -1,0 +1,189 @@
+"""`amdkern profile`."""
+
+import argparse
+import io
+import json
+import os
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+import amdkern
+from amdkern import _C, _devices, _tuning
+from amdkern.profiler import flags, miopen, report, timing
+from amdkern.profiler.case import Case
+from amdkern.profiler.report import Row
+from amdkern.profiler.trial import Settings, Trial
+
+FAILURES = (ValueError, TypeError, RuntimeError, MemoryError)  # of one case, after which a sweep goes on
+INTERRUPTED = 130
+
+
+def _say(message: str) -> None:
+    tqdm.write(f"amdkern profile: {message}", file=sys.stderr)
+
+
+def open_device(name: str | None) -> tuple[torch.device, amdkern.DeviceInfo]:
+    """Where tensors lie, and what serves them."""
+    if name == "cpu" or (name is None and not torch.cuda.is_available()):
+        if name is None and _C.host_platform() == "cpu" and _devices.all_gpus():
+            _say("torch does not see the GPU, so the CPU is timed; an AMD card needs torch's ROCm build")
+        return torch.device("cpu"), _devices.cpu() if _C.host_platform() == "cpu" else amdkern.device_info()
+    index = (name or "0").removeprefix("cuda").removeprefix(":") or "0"
+    if index not in map(str, range(torch.cuda.device_count())):
+        raise ValueError(
+            f"--device is {name!r}, but must be cpu or a GPU's index; torch sees {torch.cuda.device_count()}"
+        )
+    served = amdkern.device_info(int(index))
+    if served.problem:
+        raise ValueError(served.problem)
+    torch.cuda.set_device(int(index))
+    return torch.device("cuda", int(index)), served
+
+
+def _read_commands(arguments: argparse.Namespace, on_gpu: bool) -> miopen.Reading:
+    if arguments.op != "log":
+        return miopen.read(arguments.pasted.splitlines(), on_gpu)
+    with open(sys.stdin.fileno() if arguments.file == "-" else arguments.file, "rb") as file:
+        encoding = json.detect_encoding(file.peek(4)[:4])  # PowerShell redirects in UTF-16
+        return miopen.read(io.TextIOWrapper(file, encoding, "replace"), on_gpu)
+
+
+def _cases(arguments: argparse.Namespace, on_gpu: bool) -> tuple[dict[Case, int], list[str]]:
+    """Each with how often it came, and the notes on them."""
+    if arguments.op not in ("log", miopen.PROGRAM):
+        return dict.fromkeys(flags.sweep(arguments), 1), []
+    reading, notes = _read_commands(arguments, on_gpu), []
+    for note, lines in reading.notes.items():
+        where = f"line {lines[0]}{f' and {len(lines) - 1} more' if lines[1:] else ''}: "
+        notes.append(where + note if arguments.op == "log" else note)
+        _say(notes[-1])
+    if not reading.cases:
+        raise ValueError(f"there is no `{miopen.PROGRAM} conv ...` command that amdkern can run")
+    return dict(reading.cases.items()), notes
+
+
+class Sweep:
+    def __init__(self, arguments: argparse.Namespace, device: torch.device) -> None:
+        self._arguments = arguments
+        timer = arguments.timer if device.type == "cuda" else "host"
+        self.settings = Settings(device, arguments.data == "integer", timer, arguments.rotate << 20)
+        self.ceilings = timing.Ceilings(
+            arguments.bandwidth or timing.measure_bandwidth(device),
+            arguments.rate or timing.measure_rate(device),
+        )
+        self.rows: list[Row] = []
+        self.best: dict[str, str | None] = {}  # None where the plan is, and has no one name
+
+    def _peer(self, trial: Trial) -> list[timing.Timer]:
+        try:
+            return [trial.peer_timer()] if self._arguments.vs else []
+        except FAILURES as failure:
+            _say(f"torch cannot run {trial.case}: {failure}")
+            return []
+
+    def _measure(self, trial: Trial, variant: str | None, peer: list[timing.Timer]) -> Row:
+        timer = trial.timer(variant)
+        ours, *theirs = timing.medians([timer, *peer], self._arguments.warmup, self._arguments.repeats)
+        fault = None if self._arguments.no_verify else trial.check(timer)
+        return Row(
+            str(trial.case),
+            " + ".join(trial.variants_in(variant)),
+            microseconds=ours,
+            tflop_per_s=trial.flops / ours / 1e6 or None,
+            gb_per_s=trial.moved_bytes / ours / 1e3,
+            floor_share=self.ceilings.floor(trial.moved_bytes, trial.flops) / ours,
+            torch_microseconds=theirs[0] if theirs else None,
+            speedup=theirs[0] / ours if theirs else None,
+            status="unchecked" if self._arguments.no_verify else "wrong" if fault else "ok",
+            detail=fault or "",
+        )
+
+    def _candidate(self, trial: Trial, variant: str, plan: Row) -> Row:
+        try:
+            row = self._measure(trial, variant, [])
+        except FAILURES as failure:
+            row = Row(plan.case, status="failed", detail=str(failure))
+        speedup = plan.torch_microseconds and row.microseconds and plan.torch_microseconds / row.microseconds
+        return replace(row, variant=variant, is_plan=False, count=plan.count, speedup=speedup)
+
+    def _profile(self, case: Case, count: int) -> list[Row]:
+        trial = Trial(case, self.settings)
+        plan = replace(
+            self._measure(trial, trial.with_split(self._arguments.variant), self._peer(trial)), count=count
+        )
+        if not (self._arguments.variants or self._arguments.save):
+            return [plan]
+        candidates = [self._candidate(trial, variant, plan) for variant in trial.candidates()]
+        rows = [plan, *sorted(candidates, key=_time_of)]
+        # The candidates include the plan's own kernel, unless that is two.
+        right = [row for row in rows[0 if "+" in plan.variant else 1 :] if row.status == "ok"]
+        if right:
+            best = min(right, key=_time_of)
+            self.best[trial.key()] = None if best.is_plan else best.variant
+        return rows
+
+    def run(self, cases: dict[Case, int]) -> None:
+        for case, count in tqdm(
+            cases.items(), unit="case", leave=False, disable=None if len(cases) > 1 else True
+        ):
+            try:
+                self.rows += self._profile(case, count)
+            except FAILURES as failure:
+                self.rows.append(Row(str(case), count=count, status="failed", detail=str(failure)))
+
+
+def _time_of(row: Row) -> float:
+    return row.microseconds or float("inf")
+
+
+def _check_saving(arguments: argparse.Namespace) -> None:
+    """Before the timing, which may take long."""
+    if arguments.no_verify:
+        raise ValueError("--save keeps only variants whose results were checked, so leave out --no-verify")
+    try:
+        _tuning.read_if_there(arguments.save)
+    except ValueError as failure:
+        raise ValueError(f"--save would overwrite {arguments.save}, but {failure}") from None
+    if not os.access(folder := Path(arguments.save).resolve().parent, os.W_OK):
+        raise ValueError(f"--save cannot write in {folder}")
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    if arguments.save is not None:
+        _check_saving(arguments)
+    device, served = open_device(arguments.device)
+    cases, notes = _cases(arguments, on_gpu=served.platform != "cpu")
+    sweep, status = Sweep(arguments, device), 0
+    try:
+        sweep.run(cases)
+    except KeyboardInterrupt:  # what is done is still worth printing
+        status = INTERRUPTED
+    about: dict[str, object] = {
+        "amdkern": amdkern.__version__,
+        "torch": torch.__version__,
+        "device": str(served),
+    }
+    about |= {"timer": sweep.settings.timer, **asdict(sweep.ceilings), "notes": notes}
+    if sweep.rows:
+        (report.print_json if arguments.json else report.print_csv if arguments.csv else report.print_table)(
+            about, sweep.rows
+        )
+    if arguments.save:
+        _tuning.save(arguments.save, str(served.target), sweep.best)
+        _say(f"saved the best of {len(sweep.best)} cases; plans follow with AMDKERN_TUNING={arguments.save}")
+    return status or any(row.status in ("wrong", "failed") for row in sweep.rows)
+
+
+def main(words: list[str]) -> int:
+    """Returns 1 if a result was wrong or a case failed, and 2 for bad arguments."""
+    arguments = flags.parse(flags.make_parser(), words)
+    try:
+        with torch.no_grad():
+            return int(_run(arguments))
+    except (ValueError, OSError) as failure:
+        _say(f"error: {failure}")
+        return 2

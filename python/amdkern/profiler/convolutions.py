@@ -1,0 +1,114 @@
+"""The cases of the convolutions."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from amdkern import _references
+from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, flag_text, option, required, to_fp8
+
+Axes = tuple[int, ...]  # one value for all, or one for each
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv(Case):
+    rank: ClassVar[int]
+
+    batch: int = option(1, "images", short="-n")
+    channels: int = required("input channels", "-c")
+    filters: int = required("output channels", "-k")
+    size: Axes = required("the input's size, as 56 or 56x28")
+    filter: Axes = option((3,), "the filter's size")
+    stride: Axes = option((1,), "the stride")
+    padding: Axes = option((0,), "the zeros on each side", least=0)
+    dilation: Axes = option((1,), "the dilation")
+    groups: int = option(1, "the groups")
+    layout: str = option("nchw", "how input, weight and result are stored", "nchw", "nhwc")
+    bias: bool = option(False, "add a bias")
+    residual: bool = option(False, "add a residual")
+    activation: str = option("", "fuse an activation", "relu", "silu", "gelu", "gelu_tanh")
+    fp8: bool = option(False, "quantise the input and the weight")
+    split_k: int = option(0, "into how many parts K is split; 0 leaves it to the plan", least=0)
+
+    def _each(self, name: str) -> Axes:
+        values: Axes = getattr(self, name)
+        if len(values) not in (1, self.rank):
+            raise ValueError(f"{name} is {flag_text(values)}, but must have one value, or {self.rank}")
+        return values * (self.rank // len(values))
+
+    def _outputs(self) -> list[int]:
+        axes = zip(*map(self._each, ("size", "filter", "stride", "padding", "dilation")), strict=True)
+        return [
+            max((size + 2 * pad - gap * (taps - 1) - 1) // step + 1, 0) for size, taps, step, pad, gap in axes
+        ]
+
+    def _fan_in(self) -> int:
+        return self.channels // self.groups * math.prod(self._each("filter"))
+
+    def _images(self, data: Data, count: int, channels: int, *sizes: int, fan_in: int = 1) -> Tensor:
+        if self.layout == "nchw":
+            return data.values(self.dtype, count, channels, *sizes, fan_in=fan_in)
+        return data.values(self.dtype, count, *sizes, channels, fan_in=fan_in).movedim(-1, 1)
+
+    def operands(self, data: Data) -> Operands:
+        if self.channels % self.groups:
+            raise ValueError(f"groups is {self.groups}, but must divide the {self.channels} channels")
+        filter = self.channels // self.groups, *self._each("filter")
+        given: Operands = {
+            "input": self._images(data, self.batch, self.channels, *self._each("size")),
+            "weight": self._images(data, self.filters, *filter, fan_in=self._fan_in()),
+            "bias": data.values(self.dtype, self.filters) if self.bias else None,
+            **{name: self._each(name) for name in ("stride", "padding", "dilation")},
+            "groups": self.groups,
+            "activation": self.activation or None,
+            "residual": self._images(data, self.batch, self.filters, *self._outputs())
+            if self.residual
+            else None,
+        }
+        if self.fp8:
+            given["input"], given["input_scale"] = to_fp8(given["input"], per_row=False)
+            given["weight"], given["weight_scale"] = to_fp8(given["weight"], per_row=True)
+        return given
+
+    def arguments(self, operands: Operands) -> Operands:
+        return {**operands, "out_dtype": DTYPES[self.dtype]}
+
+    def flops(self, result: Any) -> int:
+        return 2 * int(result.numel()) * self._fan_in()
+
+    def reference(self, operands: Operands) -> Tensor:
+        given: Operands = {**operands, "padding": [(side, side) for side in operands["padding"]]}
+        return _references.conv(**given)
+
+    def peer(self, operands: Operands) -> Call:
+        """torch has no fp8 convolution, so it gets 16-bit operands."""
+        input, weight = (operands[name].to(DTYPES[self.dtype]) for name in ("input", "weight"))
+        rest = [operands[name] for name in ("bias", "stride", "padding", "dilation", "groups")]
+        convolve, activate = getattr(F, self.op), _references.FUNCTIONS[operands["activation"]]
+
+        def call() -> Tensor:
+            sums = convolve(input, weight, *rest)
+            return activate(sums.add_(operands["residual"]) if self.residual else sums)
+
+        return call
+
+    def is_exact_on_integers(self) -> bool:
+        return not self.fp8 and self.activation in ("", "relu")
+
+    def variant_suffix(self) -> str:
+        return f"_split{self.split_k}" if self.split_k else ""
+
+
+class Conv1d(Conv):
+    op, rank = "conv1d", 1
+
+
+class Conv2d(Conv):
+    op, rank = "conv2d", 2
+
+
+class Conv3d(Conv):
+    op, rank = "conv3d", 3

@@ -1,0 +1,91 @@
+"""The shapes that the benchmarks time, and that `amdkern profile suite` times on any card."""
+
+from amdkern.profiler.case import Case
+from amdkern.profiler.convolutions import Conv2d
+from amdkern.profiler.experts import Moe
+from amdkern.profiler.gemms import Blockscale, Mxfp8, Wvsplitk
+from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx
+
+# K and N. The first are Qwen3-4B's and Llama-3-8B's layers.
+_DECODE = ((2560, 3840), (2560, 2560), (2560, 19456), (9728, 2560), (2560, 151936), (4096, 128256))
+_SMALL = ((7168, 256), (896, 4864))
+_DENSE = ((4096, 4096), (2560, 19456), (9728, 2560))
+
+# M, N and K.
+_SCALED = ((16, 8192, 8192), (128, 8192, 8192), (4096, 4096, 4096), (8192, 8192, 8192))
+
+# N, C, H = W, K, the filter's side and the stride.
+_SQUARES = tuple((1, 128, side, 128, 3, 1) for side in (16, 32, 64, 128, 256, 512, 1024))
+_LAYERS = (
+    (32, 3, 224, 64, 7, 2),
+    (32, 64, 56, 64, 3, 1),
+    (32, 256, 56, 64, 1, 1),
+    (32, 256, 14, 256, 3, 1),
+    (1, 512, 128, 512, 3, 1),
+    (2, 1280, 32, 1280, 3, 1),
+)
+_DEPTHWISE = ((32, 144, 56, 144, 3, 1), (32, 96, 112, 96, 3, 2), (32, 384, 14, 384, 3, 1))
+
+# Experts, top-k, H and I: Qwen3-30B, one rank of eight of DeepSeek-V3, and Mixtral.
+_EXPERTS = ((128, 8, 2048, 768), (256, 8, 7168, 256), (8, 2, 4096, 14336))
+
+
+def _linears(shapes: tuple[tuple[int, int], ...], *tokens: int) -> list[Case]:
+    return [Wvsplitk(m=m, n=n, k=k) for k, n in shapes for m in tokens]
+
+
+def _convolutions(layers: tuple[tuple[int, ...], ...], depthwise: bool = False) -> list[Case]:
+    return [
+        Conv2d(
+            batch=batch,
+            channels=channels,
+            filters=filters,
+            size=(side,),
+            filter=(taps,),
+            stride=(stride,),
+            padding=(taps // 2,),
+            groups=channels if depthwise else 1,
+            layout=layout,
+            bias=True,
+        )
+        for batch, channels, side, filters, taps, stride in layers
+        for layout in ("nchw", "nhwc")
+    ]
+
+
+def _expert_layers(format: str, *tokens: int) -> list[Case]:
+    return [
+        Moe(
+            tokens=count,
+            experts=experts,
+            top_k=top_k,
+            hidden=hidden,
+            intermediate=intermediate,
+            format=format,
+        )
+        for experts, top_k, hidden, intermediate in _EXPERTS
+        for count in tokens
+    ]
+
+
+SUITES: dict[str, list[Case]] = {
+    "decode": _linears(_DECODE, 1, 4, 16),
+    "small_decode": _linears(_SMALL, 1, 4, 16),
+    "dense": _linears(_DENSE, 32, 256, 4096),
+    "conv_squares": _convolutions(_SQUARES),
+    "conv_layers": _convolutions(_LAYERS),
+    "depthwise": _convolutions(_DEPTHWISE, depthwise=True),
+    "mx": [Mxfp8(m=m, n=n, k=k, b_format=format) for m, n, k in _SCALED for format in ("mxfp8", "mxfp4")],
+    "blockscale": [Blockscale(m=m, n=n, k=k) for m, n, k in _SCALED],
+    "moe": _expert_layers("", 1, 32, 512, 4096),
+    "moe_quantized": _expert_layers("fp8_block", 32) + _expert_layers("mxfp4", 32),
+    "cpu": _linears(_DECODE[:4], 1, 4, 16) + _convolutions(_SQUARES[2:4]),
+    "quantize": [
+        *(
+            kind(m=8192, k=8192, format=format)
+            for kind in (QuantizeMx, DequantizeMx)
+            for format in ("mxfp8", "mxfp4")
+        ),
+        *(QuantizeBlock(m=8192, k=8192, block_rows=rows) for rows in (1, 128)),
+    ],
+}

@@ -1,0 +1,224 @@
+"""`amdkern profile`. Times are real, so only their relations are held to anything."""
+
+import csv
+import io
+import json
+import shlex
+
+import amdkern
+import pytest
+from amdkern import _tuning
+from amdkern.profiler import command, flags, report, suites
+from amdkern.profiler.report import Row
+from support import amd
+from support.processes import run_python, succeeds
+
+from buildlib.tables import ROOT
+
+QUICK = shlex.split("--rotate 0 --warmup 0 --repeats 1 --bandwidth 10 --rate 1")
+LOG = ROOT / "tests/data/miopen.log"
+GEMM = "wvsplitk_gemm -m 3 -n 16 -k 64"
+CASES = [
+    "wvsplitk_gemm -m 1 40 -n 24 -k 72 --bias --layout rows padded columns --dtype bf16 fp16",
+    "wvsplitk_gemm -m 3 -n 24 -k 160 --fp8 weight both --out-dtype fp32 --layout rows preshuffled",
+    "wvsplitk_gemm -m 40 -n 24 -k 256 --split-k 2",
+    "mxfp8_gemm -m 3 40 -n 24 -k 256 --a-format mxfp8 mxfp4 none --b-format mxfp8_e5m2 mxfp4 --split-k 0 2",
+    "blockscale_gemm -m 3 40 -n 136 -k 160 --a-format fp8 none --layout rows preshuffled --bias",
+    "conv1d -c 8 -k 8 --size 20 --groups 1 8 --dilation 2 --residual --activation relu silu",
+    "conv2d -n 2 -c 16 -k 8 --size 5x8 --padding 1 --stride 1 2x1 --layout nchw nhwc --bias --split-k 0 2",
+    "conv3d -c 4 -k 8 --size 4 --filter 1x3x3 --fp8",
+    "moe_gemm -m 1 9 -e 4 --top-k 2 --hidden 64 --intermediate 32 --activation silu swigluoai relu2_no_mul",
+    "moe_gemm -m 9 -e 4 --top-k 2 --hidden 64 --intermediate 160 --format fp8_block mxfp8 mxfp4 "
+    "--layout rows preshuffled --quantize-activations",
+    "grouped_gemm -m 9 -e 4 -n 16 -k 64 --format mxfp4 fp8_block",
+    "quantize_mx -m 9 -k 64 --format mxfp8 mxfp8_e5m2 mxfp4",
+    "dequantize_mx -m 9 -k 64 --format mxfp8 mxfp4",
+    "quantize_block -m 130 -k 160 --block-rows 1 128",
+]
+
+
+@pytest.fixture
+def profile(capsys):
+    """Returns the exit status, the output and the messages."""
+
+    def run(text, *words, device="cpu"):
+        try:
+            status = command.main([*shlex.split(text), *QUICK, "--device", device, *map(str, words)])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def results_of(output):
+    return json.loads(output)["results"]
+
+
+def test_every_operation_has_a_case():
+    assert {case.split()[0] for case in CASES} == set(flags.KINDS)
+
+
+@pytest.mark.parametrize("data", ["random", "integer"])
+@pytest.mark.parametrize("case", CASES)
+def test_every_candidate_is_timed_and_right(backend, profile, case, data):
+    status, output, _ = profile(
+        case, "--json", "--variants", "--vs", "torch", "--data", data, device=backend.device
+    )
+    rows = results_of(output)
+    assert (status, {(row["status"], row["detail"]) for row in rows}) == (0, {("ok", "")})
+    assert all(row["speedup"] > 0 for row in rows)
+    assert "quantize" in case.split()[0] or sum(not row["is_plan"] for row in rows) >= len(rows) / 2
+
+
+@pytest.mark.parametrize("timer", ["graph", "eager", "host"])
+def test_rates_follow_from_the_time_and_the_shape(backend, profile, timer):
+    _, output, _ = profile(
+        GEMM, "--json", "--vs", "torch", "--timer", timer, "--rotate", 1, device=backend.device
+    )
+    (row,) = results_of(output)
+    moved, time = 2 * (3 * 64 + 16 * 64 + 3 * 16), row["microseconds"]
+    assert row["tflop_per_s"] * time == pytest.approx(2 * 3 * 16 * 64 / 1e6)
+    assert row["gb_per_s"] * time == pytest.approx(moved / 1e3)
+    assert row["floor_share"] * time == pytest.approx(moved / 10e3)
+    assert row["speedup"] * time == pytest.approx(row["torch_microseconds"])
+
+
+def test_a_cases_name_is_the_arguments_that_give_it():
+    parser = flags.make_parser()
+    swept = [case for text in CASES for case in flags.sweep(flags.parse(parser, text.split()))]
+    for case in (*swept, *(case for suite in suites.SUITES.values() for case in suite)):
+        assert flags.sweep(flags.parse(parser, str(case).split())) == [case]
+
+
+def spoil(monkeypatch, name, is_spoilt):
+    """Makes one value wrong in the calls that `is_spoilt(number, options)` picks."""
+    real, count = getattr(amdkern, name), iter(range(10**6))
+
+    def spoilt(**options):
+        result = real(**options)
+        result.view(-1)[5] += is_spoilt(next(count), options) * result.abs().max() / 2
+        return result
+
+    monkeypatch.setattr(command.Trial, "timer", timer_on(spoilt))
+
+
+def timer_on(function, timer=command.Trial.timer):
+    def patched(trial, variant=None):
+        real, trial._function = trial._function, function
+        made = timer(trial, variant)
+        trial._function = real
+        return made
+
+    return patched
+
+
+@pytest.mark.parametrize("data", ["random", "integer"])
+@pytest.mark.parametrize("case", [GEMM, "moe_gemm -m 9 -e 4 --top-k 2 --hidden 64 --intermediate 32"])
+def test_a_result_that_goes_wrong_only_while_it_is_timed_is_caught(profile, monkeypatch, case, data):
+    spoil(monkeypatch, case.split()[0], lambda number, options: number > 1)
+    status, output, _ = profile(case, "--repeats", 2, "--data", data)
+    assert status == 1
+    assert " wrong: 1 of " in output
+    assert "values; [0, 5] is " in output
+
+
+def test_a_wrong_variant_is_never_saved(profile, monkeypatch, tmp_path):
+    spoil(monkeypatch, "wvsplitk_gemm", lambda number, options: options.get("variant") != "portable")
+    status, *_ = profile(GEMM, "--save", tmp_path / "best.json")
+    assert (status, _tuning.read(str(tmp_path / "best.json"))) == (
+        1,
+        {"cpu": {"gemm bf16 m=3 n=16 k=64": "portable"}},
+    )
+
+
+def test_a_case_that_fails_does_not_stop_a_sweep(profile):
+    status, output, _ = profile("mxfp8_gemm -m 1 -n 8 -k 40 64 --csv")
+    failed, fine = csv.DictReader(io.StringIO(output))
+    assert (status, failed["status"], fine["status"]) == (1, "failed", "ok")
+    assert "multiple of 32" in failed["detail"]
+
+
+def test_an_interrupted_sweep_prints_what_is_done(profile, monkeypatch):
+    def interrupt(number, options):
+        if len(options["x"]) == 2:
+            raise KeyboardInterrupt
+        return False
+
+    spoil(monkeypatch, "wvsplitk_gemm", interrupt)
+    status, output, _ = profile("wvsplitk_gemm -m 1 2 -n 8 -k 8 --json")
+    assert (status, [row["case"] for row in results_of(output)]) == (130, ["wvsplitk_gemm -m 1 -n 8 -k 8"])
+
+
+def test_text_stays_text_in_a_spreadsheet(capsys):
+    report.print_csv({"device": "@card"}, [Row("case", status="failed", detail="=1+1,\n")])
+    (row,) = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    assert (row["detail"], row["device"]) == ("'=1+1,\n", "'@card")
+
+
+PASTED = "./bin/MIOpenDriver convfp16 -n 1 -c 8 -H 4 -W 4 -k 8 -F 1 -i 5"
+
+
+@pytest.mark.parametrize("text", [PASTED, f"'{PASTED}'", f"conv2d 'MIOpen(HIP): Command {PASTED}\r\n'"])
+def test_a_pasted_command(profile, text):
+    status, output, messages = profile(text)
+    assert (status, messages) == (0, "amdkern profile: -i 5 is ignored\n")
+    assert "\nconv2d -c 8 -k 8 --size 4 --dtype fp16\n" in output
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_a_log(profile, tmp_path, encoding):
+    log = tmp_path / "MIOpenDriver.log"
+    log.write_text(LOG.read_text().replace("the model", "le modèle"), encoding, newline="\r\n")
+    for text in (f"log {log}", str(log)):
+        status, output, messages = profile(text, "--json")
+        assert (status, [row["count"] for row in results_of(output)]) == (0, [2, 1])
+        assert "line 4: skipped: -F 4 is backward weights" in messages
+        assert len(json.loads(output)["notes"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gemm -m 1", "invalid choice: 'gemm'"),
+        ("conv2d -c 8 -k 8", "required: --size"),
+        ("conv2d -c 8 -k 8 --size 4x", "'' must be a whole number"),
+        (f"{GEMM} -m 0", "'0' must be a whole number, from 1"),
+        (f"{GEMM} --rate nan", "'nan' must be a number above 0"),
+        ("wvsplitk_gemm " + " ".join(f"-{flag} {'1 ' * 50}" for flag in "mnk"), "the sweep has 125000 cases"),
+        ("suite nothing", "there is no suite 'nothing', only decode"),
+        ("log absent.log", "No such file or directory: 'absent.log'"),
+        (f"log {ROOT / 'LICENSE'}", "there is no `MIOpenDriver conv ...` command"),
+        ("MIOpenDriver conv -F 2", "-F 2 is backward data"),
+        (f"{GEMM} --save {LOG}", "--save would overwrite"),
+        (f"{GEMM} --save absent/best.json", "--save cannot write in"),
+        (f"{GEMM} --save best.json --no-verify", "leave out --no-verify"),
+    ],
+)
+def test_bad_arguments_are_named_and_nothing_runs(profile, text, message):
+    status, output, messages = profile(text)
+    assert (status, output) == (2, "")
+    assert message in messages
+
+
+def test_a_gpu_runs_fp32_as_bf16_and_its_plans_follow_what_was_saved(tmp_path):
+    env, file = amd.lane_model("gfx942"), tmp_path / "best.json"
+    with LOG.open() as log:
+        output = succeeds(
+            "-m", "amdkern", "profile", "-", *QUICK, "--device", "cpu", "--save", file, env=env, stdin=log
+        )
+    assert "line 6: fp32 is run as bf16" in output
+    assert "served by gfx942" in output
+    assert all(name in output for name in ("uniform_128x64_split2", "mixed_128x128", "direct"))
+    saved = _tuning.read(str(file))["gfx942"]
+    again = succeeds(
+        "-m", "amdkern", "profile", LOG, *QUICK, "--device", "cpu", env={**env, "AMDKERN_TUNING": file}
+    )
+    assert len(saved) == 2
+    assert all(f"  {variant.removesuffix('_split1')} (plan)" in again for variant in saved.values())
+
+
+def test_with_no_torch_it_says_what_to_install():
+    script = "import sys; sys.modules['torch'] = None; from amdkern.__main__ import main; sys.exit(main())"
+    done = run_python("-c", script, "profile", "suite")
+    assert (done.returncode, "it needs torch" in done.stdout) == (2, True)
