@@ -64,7 +64,7 @@ class FixedCache:
         return CONTEXT - 1
 
     def update(
-        self, key: torch.Tensor, value: torch.Tensor, layer: int, *unused: Any
+        self, key: torch.Tensor, value: torch.Tensor, layer: int, *unused: Any, **options: Any
     ) -> tuple[torch.Tensor, ...]:
         keys, values, last_key, last_value = self._layers[layer]
         last_key.copy_(key)

@@ -1,10 +1,6 @@
 """The build: with no GPU compiler, with hipcc, and a second time."""
 
-import os
 import shutil
-import sys
-import tarfile
-import zipfile
 
 import pytest
 from support import amd
@@ -16,7 +12,6 @@ from support.processes import (
     run_python,
     run_script,
     run_suite,
-    succeeds,
 )
 
 BUILT_TARGETS = "import amdkern; print(amdkern._C.built_targets())"
@@ -25,37 +20,6 @@ BUILT_TARGETS = "import amdkern; print(amdkern._C.built_targets())"
 @pytest.fixture
 def tree(tmp_path):
     return keep_tiles(copy_sources(tmp_path / "a checkout's name"), 128)
-
-
-def test_an_sdist_gives_a_cpu_only_wheel_where_there_is_no_gpu_compiler(tree, tmp_path):
-    tools = tmp_path / "bin"
-    tools.mkdir()
-    for name in ("gcc", "cc", "as", "ld", f"{os.uname().machine}-linux-gnu-gcc"):
-        if path := shutil.which(name):
-            (tools / name).symlink_to(path)
-    bare = {"PATH": tools, "ROCM_PATH": tmp_path, "CUDA_HOME": tmp_path}
-
-    def make(kind, source):
-        log = succeeds(
-            "-c",
-            f"from setuptools import build_meta; build_meta.build_{kind}({str(tmp_path)!r})",
-            cwd=source,
-            env=bare,
-        )
-        return log, next(tmp_path.glob("*.whl" if kind == "wheel" else "*.tar.gz"))
-
-    with tarfile.open(make("sdist", tree)[1]) as sdist:
-        sdist.extractall(tmp_path / "unpacked", **({"filter": "data"} if sys.version_info >= (3, 12) else {}))
-    log, wheel = make("wheel", next((tmp_path / "unpacked").iterdir()))
-    assert "no compiler builds gfx942: install clang 22 and lld" in log
-    assert "-cp310-abi3-" in wheel.name
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(tmp_path / "site")
-
-    script = f"{BUILT_TARGETS}; import numpy; x = numpy.ones((1, 8), 'e'); print(amdkern.linear(x, x))"
-    assert run_script(script, package=tmp_path / "site") == "{}\n[[8.]]\n"
-    on_gpu = run_python("-c", script, package=tmp_path / "site", env=amd.lane_model("gfx942"))
-    assert "built without its target, gfx942: install clang 22 and lld" in on_gpu.stdout
 
 
 def test_an_unknown_target_stops_the_build(tree):

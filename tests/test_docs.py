@@ -67,12 +67,13 @@ def test_two_ranks_match_one_process():
 
 
 def test_the_benchmarks_record_the_profilers_times(tmp_path):
-    results, chosen = tmp_path / "results.json", "(cpu: and conv2d and 64 and nhwc) or out="
-    succeeds("-m", "pytest", "benchmarks", "--device", "cpu", "-k", chosen, "--benchmark-json", results)
-    benchmarks = json.loads(results.read_text())["benchmarks"]
-    assert len(benchmarks) == 2
-    for each in benchmarks:
-        assert each["stats"]["median"] * 1e6 == pytest.approx(each["extra_info"]["microseconds"])
+    results, chosen = (
+        tmp_path / "results.json",
+        "benchmarks/test_operations.py::test_suite[cpu: wvsplitk_gemm -m 1 -n 2560 -k 2560]",
+    )
+    succeeds("-m", "pytest", chosen, "--device=cpu", "--benchmark-json", results)
+    (each,) = json.loads(results.read_text())["benchmarks"]
+    assert each["stats"]["median"] * 1e6 == pytest.approx(each["extra_info"]["microseconds"])
     tables = succeeds("benchmarks/report.py", results, "--plot", tmp_path / "plot.svg")
-    assert f"| {benchmarks[0]['extra_info']['speedup']:.2f}x |" in tables
-    assert f"{benchmarks[0]['extra_info']['speedup']:.2f}</text>" in (tmp_path / "plot.svg").read_text()
+    assert f"| {each['extra_info']['speedup']:.2f}x |" in tables
+    assert f"{each['extra_info']['speedup']:.2f}</text>" in (tmp_path / "plot.svg").read_text()

@@ -64,6 +64,7 @@ enum { DEPTHWISE_DIGITS = 4 };
 typedef struct {
     ThreadGrid grid;
     Output out;
+    int64_t out_step; // elements from one output of a run to the next
     Windows input;
     const char *weight;
     uint32_t filter_bytes, tap_bytes[CONV_AXES]; // in the weight

@@ -126,14 +126,14 @@ INLINE void convolve(ElementType type, int stride, Octet *sums, const Work *work
 }
 
 // The run's outputs are `gap` rows apart.
-INLINE void store_run(const Output *out, Octet *sums, int row, int column, int count, int gap) {
+INLINE void store_run(const DepthwiseArgs *args, Octet *sums, int row, int column, int count, int gap) {
+    const Output *out = &args->out;
     const Octet bias = bias_of_run(out, OF_PIXELS, column);
     if (!has_tail(out)) {
+        int64_t offset = offset_at(&out->view, row, column);
         UNROLL
-        for (int i = 0; i < DEPTHWISE_RUN; i++)
-            if (i < count)
-                store_octet(out->type, out->view.data, offset_at(&out->view, row + i * gap, column),
-                            add_octets(sums[i], bias));
+        for (int i = 0; i < DEPTHWISE_RUN; i++, offset += args->out_step)
+            if (i < count) store_octet(out->type, out->view.data, offset, add_octets(sums[i], bias));
         return;
     }
     NO_UNROLL
@@ -169,12 +169,13 @@ INLINE void take_place(const DepthwiseArgs *args, uint32_t place) {
         convolve(BF16, 1, sums, &work);
     else
         convolve(BF16, 2, sums, &work);
-    store_run(&READ_AFRESH(*args)->out, sums, row, column,
+    admit_next_kernel();
+    store_run(READ_AFRESH(*args), sums, row, column,
               lesser((int)axes[RUN_AXIS].outputs.value - first, length),
               OF_PIXELS ? (int)axes[WIDTH].outputs.value : 1);
 }
 
-KERNEL_SHARING_CU(KERNEL_NAME, CONV_THREADS, 4, DepthwiseArgs) {
+KERNEL_SHARING_CU(KERNEL_NAME, CONV_THREADS, OF_PIXELS ? 4 : 5, DepthwiseArgs) {
     const int place = place_in_grid(args.grid);
     await_previous_kernel();
     if (place < args.grid.threads) take_place(&args, (uint32_t)place);

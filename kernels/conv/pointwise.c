@@ -20,9 +20,11 @@ INLINE Sources sources_of(const Operands *operands, int step) {
 
 #include "conv/store.h"
 
-KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, ConvArgs) {
+KERNEL_SHARING_CU(KERNEL_NAME, THREADS, TILE_N < TILE_M ? 3 : CU_WORKGROUPS, ConvArgs) {
     LARGE_SHARED(Lds, lds);
-    const Tile tile = tile_of_group(&args.tile);
+    // From the end, which the layer before wrote last and so has left in the cache.
+    const int tiles = (args.tile.rows + TILE_M - 1) / TILE_M * ((args.tile.columns + TILE_N - 1) / TILE_N);
+    const Tile tile = tile_in_order(&args.tile, (uint32_t)(tiles - 1 - group_x()), TILE_M, TILE_N);
     const uint32_t channel_bytes = args.input.channel_bytes;
     Operands operands = {args.input.data + (int64_t)tile.group * args.tile.k * channel_bytes,
                          args.weight + (int64_t)tile.first_column * args.filter_bytes,

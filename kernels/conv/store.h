@@ -111,8 +111,8 @@ INLINE void scatter_pieces(const Output *out, Tile batch, const uint32_t *lds) {
         const Place place = own_place(out, false, i);
         if (!is_in_batch(place, batch)) continue;
         const int column = batch.first_column + place.column;
-        const Octet sums = add_octets(read_run(lds, place, false),
-                                      load_bias(out, column, 1, batch.first_column + batch.columns));
+        const Octet sums =
+            add_octets(read_run(lds, place, false), load_bias(out, column, 1, batch.columns - place.column));
         const Piece piece = out->type == FP16 ? narrowed(FP16, sums.value) : narrowed(BF16, sums.value);
         uint16_t *to =
             (uint16_t *)out->view.data + offset_at(&out->view, batch.first_row + place.row, column);

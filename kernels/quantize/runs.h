@@ -13,14 +13,6 @@ INLINE int64_t workgroup_id(const QuantizeLaunch *launch) {
     return (int64_t)group_y() * launch->grid_width + group_x();
 }
 
-INLINE Octet widened(ElementType type, Piece piece) {
-    const Octet octet = {{widen(type, (uint16_t)piece.x), widen_high(type, piece.x),
-                          widen(type, (uint16_t)piece.y), widen_high(type, piece.y),
-                          widen(type, (uint16_t)piece.z), widen_high(type, piece.z),
-                          widen(type, (uint16_t)piece.w), widen_high(type, piece.w)}};
-    return octet;
-}
-
 INLINE Run load_whole_run(ElementType type, const void *data, int64_t offset) {
     const Piece *from = (const Piece *)((const char *)data + offset * (type == FP32 ? 4 : 2));
     Run run;

@@ -66,7 +66,8 @@ INLINE Columns own_columns(const Output *out, Tile tile) {
     const int first = tile.first_column +
                       (out->along_rows ? thread_id() / RUN_LANES : thread_id() % ROW_PIECES * PIECE_ELEMENTS);
     const int gap = out->along_rows ? COLUMN_GAP : 1, end = tile.first_column + tile.columns;
-    Columns columns = {{{0}}, load_bias(out, first, gap, end)};
+    const int count = out->along_rows ? (end - first + COLUMN_GAP - 1) / COLUMN_GAP : end - first;
+    Columns columns = {{{0}}, load_bias(out, first, gap, count)};
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++)
         columns.scale.value[i] = SCALES_COLUMNS ? column_scale(out, lesser(first + i * gap, end - 1)) : 1;

@@ -35,6 +35,9 @@ INLINE void write_stage(const Feed *feed, int stage) {
 #endif
     UNROLL
     for (int i = FIRST_PLAIN_LOAD; i < LOADS; i++) first[i * THREADS + thread_id()] = feed->fetched[i];
+#ifdef HAS_WARPGROUPS
+    show_to_products(); // before the next loads start, as it would wait for them
+#endif
 }
 
 // Returns when turn 0 is in stage 0 for all to read.

@@ -30,13 +30,12 @@ INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, in
     hold_sums(sums->of[0], STRIPS * BLOCKS);
     NO_UNROLL
     for (int turn = 0, stage = 0; turn < steps.count; turn++, stage = next_stage(stage)) {
-        copy_barrier(); // every wave has written this stage, and every warpgroup has read the other
         start_step(sums, feed.stages + stage * STAGE_PIECES, warpgroup);
         if (turn + 1 < steps.count) release_stage(&feed, stage, turn, turn + TURNS_AHEAD < steps.count);
         AWAIT_PRODUCTS(0);
+        lds_barrier(); // every warpgroup has read this stage, and every wave has written the next
     }
     hold_sums(sums->of[0], STRIPS * BLOCKS);
-    lds_barrier(); // every warpgroup has done with LDS
 }
 #else
 INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, int end_k, Lds *lds) {

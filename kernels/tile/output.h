@@ -36,14 +36,33 @@ INLINE Octet add_octets(Octet a, Octet b) {
     return a;
 }
 
-// The bias of eight columns that are `gap` apart, where it is one row. No column from `end` on is read.
-INLINE Octet load_bias(const Output *out, int first, int gap, int end) {
+INLINE Octet widened(ElementType type, Piece piece) {
+    Octet octet;
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i += 2) {
+        octet.value[i] = widen(type, (uint16_t)word_of(piece, i / 2));
+        octet.value[i + 1] = widen_high(type, word_of(piece, i / 2));
+    }
+    return octet;
+}
+
+// The bias of up to eight columns that are `gap` apart, where it is one row.
+// The type is asked once, as a branch between the loads would make each wait for the one before.
+INLINE Octet load_bias(const Output *out, int first, int gap, int count) {
     Octet bias = {{0}};
     if (!out->bias.data) return bias;
-    UNROLL
-    for (int i = 0; i < PIECE_ELEMENTS; i++)
-        bias.value[i] = load_element(out->bias_type, out->bias, 0, lesser(first + i * gap, end - 1));
-    return bias;
+    const int64_t stride = out->bias.column_stride;
+    if (out->bias_type == FP32) {
+        UNROLL
+        for (int i = 0; i < PIECE_ELEMENTS; i++)
+            if (i < count) bias.value[i] = ((const float *)out->bias.data)[(first + i * gap) * stride];
+        return bias;
+    }
+    const uint16_t *from = (const uint16_t *)out->bias.data + first * stride;
+    const bool is_piece =
+        gap == 1 && stride == 1 && count >= PIECE_ELEMENTS && (uintptr_t)from % PIECE_BYTES == 0;
+    const Piece bits = is_piece ? *(const Piece *)from : gather_piece(from, gap * stride, count);
+    return out->bias_type == FP16 ? widened(FP16, bits) : widened(BF16, bits);
 }
 
 INLINE float load_scale(Format format, const void *address) {

@@ -55,14 +55,16 @@ INLINE void pack_block(const PackJob *job, int block) {
         *to = gather_piece(from, stride, job->channels - channel);
 }
 
-// The next kernel is not admitted early: its workgroups would crowd onto the few CUs that are free.
+// Only a small pass admits the next kernel early, whose workgroups would else crowd onto the few free CUs.
 KERNEL(KERNEL_NAME, PASS_THREADS, PackArgs) {
+    enum { FEW_WORKGROUPS = 16 };
     await_previous_kernel();
+    if (args.workgroups <= FEW_WORKGROUPS) admit_next_kernel();
     NO_UNROLL
     for (int block = group_x(); block < args.a.blocks + args.b.blocks; block += args.workgroups) {
         if (block < args.b.blocks) // first, as its gathers take longest
             pack_block(&args.b, block);
-        else
-            pack_block(&args.a, block - args.b.blocks);
+        else // from the end, which the layer before has left in the cache
+            pack_block(&args.a, args.a.blocks + args.b.blocks - 1 - block);
     }
 }

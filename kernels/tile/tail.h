@@ -37,24 +37,14 @@ INLINE void finish_element(const Output *out, int row, int column, float sum, fl
 
 // The rest is for an output in pieces. `row` and `column` are a run's first.
 
-INLINE Octet widened(ElementType type, Piece piece) {
-    Octet octet;
-    UNROLL
-    for (int i = 0; i < PIECE_ELEMENTS; i += 2) {
-        octet.value[i] = widen(type, (uint16_t)word_of(piece, i / 2));
-        octet.value[i + 1] = widen_high(type, word_of(piece, i / 2));
-    }
-    return octet;
-}
-
 INLINE Octet repeated(float value) {
     const Octet octet = {{value, value, value, value, value, value, value, value}};
     return octet;
 }
 
 INLINE Octet bias_of_run(const Output *out, bool along_rows, int column) {
-    if (along_rows) return repeated(load_bias(out, column, 0, column + 1).value[0]);
-    return load_bias(out, column, 1, column + PIECE_ELEMENTS);
+    if (along_rows) return repeated(out->bias.data ? load_element(out->bias_type, out->bias, 0, column) : 0);
+    return load_bias(out, column, 1, PIECE_ELEMENTS);
 }
 
 // It is left as bits, so that nothing waits for it until finish_run().

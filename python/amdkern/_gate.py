@@ -124,9 +124,9 @@ why_not_device._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _why_not_compiled(x: Any, operands: tuple[Any, ...]) -> str | None:
-    """An exported program must run without amdkern."""
+    """An exported program must run without amdkern. torch 2.11's is_exporting() is true of compiling too."""
     if (
-        torch.compiler.is_exporting()
+        getattr(torch.compiler, "_is_exporting_flag", False)
         or not torch.compiler.is_dynamo_compiling()
         or torch._C._are_functorch_transforms_active()
         or _has_custom_function_mode()

@@ -96,7 +96,7 @@ class CuPy(Library):
 
     def export(self, tensor: Any, stream: int | None) -> Any:
         with tensor.device:  # CuPy orders the current device's stream before the call's
-            return super().export(tensor, stream)
+            return super().export(tensor, self.stream(tensor) if stream is None else stream)
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str, innermost: int | None) -> Any:
         kind = getattr(self._cupy, dtype, None) or getattr(sys.modules.get("ml_dtypes"), dtype, None)

@@ -44,7 +44,7 @@ def _sides(
 ) -> list[tuple[int, int]]:
     if isinstance(padding, str):
         spans = [
-            gap * (taps - 1) * (padding == "same")
+            gap * (taps - 1) if padding == "same" else 0
             for gap, taps in zip(dilation, weight.shape[2:], strict=True)
         ]
         return [(span // 2, span - span // 2) for span in spans]

@@ -119,6 +119,7 @@ static bool launch_depthwise(const Conv *part, ConvPath path, Output out, const 
     const int64_t of_pixels[] = {axes[WIDTH].outputs / PIECE_ELEMENTS, runs, axes[DEPTH].outputs,
                                  part->groups};
     DepthwiseArgs args = {.out = out,
+                          .out_step = part->out.along[path == DEPTHWISE_PIXELS ? HEIGHT : WIDTH],
                           .input = windows_of(part),
                           .weight = part->weight.data,
                           .filter_bytes = bytes_of(part->weight.outer),
