@@ -6,7 +6,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet
 HIP_RUNTIME ?= $(CURDIR)/build/hip/lib/libamdhip64.so
 
-.PHONY: demo test test-isa lint build compilers headers clean
+.PHONY: demo test test-isa bench lint build compilers headers clean
 
 demo: build .venv/has-demo
 	$(BIN)/python examples/generate.py
@@ -24,6 +24,10 @@ test-isa:
 	$(MAKE) --no-print-directory compilers .venv/has-test $(HIP_RUNTIME)
 	$(MAKE) --no-print-directory build
 	HIP_RUNTIME="$(HIP_RUNTIME)" $(BIN)/pytest --numprocesses=auto --verbose tests/isa
+
+bench: build .venv/has-test
+	$(BIN)/pytest benchmarks --benchmark-json build/benchmarks.json --benchmark-columns=median,iqr
+	$(BIN)/python benchmarks/report.py build/benchmarks.json --plot build/speedups.svg
 
 lint: .venv/has-lint headers
 	sh buildlib/install_debian.sh "the C cannot be linted" clang-22 clang-format-22 clang-tidy-22 libomp-22-dev

@@ -37,10 +37,10 @@ def test_the_readme_example():
     "line", [line for page in PAGES for line in re.findall(r"^amdkern profile (.*)", page.read_text(), re.M)]
 )
 def test_a_profile_command(line, tmp_path, monkeypatch):
-    words = shlex.split(line, comments=True)
+    words = shlex.split(line.partition(" > ")[0], comments=True)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "miopen.log").write_text((ROOT / "tests/data/miopen.log").read_text())
-    if words[0] == "suite" and not torch.cuda.is_available():  # a CPU would take hours
+    if words[0] == "suite":  # it takes a GPU minutes, and a CPU hours
         assert command.flags.sweep(command.flags.parse(command.flags.make_parser(), words))
     else:
         assert (

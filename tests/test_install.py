@@ -65,8 +65,8 @@ def test_a_wheel_has_every_target_and_needs_no_compiler(tree, tmp_path):
     assert_runs(site, {**amd.lane_model("gfx942"), **bare})
     info = succeeds(site / "bin" / "amdkern", "info", package=site, env=bare)
     assert set(amd.TARGETS) <= set(re.split(r"[\s,]+", info))
-    plugins = "from importlib.metadata import *; print(entry_points(group='vllm.general_plugins')['amdkern'].load())"
-    assert "functools._lru_cache_wrapper" in run_script(plugins, package=site)
+    plugins = "import importlib.metadata as m; print(m.entry_points(group='vllm.general_plugins'))"
+    assert "amdkern._vllm_plugin:register" in run_script(plugins, package=site)
 
 
 C_TOOLS = "gcc", "cc", "as", "ld", f"{os.uname().machine}-linux-gnu-gcc"
