@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections import Counter, deque
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 # The first that matches a mnemonic is its class. What is left is "other": waits, barriers and branches too.
@@ -30,8 +31,13 @@ def _run(name: str, *arguments: object) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+@cache
+def _class_of_mnemonic(mnemonic: str) -> str:
+    return next((name for name, pattern in CLASSES.items() if re.match(pattern, mnemonic)), "other")
+
+
 def class_of(instruction: str) -> str:
-    return next((name for name, pattern in CLASSES.items() if re.match(pattern, instruction)), "other")
+    return _class_of_mnemonic(instruction.partition(" ")[0])
 
 
 def count_classes(instructions: list[str]) -> Counter[str]:

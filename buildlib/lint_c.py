@@ -71,7 +71,7 @@ def _kernel_checks() -> list[Check]:
 
 def _tidy(check: Check) -> bool:
     source, flags = check
-    if source.parent == tables.KERNELS / "scaled":  # unrolled loops would use up the analyser's whole budget
+    if source.is_relative_to(tables.KERNELS):  # unrolled loops would use up the analyser's whole budget
         flags = [*flags, "-Xclang", "-analyzer-config", "-Xclang", "max-nodes=30000"]
     done = subprocess.run(
         ["clang-tidy-22", "--quiet", source, "--", *flags], capture_output=True, text=True, check=False

@@ -1,25 +1,29 @@
-"""The build: with no GPU compiler, with hipcc, and a second time."""
+"""The build: with hipcc, and a second time."""
 
+import itertools
 import shutil
 
 import pytest
+from machine_code import MachineCode
 from support import amd
 from support.processes import (
     build_in,
     copy_sources,
-    keep_tiles,
+    keep_kernels,
     plant,
     run_python,
     run_script,
-    run_suite,
 )
 
+from buildlib.tables import ROOT
+
+KERNELS = amd.LANES, amd.DENSE, "conv_pointwise_128x64_fp16", "scaled_stream_mx8_16x32"
 BUILT_TARGETS = "import amdkern; print(amdkern._C.built_targets())"
 
 
 @pytest.fixture
 def tree(tmp_path):
-    return keep_tiles(copy_sources(tmp_path / "a checkout's name"), 128)
+    return keep_kernels(copy_sources(tmp_path / "a checkout's name"), "|".join(KERNELS))
 
 
 def test_an_unknown_target_stops_the_build(tree):
@@ -45,17 +49,15 @@ def test_a_second_build_compiles_only_what_changed(tree):
     }
 
 
-def test_hipcc_builds_every_amd_target(tree, tmp_path):
+def test_hipcc_builds_what_clang_does_for_every_amd_target(tree, tmp_path):
     env = amd.hipcc_with_current_clang(tmp_path / "clang")
     log = build_in(tree, AMDKERN_TARGETS=",".join(amd.TARGETS), **env)
     assert log.count("with hipcc") == len(amd.TARGETS)
-    run_suite(
-        "tests/ops/test_known_faults.py",
-        "-k",
-        "not convolution",
-        env=amd.lane_model("gfx950"),
-        package=tree / "python",
-    )
+    for target, kernel in itertools.product(amd.TARGETS, KERNELS):
+        ours, hipccs = (
+            MachineCode.read(root / f"build/kernels/{target}/{kernel}.hsaco") for root in (ROOT, tree)
+        )
+        assert hipccs.loop == ours.loop != []
 
 
 def test_a_hipcc_that_is_too_old_is_passed_over(tree, tmp_path):

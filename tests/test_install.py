@@ -8,9 +8,9 @@ import zipfile
 
 import pytest
 from support import amd
-from support.processes import copy_sources, need, run_python, run_script, succeeds
+from support.processes import copy_sources, need, run_python, run_script, succeeds, with_built_kernels
 
-from buildlib import code_objects, tables
+from buildlib import tables
 
 FOUR_OPERATIONS = """
 import amdkern, numpy, sys
@@ -23,7 +23,7 @@ results = (
     amdkern.mxfp8_gemm(codes, codes, scales, scales, out_dtype="float16"),
     amdkern.moe_gemm(ones(1, 8), ones(2, 8, 8), ones(2, 8, 4), *routes, activation="relu2"),
 )
-print(*(numpy.unique(each) for each in results), amdkern.__file__, "torch" in sys.modules)
+print(*(numpy.unique(each).tolist() for each in results), amdkern.__file__, "torch" in sys.modules)
 """
 PIP = "-m", "pip", "--disable-pip-version-check"
 OFFLINE = "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir"
@@ -44,16 +44,13 @@ def with_only(folder, *tools):
 
 def assert_runs(site, env):
     output = run_script(FOUR_OPERATIONS, package=site, cwd=site.parent, env=env)
-    assert output == f"[8.] [18.] [32.] [4096.] {site}/amdkern/__init__.py False\n"
+    assert output == f"[8.0] [18.0] [32.0] [4096.0] {site}/amdkern/__init__.py False\n"
 
 
 def test_a_wheel_has_every_target_and_needs_no_compiler(tree, tmp_path):
     for target in amd.TARGETS:
         amd.need_built(target)
-    shutil.copytree(
-        code_objects.FOLDER, tree / code_objects.FOLDER.relative_to(tables.ROOT)
-    )  # or it takes minutes
-    succeeds(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, tree)
+    succeeds(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, with_built_kernels(tree))
     (wheel,) = tmp_path.glob("amdkern-*-cp310-abi3-*.whl")
     assert wheel.stat().st_size < 40e6
     names = {name.rpartition("/")[2] for name in zipfile.ZipFile(wheel).namelist()}

@@ -73,7 +73,8 @@ def test_k_is_split_only_where_compute_units_would_idle(target):
     [
         (128, 3, torch.channels_last, "uniform"),
         (128, 3, torch.contiguous_format, "uniform, input packed, weight packed"),
-        (24, 1, torch.contiguous_format, "uniform, input packed"),
+        (24, 1, torch.contiguous_format, "pointwise"),
+        (20, 1, torch.contiguous_format, "uniform, input packed, weight packed"),
         (120, 3, torch.contiguous_format, "uniform, input packed, weight packed"),
         (120, 3, torch.channels_last, "mixed"),
         (5, 7, torch.channels_last, "mixed, input packed, weight packed"),

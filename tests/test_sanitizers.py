@@ -5,7 +5,7 @@ from pathlib import Path
 
 from amdkern import _C
 from support import amd
-from support.processes import build_in, copy_sources, need, run_suite, succeeds
+from support.processes import build_in, copy_sources, need, run_suite, succeeds, with_built_kernels
 
 FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -fno-omit-frame-pointer"
 
@@ -25,7 +25,13 @@ def test_the_host_code_is_clean(tmp_path):
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:alloc_dealloc_mismatch=0",
     }
     target = "gfx942" if "gfx942" in _C.built_targets() else "cpu"
-    build_in(copy_sources(tmp_path), CC="gcc", CFLAGS=FLAGS, LDFLAGS=FLAGS, AMDKERN_TARGETS=target)
+    build_in(
+        with_built_kernels(copy_sources(tmp_path)),
+        CC="gcc",
+        CFLAGS=FLAGS,
+        LDFLAGS=FLAGS,
+        AMDKERN_TARGETS=target,
+    )
     package = tmp_path / "python"
     assert b"__asan_report" in next(package.glob("amdkern/_C*.so")).read_bytes()
 

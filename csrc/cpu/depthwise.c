@@ -1,6 +1,8 @@
 // Convolution with one channel in a group, which would leave the packed GEMM's panels nearly empty. A thread
 // takes a run of outputs at a time: along a line, or along the channels if those are the input's innermost
 // axis.
+#include <string.h>
+
 #include "core/integers.h"
 #include "cpu/images.h"
 #include "cpu/threads.h"
@@ -32,8 +34,7 @@ static void read_line(const ConvJob *job, int64_t channel, Voxel pixel, Voxel ta
         end = larger(x + (count - 1) * width.stride < width.size ? count
                                                                  : ceil_div(width.size - x, width.stride),
                      first);
-    for (int64_t i = 0; i < first; i++) to[i] = 0;
-    for (int64_t i = end; i < count; i++) to[i] = 0;
+    if (end - first < count) memset(to, 0, (size_t)count * sizeof *to);
     if (end == first) return;
     pixel.at[WIDTH] = x + first * width.stride;
     read_run(&job->input, address_in(conv->input, format_bytes(conv->input_format), channel, pixel),

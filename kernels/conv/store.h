@@ -89,9 +89,11 @@ INLINE void finish_elements(const Output *out, Tile batch, const uint32_t *lds) 
         if (!is_in_batch(place, batch)) continue;
         const int row = batch.first_row + place.row, column = batch.first_column + place.column;
         const int count = lesser(batch.columns - place.column, PIECE_ELEMENTS);
-        Piece queue =
-            gather_piece((const uint16_t *)tail->residual.data + offset_at(&tail->residual, row, column),
-                         tail->residual.column_stride, gathers ? count : 0);
+        Piece queue = {0, 0, 0, 0};
+        if (gathers)
+            queue =
+                gather_piece((const uint16_t *)tail->residual.data + offset_at(&tail->residual, row, column),
+                             tail->residual.column_stride, count);
         NO_UNROLL
         for (int j = 0; j < count; j++) {
             finish_element(out, row, column + j, float_from_bits(lds[sum_slot(place.row, place.column + j)]),

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from machine_code import llvm_tool
 from support import amd, simulator
-from support.processes import build_in, copy_sources, keep_kernel, keep_tiles, plant, run_python, run_suite
+from support.processes import build_in, copy_sources, keep_kernels, plant, run_python, run_suite
 
 
 def run_whole_suite(target, options, package=None):
@@ -42,6 +42,11 @@ def test_the_suite_on_hipccs_objects(target, built_by_hipcc, tmp_path):
     run_whole_suite(target, options, built_by_hipcc)
 
 
+def only(kernel, tree):
+    """A copy of the sources that builds it, and the passes that its self-test may need."""
+    return keep_kernels(copy_sources(tree), f"{kernel}|tile_.*|scaled_(widen|shuffle)|moe_.*")
+
+
 def selftest(target, kernel, tree):
     options = simulator.options(target, tree, races=True)
     return run_python(*amd.selftest_of(kernel), **options, package=tree / "python").stdout
@@ -50,7 +55,7 @@ def selftest(target, kernel, tree):
 @pytest.mark.parametrize("fault", amd.PLANTED)
 def test_a_fault_planted_in_the_source_is_caught(fault, tmp_path):
     target, kernel, file, old, new = amd.PLANTED[fault]
-    plant(keep_kernel(copy_sources(tmp_path), kernel) / "kernels" / file, old, new)
+    plant(only(kernel, tmp_path) / "kernels" / file, old, new)
     build_in(tmp_path, AMDKERN_TARGETS=target)
     symptom = "RACE type=LDS" if "barrier" in fault or "wait" in fault else "WRONG"
     assert symptom in selftest(target, kernel, tmp_path)
@@ -67,7 +72,7 @@ def test_a_load_count_loosened_in_the_machine_code_is_caught(target, tmp_path):
         ).stdout
         return bytes(int(byte, 16) for byte in re.search(r"encoding: \[(.*)\]", listing)[1].split(","))
 
-    build_in(keep_tiles(copy_sources(tmp_path), 128), AMDKERN_TARGETS=target)
+    build_in(only("wvsplitk_matrix_wide_bf16", tmp_path), AMDKERN_TARGETS=target)
     extension = next(tmp_path.glob("python/amdkern/_C*.so"))
     kernel = (tmp_path / "build/kernels" / target / "wvsplitk_matrix_wide_bf16.hsaco").read_bytes()
     wait = "s_wait_loadcnt {}" if target.startswith("gfx12") else "s_waitcnt vmcnt({})"

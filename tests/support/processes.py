@@ -1,7 +1,6 @@
 """Running Python in a fresh process, since a process chooses its runtime once."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -69,22 +68,17 @@ def copy_sources(tree):
     return tree
 
 
-def keep_tiles(tree, *sides):
-    """Drops all but some plain square tiles from a copy of the sources, for a quicker build."""
-    table = tree / "kernels/tile/tiles.def"
-    kept = re.compile(rf"(?!TILE)|TILE\(\w+, +({'|'.join(map(str, sides))}), +\1,")
-    table.write_text("".join(line for line in table.read_text().splitlines(True) if kept.match(line)))
-    table.write_text(re.sub(r'"(plain square|plain|).*"', r'"\1"', table.read_text()))
+def with_built_kernels(tree):
+    """Spares a copy of the sources from compiling again what has not changed."""
+    if (ROOT / "build/kernels").is_dir():
+        shutil.copytree(ROOT / "build/kernels", tree / "build/kernels")
     return tree
 
 
-def keep_kernel(tree, kernel):
-    """Drops the tiles that a scaled kernel does not need, or else as keep_tiles() does."""
-    if not kernel.startswith("scaled_"):
-        return keep_tiles(tree, 64, 128)
-    table, (rows, columns) = tree / "kernels/tile/tiles.def", re.search(r"(\d+)x(\d+)", kernel).groups()
-    kept = re.compile(rf"(?!TILE)|TILE\(\w+, +{rows}, +{columns},")
-    table.write_text("".join(line for line in table.read_text().splitlines(True) if kept.match(line)))
+def keep_kernels(tree, pattern):
+    """Makes a copy of the sources build only the kernels whose names match, which is quicker."""
+    kept = f"return sorted((each for each in found if re.fullmatch({pattern!r}, each.name)),"
+    plant(tree / "buildlib/tables.py", "return sorted(found,", kept)
     return tree
 
 

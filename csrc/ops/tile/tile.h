@@ -96,5 +96,5 @@ typedef struct {
 } PackSource;
 
 // Each run is padded to `padded_channels`, a multiple of 8. A job of all zeros does nothing.
-PackJob pack_job(PackSource from, int64_t padded_channels, ElementType type, void *to);
+PackJob pack_job(PackSource source, int64_t padded_channels, ElementType type, void *to);
 bool launch_pack(PackJob a, PackJob b, const Queue *queue, Error *error);

@@ -3,6 +3,7 @@
 import argparse
 import io
 import json
+import math
 import os
 import sys
 from dataclasses import asdict, replace
@@ -19,6 +20,7 @@ from amdkern.profiler.report import Row
 from amdkern.profiler.trial import Settings, Trial
 
 FAILURES = (ValueError, TypeError, RuntimeError, MemoryError)  # of one case, after which a sweep goes on
+HOPELESS = 10  # times the plan, past which a candidate is not worth a median
 INTERRUPTED = 130
 
 
@@ -85,9 +87,14 @@ class Sweep:
             _say(f"torch cannot run {trial.case}: {failure}")
             return []
 
-    def _measure(self, trial: Trial, variant: str | None, peer: list[timing.Timer]) -> Row:
+    def _measure(
+        self, trial: Trial, variant: str | None, peer: list[timing.Timer], enough: float = math.inf
+    ) -> Row:
+        """A first run that takes more than `enough` microseconds is the only one."""
         timer = trial.timer(variant)
-        ours, *theirs = timing.medians([timer, *peer], self._arguments.warmup, self._arguments.repeats)
+        ours, theirs = timer.sample() if enough < math.inf else 0.0, list[float]()
+        if ours <= enough:
+            ours, *theirs = timing.medians([timer, *peer], self._arguments.warmup, self._arguments.repeats)
         fault = None if self._arguments.no_verify else trial.check(timer)
         return Row(
             str(trial.case),
@@ -104,7 +111,7 @@ class Sweep:
 
     def _candidate(self, trial: Trial, variant: str, plan: Row) -> Row:
         try:
-            row = self._measure(trial, variant, [])
+            row = self._measure(trial, variant, [], HOPELESS * _time_of(plan))
         except FAILURES as failure:
             row = Row(plan.case, status="failed", detail=str(failure))
         speedup = plan.torch_microseconds and row.microseconds and plan.torch_microseconds / row.microseconds
@@ -137,7 +144,7 @@ class Sweep:
 
 
 def _time_of(row: Row) -> float:
-    return row.microseconds or float("inf")
+    return row.microseconds or math.inf
 
 
 def _check_saving(arguments: argparse.Namespace) -> None:
