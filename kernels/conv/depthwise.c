@@ -154,9 +154,7 @@ INLINE void take_place(const DepthwiseArgs *args, uint32_t place) {
     const int output[CONV_AXES] = {OF_PIXELS ? third : fourth, OF_PIXELS ? first : third,
                                    OF_PIXELS ? piece : first};
     const int column = OF_PIXELS ? fourth : piece;
-    int row = (int)place;
-    UNROLL
-    for (int axis = 0; axis < CONV_AXES; axis++) row = row * (int)axes[axis].outputs.value + output[axis];
+    const int row = row_of(&args->input, place, output);
 
     Work work = {args, window_at(&args->input, place, output), (uint32_t)column * args->filter_bytes};
     work.window.offset += (uint32_t)column * args->input.channel_bytes;

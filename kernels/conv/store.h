@@ -112,15 +112,10 @@ INLINE void scatter_pieces(const Output *out, Tile batch, const uint32_t *lds) {
     for (int i = 0; i < THREAD_RUNS; i++) {
         const Place place = own_place(out, false, i);
         if (!is_in_batch(place, batch)) continue;
-        const int column = batch.first_column + place.column;
-        const Octet sums =
-            add_octets(read_run(lds, place, false), load_bias(out, column, 1, batch.columns - place.column));
-        const Piece piece = out->type == FP16 ? narrowed(FP16, sums.value) : narrowed(BF16, sums.value);
-        uint16_t *to =
-            (uint16_t *)out->view.data + offset_at(&out->view, batch.first_row + place.row, column);
-        UNROLL
-        for (int j = 0; j < PIECE_ELEMENTS; j++, to += out->view.column_stride)
-            if (place.column + j < batch.columns) *to = (uint16_t)(word_of(piece, j / 2) >> j % 2 * 16);
+        const int column = batch.first_column + place.column, count = batch.columns - place.column;
+        scatter_octet(out, offset_at(&out->view, batch.first_row + place.row, column),
+                      out->view.column_stride, count,
+                      add_octets(read_run(lds, place, false), load_bias(out, column, 1, count)));
     }
 }
 

@@ -34,6 +34,14 @@ INLINE Window window_of_row(const Windows *input, int row) {
     return window_at(input, rest, output);
 }
 
+INLINE int row_of(const Windows *input, uint32_t image, const int *output) {
+    int row = (int)image;
+    UNROLL
+    for (int axis = 0; axis < CONV_AXES; axis++)
+        row = row * (int)input->axes[axis].outputs.value + output[axis];
+    return row;
+}
+
 typedef struct {
     int along[CONV_AXES];
 } Tap;

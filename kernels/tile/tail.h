@@ -35,6 +35,15 @@ INLINE void finish_element(const Output *out, int row, int column, float sum, fl
     store_element(out->type, by_offset, offset_at(&out->view, row, column), 0, sum);
 }
 
+// The first `count` of eight finished sums, `step` elements apart in a 16-bit output.
+INLINE void scatter_octet(const Output *out, int64_t offset, int64_t step, int count, Octet sums) {
+    const Piece piece = out->type == FP16 ? narrowed(FP16, sums.value) : narrowed(BF16, sums.value);
+    uint16_t *to = (uint16_t *)out->view.data + offset;
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i++, to += step)
+        if (i < count) *to = (uint16_t)(word_of(piece, i / 2) >> i % 2 * 16);
+}
+
 // The rest is for an output in pieces. `row` and `column` are a run's first.
 
 INLINE Octet repeated(float value) {

@@ -6,6 +6,7 @@ from support.convolution import LAYOUTS, assert_conv_exact, convolve, laid_out, 
 
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 CHANNELS, PIXELS, DIRECT, FIRST = "depthwise_channels", "depthwise_pixels", "direct", "first_layer"
+LINES = "depthwise_lines"
 
 # The input's shape, the weight's, the other arguments, and a GPU's kernel for NCHW and for channels-last.
 CASES = {
@@ -19,14 +20,22 @@ CASES = {
         CHANNELS,
     ),
     "4x3": ((1, 8, 5, 8), (8, 1, 4, 3), {"padding": (3, 1)}, PIXELS, CHANNELS),
-    "7x7": ((1, 8, 5, 9), (8, 1, 7, 7), {"padding": 3}, DIRECT, CHANNELS),
-    "5x5, stride 2": ((1, 24, 7, 7), (24, 1, 5, 5), {"padding": 2, "stride": 2}, DIRECT, CHANNELS),
-    "9x9": ((1, 8, 3, 4), (8, 1, 9, 9), {"padding": 4}, DIRECT, CHANNELS),
+    "7x7": ((1, 8, 5, 9), (8, 1, 7, 7), {"padding": 3}, LINES, CHANNELS),
+    "5x5, stride 2": ((1, 24, 7, 7), (24, 1, 5, 5), {"padding": 2, "stride": 2}, LINES, CHANNELS),
+    "9x9": ((1, 8, 3, 4), (8, 1, 9, 9), {"padding": 4}, LINES, CHANNELS),
+    "14x14": ((2, 8, 14, 14), (8, 1, 3, 3), {"padding": 1}, LINES, CHANNELS),
+    "odd 3-D": (
+        (1, 8, 3, 5, 19),
+        (8, 1, 2, 2, 4),
+        {"stride": (1, 3, 2), "dilation": (1, 2, 1)},
+        LINES,
+        CHANNELS,
+    ),
     "odd channels": ((1, 3, 5, 8), (3, 1, 3, 3), {"padding": 1}, PIXELS, DIRECT),
     "dilated": ((1, 8, 6, 8), (8, 1, 3, 3), {"padding": 2, "dilation": 2}, DIRECT, DIRECT),
-    "causal 1-D": ((2, 8, 300), (8, 1, 4), {"padding": ((3, 0),)}, DIRECT, CHANNELS),
+    "causal 1-D": ((2, 8, 300), (8, 1, 4), {"padding": ((3, 0),)}, LINES, CHANNELS),
     "3-D": ((2, 8, 3, 5, 8), (8, 1, 2, 3, 3), {"padding": 1, "dilation": (2, 1, 1)}, PIXELS, CHANNELS),
-    "many channels": ((1, 264, 2, 2), (264, 1, 2, 2), {"padding": 1}, DIRECT, CHANNELS),
+    "many channels": ((1, 264, 2, 2), (264, 1, 2, 2), {"padding": 1}, LINES, CHANNELS),
     "two filters a channel": ((1, 8, 4, 8), (16, 1, 3, 3), {"padding": 1}, DIRECT, DIRECT),
     "groups of 4": ((1, 8, 4, 5), (8, 4, 3, 3), {"padding": 1}, DIRECT, DIRECT),
     "ResNet's first": ((2, 3, 18, 16), (64, 3, 7, 7), {"padding": 3, "stride": 2}, FIRST, FIRST),
@@ -75,6 +84,6 @@ def test_a_kernel_that_cannot_take_a_call_is_refused(backend):
         pytest.skip("the CPU's variants take every call")
     x, weight, bias = operands(backend, "nchw", (1, 64, 3, 3), (8, 64, 3, 3))
     assert_conv_exact(convolve(x, weight, bias, variant=DIRECT), x, weight, bias)
-    for variant in (CHANNELS, PIXELS, "first_layer_128x64"):
+    for variant in (CHANNELS, PIXELS, LINES, "first_layer_128x64"):
         with pytest.raises(ValueError, match=f"^variant is '{variant}', but that kernel cannot take"):
             convolve(x, weight, variant=variant)

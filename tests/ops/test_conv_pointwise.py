@@ -9,7 +9,7 @@ from support.tensors import assert_nothing_else_written, integers
 CASES = {
     "one piece": ((1, 8, 2, 2), (3, 8, 1, 1), {}, True),
     "tiles that span images": ((3, 72, 6, 10), (70, 72, 1, 1), {}, True),
-    "three steps": ((1, 192, 14, 14), (8, 192, 1, 1), {}, True),
+    "three steps": ((1, 192, 10, 14), (8, 192, 1, 1), {}, True),
     "groups": ((2, 48, 2, 6), (12, 16, 1, 1), {}, True),
     "1-D": ((2, 16, 132), (8, 16, 1), {"activation": "relu"}, True),
     "3-D, strided down": ((1, 8, 3, 5, 4), (8, 8, 1, 1, 1), {"stride": (2, 3, 1)}, True),

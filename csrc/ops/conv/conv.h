@@ -48,7 +48,16 @@ Conv conv_part(const Conv *conv, Box start, Box size);
 int64_t padded_reach(ConvAxis axis, int64_t outputs);
 int64_t kept_size(const Conv *conv, int axis, int64_t outputs);
 
-typedef enum { ON_CPU, TILES, POINTWISE, FIRST_LAYER, DEPTHWISE_CHANNELS, DEPTHWISE_PIXELS, DIRECT } ConvPath;
+typedef enum {
+    ON_CPU,
+    TILES,
+    POINTWISE,
+    FIRST_LAYER,
+    DEPTHWISE_CHANNELS,
+    DEPTHWISE_PIXELS,
+    DEPTHWISE_LINES,
+    DIRECT
+} ConvPath;
 
 typedef struct {
     ConvPath path;

@@ -118,6 +118,11 @@ static bool launch_depthwise(const Conv *part, ConvPath path, Output out, const 
                                    axes[DEPTH].outputs};
     const int64_t of_pixels[] = {axes[WIDTH].outputs / PIECE_ELEMENTS, runs, axes[DEPTH].outputs,
                                  part->groups};
+    const int64_t of_lines[] = {ceil_div(axes[WIDTH].outputs, PIECE_ELEMENTS), axes[HEIGHT].outputs,
+                                axes[DEPTH].outputs, part->groups};
+    const int64_t *digits = path == DEPTHWISE_LINES    ? of_lines
+                            : path == DEPTHWISE_PIXELS ? of_pixels
+                                                       : of_channels;
     DepthwiseArgs args = {.out = out,
                           .out_step = part->out.along[path == DEPTHWISE_PIXELS ? HEIGHT : WIDTH],
                           .input = windows_of(part),
@@ -127,7 +132,7 @@ static bool launch_depthwise(const Conv *part, ConvPath path, Output out, const 
     for (int axis = 0; axis < CONV_AXES; axis++) args.tap_bytes[axis] = bytes_of(part->weight.along[axis]);
     int64_t threads = part->images;
     for (int i = 0; i < DEPTHWISE_DIGITS; i++) {
-        args.digits[i] = divisor_of((path == DEPTHWISE_PIXELS ? of_pixels : of_channels)[i]);
+        args.digits[i] = divisor_of(digits[i]);
         threads *= args.digits[i].value;
     }
     return launch_threads(path, &args.grid, threads, sizeof args, queue, error);

@@ -89,25 +89,31 @@ bool suits_first_layer(const Conv *conv, const Device *device) {
 // A thread loads each input of a run once, so they must follow each other.
 static bool suits_run(ConvAxis axis) { return axis.stride <= 2 && (axis.dilation == 1 || axis.taps == 1); }
 
-static bool has_pixel_pieces(const Conv *conv) {
-    const ConvAxis width = conv->axes[WIDTH];
+static bool has_weights_in_reach(const Conv *conv) {
     const ImageView weight = conv->weight;
     const double weight_span =
         (double)conv->groups * (double)weight.outer +
         (double)tap_count(conv) *
             (double)larger(weight.along[DEPTH], larger(weight.along[HEIGHT], weight.along[WIDTH]));
+    return runs_forward(weight) && weight_span * ELEMENT_BYTES < BUFFER_REACH - PIECE_BYTES;
+}
+
+static bool has_pixel_pieces(const Conv *conv) {
+    const ConvAxis width = conv->axes[WIDTH];
     return is_in_pieces(conv->input, conv->input.along[WIDTH], conv->input.channel) &&
            (width.size | width.outputs) % PIECE_ELEMENTS == 0 &&
            width.outputs * width.stride <= width.size + PIECE_ELEMENTS * (width.stride - 1) &&
            width.taps == 3 && width.padding == 1 && width.dilation == 1 &&
-           width.stride == conv->axes[HEIGHT].stride && runs_forward(weight) &&
-           weight_span * ELEMENT_BYTES < BUFFER_REACH - PIECE_BYTES;
+           width.stride == conv->axes[HEIGHT].stride && has_weights_in_reach(conv);
 }
 
 bool suits_depthwise(const Conv *conv, const Device *device, ConvPath path) {
     if (conv->channels > 1 || conv->filters > 1 || !is_16_bit(conv->weight_format) || !is_near(conv, device))
         return false;
     if (path == DEPTHWISE_PIXELS) return suits_run(conv->axes[HEIGHT]) && has_pixel_pieces(conv);
+    if (path == DEPTHWISE_LINES)
+        return suits_run(conv->axes[WIDTH]) && conv->input.along[WIDTH] == 1 && runs_forward(conv->input) &&
+               has_weights_in_reach(conv);
     return suits_run(conv->axes[WIDTH]) && has_channel_pieces(conv->input) &&
            conv->groups % PIECE_ELEMENTS == 0;
 }

@@ -88,6 +88,7 @@ static bool choose_path(const Conv *conv, const Device *device, ConvPlan *plan) 
     const bool is_narrow_group = conv->groups > 1 && conv->channels * conv->filters <= NARROW_GROUP;
     return try_as(DEPTHWISE_CHANNELS, NULL, conv, device, plan) ||
            try_as(DEPTHWISE_PIXELS, NULL, conv, device, plan) ||
+           try_as(DEPTHWISE_LINES, NULL, conv, device, plan) ||
            (!is_narrow_group && conv->channels <= FEW_CHANNELS &&
             try_as(FIRST_LAYER, &variants[first_layer], conv, device, plan)) ||
            (!is_narrow_group && try_as(POINTWISE, &variants[pointwise], conv, device, plan)) ||
@@ -104,12 +105,14 @@ static bool find_variant(const char *name, const Device *device, ConvPlan *plan,
         if (parse_tile_variant(name, variant, device, &plan->tiles)) return true;
         list_tile_variants(&names, variant, device);
     }
-    for (plan->path = DEPTHWISE_CHANNELS; plan->path <= DIRECT; plan->path++)
+    for (plan->path = DEPTHWISE_CHANNELS; plan->path <= DIRECT; plan->path++) {
         if (strcmp(name, narrow_variant_name(plan->path)) == 0) return true;
-    return FAIL(error, VALUE_ERROR,
-                "variant is '%.64s', but on %s must be one of %s, %s, %s, %s; "
-                "a tile may be followed by _split1 to _split32",
-                name, device->target->name, names.chars, narrow_names[0], narrow_names[1], narrow_names[2]);
+        append(&names, ", %s", narrow_variant_name(plan->path));
+    }
+    return FAIL(
+        error, VALUE_ERROR,
+        "variant is '%.64s', but on %s must be one of %s; a tile may be followed by _split1 to _split32",
+        name, device->target->name, names.chars);
 }
 
 TileProblem conv_tile_problem(Box box, const ConvPlan *plan) {

@@ -136,9 +136,9 @@ bool selftest_conv(const Tester *tester) {
 
     // The other kernels have both types in them.
     const bool of_channels = strcmp(variant, narrow_variant_name(DEPTHWISE_CHANNELS)) == 0;
-    const Case depthwise[] = {
-        {16, 5, 16, 16, 3, 3, of_channels, BF16, true},
-        {8, 6, of_channels ? 7 : LINE, 8, 5, of_channels ? 5 : 3, of_channels, FP16, true}};
+    const bool of_pixels = strcmp(variant, narrow_variant_name(DEPTHWISE_PIXELS)) == 0;
+    const Case depthwise[] = {{16, 5, 16, 16, 3, 3, of_channels, BF16, true},
+                              {8, 6, of_pixels ? LINE : 7, 8, 5, of_pixels ? 3 : 5, of_channels, FP16, true}};
     const Case few_channels[] = {{3, larger(lines, 2), LINE, larger(columns, 5), 3, 3, true, BF16, false},
                                  {4, lines + 1, LINE - 1, 3, 3, 5, false, FP16, false}};
     return run_cases(tester, after_prefix(variant, "depthwise") ? depthwise : few_channels);
