@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import statistics
 from pathlib import Path
 from typing import Any
@@ -35,13 +36,10 @@ def print_tables(groups: Groups) -> None:
 
 
 def labels_of(rows: list[dict[str, Any]]) -> list[str]:
-    """Each case's flags, less those that all have."""
-    flags = [[f"-{flag}" for flag in row["case"].split(" -")[1:]] for row in rows]
+    """Each case's operation and flags, less those that all have."""
+    flags = [re.split(" -+", row["case"]) for row in rows]
     common = set.intersection(*map(set, flags))
-    return [
-        " ".join(flag for flag in own if flag not in common).replace("--", "").replace("-", "")
-        for own in flags
-    ]
+    return [", ".join(flag for flag in own if flag not in common) for own in flags]
 
 
 def plot(groups: Groups, title: str, path: Path) -> None:
@@ -68,7 +66,7 @@ def plot(groups: Groups, title: str, path: Path) -> None:
             tick.set_fontweight("normal" if speedup else "bold")
         panel.set_xscale("log", base=2)
         panel.set_xticks([0.25, 0.5, 1, 2, 4], ["0.25x", "0.5x", "1x", "2x", "4x"])
-        panel.set(xlim=(0.2, 6), ylim=(height, -1))
+        panel.set(xlim=(0.25, 8), ylim=(height, -1))
         panel.axvline(1, color="black", linewidth=0.5)
         panel.tick_params(left=False)
     figure.suptitle(title, fontsize=10)

@@ -251,7 +251,9 @@ def test_convolutions_that_go_to_torch(backend):
 def test_a_transformed_convolution_follows_its_input(backend, transform):
     if backend.is_simulated:
         pytest.skip("runs no kernel")
-    layer, x = conv_layer(backend, 4, 4, 3), backend.normal(1, 4, 5, 5)
+    layer, x = conv_layer(backend, 4, 4, 3), backend.normal(1, 4, 5, 5).round()
+    for parameter in layer.parameters():  # small integers, as torch may round twice where amdkern rounds once
+        parameter.copy_(torch.randint_like(parameter, -2, 3))
     assert torch.equal(transform(layer, backend.normal(1, 4, 5, 5))(x), F.conv2d(x, layer.weight, layer.bias))
 
 

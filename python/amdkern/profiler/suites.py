@@ -78,7 +78,7 @@ SUITES: dict[str, list[Case]] = {
     "mx": [Mxfp8(m=m, n=n, k=k, b_format=format) for m, n, k in _SCALED for format in ("mxfp8", "mxfp4")],
     "blockscale": [Blockscale(m=m, n=n, k=k) for m, n, k in _SCALED],
     "moe": _expert_layers("", 1, 32, 512, 4096),
-    "moe_quantized": _expert_layers("fp8_block", 32) + _expert_layers("mxfp4", 32),
+    "moe_quantized": _expert_layers("fp8_block", 32, 4096) + _expert_layers("mxfp4", 32, 4096),
     "cpu": _linears(_DECODE[:4], 1, 4, 16) + _convolutions(_SQUARES[2:4]),
     "quantize": [
         *(

@@ -17,6 +17,7 @@ from amdkern.profiler.quantizers import Quantizer
 from amdkern.profiler.timing import Timer
 
 MAX_TURNS = 512
+MAX_CPU_FLOPS = 10**10  # in a run; a case that reaches it is bound by arithmetic, and not by caches
 MAX_NORM_SLACK = 2**-6
 SPLITS = (1, 2, 4, 8)
 SPLIT_WORKSPACE = 64 << 20  # a split with more partial sums than this has work enough for any chip
@@ -45,9 +46,11 @@ class Trial:
         self._arguments = [case.arguments(self._turns[0])]
         result = self._function(**self._arguments[0])
         count = -(-settings.rotated_bytes // (case.bytes_read(self._turns[0]) + bytes_of(result)))
+        self.flops = case.flops(result)
+        if settings.device.type == "cpu":
+            count = min(count, MAX_CPU_FLOPS // max(self.flops, 1))
         self._turns += [case.next_turn(self._turns[0], data) for _ in range(1, min(count, MAX_TURNS))]
         self._arguments += map(case.arguments, self._turns[1:])
-        self.flops = case.flops(result)
         self.moved_bytes = sum(map(case.bytes_read, self._turns)) // len(self._turns) + bytes_of(result)
         self.has_plan = not isinstance(case, Quantizer)
 
