@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from control_flow import loops_of
+
 # The first that matches a mnemonic is its class. What is left is "other": waits, barriers and branches too.
 CLASSES = {
     "matrix": r"v_(mfma|smfmac|wmma|swmmac)",
@@ -52,23 +54,10 @@ def wide_loads(instructions: list[str]) -> int:
 
 def find_main_loop(lines: list[str]) -> list[str]:
     """The busiest innermost loop that multiplies or reads LDS: by 16-byte loads, then by arithmetic."""
-    labels, instructions, spans = {}, [], []
-    for line in lines:
-        if label := re.fullmatch(r"<(L\d+)>:", line):
-            labels[label[1]] = len(instructions)
-            continue
-        instructions.append(line)
-        if (branch := re.fullmatch(r"s_c?branch\w* (L\d+)", line)) and branch[1] in labels:
-            spans.append(slice(labels[branch[1]], len(instructions)))
-    work = "matrix" if count_classes(instructions)["matrix"] else "LDS reads"
-    spans = [span for span in spans if count_classes(instructions[span])[work]]
-    loops = [
-        instructions[span]
-        for span in spans
-        if not any(span.start <= other.start and other.stop <= span.stop and other != span for other in spans)
-    ]
+    work = "matrix" if count_classes(lines)["matrix"] else "LDS reads"
+    loops = {blocks: loop for blocks, loop in loops_of(lines).items() if count_classes(loop)[work]}
     return max(
-        loops,
+        (loop for blocks, loop in loops.items() if not any(inner < blocks for inner in loops)),
         key=lambda loop: (wide_loads(loop), count_classes(loop)[work], -len(loop)),
         default=[],
     )

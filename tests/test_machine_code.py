@@ -120,20 +120,34 @@ def test_scaled_loops_use_the_chips_own_products(target):
             } == {wanted[target]}
 
 
+# The most VALU instructions, and the most in all, for each matrix instruction.
 @pytest.mark.parametrize(
-    ("target", "load", "drain"),
+    ("target", "name", "valu", "in_all"),
     [
-        ("gfx950", r"buffer_load_\w+ .* lds$", r"vmcnt\(0\)"),
-        ("gfx1250", "tensor_load_to_lds", "s_wait_tensorcnt 0x0"),
+        ("gfx950", "dense_tile_256x256_bf16", 0.05, 2.2),
+        ("gfx950", "conv_uniform_256x256_bf16", 0.5, 3.0),
+        ("gfx950", "scaled_unscaled_256x256_bf16", 0.05, 2.2),
+        ("gfx950", "scaled_e4m3_e4m3_256x256", 0.05, 3.5),
+        ("gfx950", "scaled_e4m3_e2m1_256x256", 0.05, 3.5),
+        ("gfx950", "scaled_e2m1_e2m1_256x256", 0.05, 2.6),
+        ("gfx1250", "scaled_e4m3_e4m3_256x256", 0.05, 3.0),
     ],
 )
-def test_the_large_mxfp8_loop_is_lean_and_never_drains(target, load, drain):
-    loop = loop_of(target, "scaled_e4m3_e4m3_256x256")
+def test_the_largest_tiles_loops_are_lean_and_never_drain(target, name, valu, in_all):
+    loop = loop_of(target, name)
     counts = count_classes(loop)
-    assert counts["loads"] == sum(bool(re.match(load, line)) for line in loop) > 0
-    assert not any(re.search(drain, line) for line in loop)
-    assert counts["VALU"] <= 0.4 * counts["matrix"]
-    assert len(loop) <= 4.0 * counts["matrix"]
+    to_lds = r"buffer_load_\w+ .* lds$|tensor_load_to_lds"
+    assert counts["loads"] == sum(bool(re.match(to_lds, line)) for line in loop) > 0
+    assert not any(re.search(r"vmcnt\(0\)|s_wait_tensorcnt 0x0", line) for line in loop)
+    assert counts["VALU"] <= valu * counts["matrix"]
+    assert len(loop) <= in_all * counts["matrix"]
+
+
+@pytest.mark.parametrize("target", [name for name, chip in amd.TARGETS.items() if chip.family == "RDNA"])
+@pytest.mark.parametrize("name", ["dense_tile", "conv_uniform", "conv_pointwise", "scaled_unscaled"])
+def test_rdnas_large_tiles_leave_the_valu_to_wmma(target, name):
+    counts = count_classes(loop_of(target, f"{name}_128x128_bf16"))
+    assert counts["VALU"] <= 0.5 * counts["matrix"]
 
 
 def test_gfx1250_multiplies_between_the_halves_of_its_barrier_and_prefetches_code():
@@ -274,3 +288,15 @@ def test_accumulator_copies_are_told_from_other_moves(move, is_copy):
 def test_cover_follows_each_kind_of_load_to_its_wait(load, wait, cover):
     loop = find_main_loop(["s_nop 0", "<L0>:", load, wait, *MFMAS, *MFMAS, "s_cbranch_scc1 L0", "s_endpgm"])
     assert (len(loop), k_step(loop), least_cover(loop)) == (7, 2, cover)
+
+
+def test_a_loop_includes_the_blocks_that_lie_outside_its_span_and_no_others():
+    listing = [
+        "s_branch L1",
+        *("<L0>:", MFMAS[1], "s_cbranch_scc1 L3"),
+        *("<L1>:", MFMAS[0], "s_cbranch_vccz L0", "s_branch L2"),
+        *("<L3>:", "v_mov_b32_e32 v20, v0", "s_endpgm"),
+        *("<L2>:", "ds_write_b128 v30, v[32:35]", "s_branch L0"),
+    ]
+    work = [line for line in find_main_loop(listing) if class_of(line) != "other"]
+    assert work == [MFMAS[0], "ds_write_b128 v30, v[32:35]", MFMAS[1]]

@@ -5,7 +5,16 @@ import re
 
 import pytest
 import torch
-from amdkern import blockscale_gemm, explain, moe_gemm, mxfp8_gemm, workspace_size
+from amdkern import (
+    blockscale_gemm,
+    conv2d,
+    explain,
+    moe_gemm,
+    mxfp8_gemm,
+    preshuffle,
+    workspace_size,
+    wvsplitk_gemm,
+)
 from support.described import described
 
 from buildlib import tables
@@ -53,6 +62,35 @@ def test_a_chip_uses_its_own_instructions_and_no_experiment(target):
     else:
         assert of_mx.startswith("widened8")
     assert of_blocks.startswith("fp8" if target.has_fp8 else "promoted")
+
+
+@pytest.mark.parametrize(
+    ("target", "product", "for_few", "for_many"),
+    [
+        ("gfx950", mx, "e4m3_e4m3_direct_128x128", "e4m3_e4m3_256x256"),
+        ("gfx942", blocks, "fp8_direct_64x128", "fp8_128x128"),
+        ("gfx1250", mx, "e4m3_e4m3_direct_128x128", "e4m3_e4m3_direct_128x128"),  # boxes cannot load it
+    ],
+)
+def test_a_preshuffled_weight_skips_lds_unless_that_costs_it_a_larger_tile(
+    target, product, for_few, for_many
+):
+    scale = torch.ones(4096, 16, dtype=torch.uint8) if product is mx else torch.ones(32, 4)
+    weight = preshuffle(torch.zeros(4096, 512, dtype=E4M3), scale)
+    for tokens, wanted in ((64, for_few), (16384, for_many)):
+        function, a, _, a_scale, _ = product(tokens, 4096, 512)
+        assert variant((function, a, weight, a_scale, None), target).startswith(wanted)
+
+
+def test_gfx950_takes_its_largest_tile_for_large_16_bit_products():
+    dense = wvsplitk_gemm, described(8192, 4096), described(8192, 4096)
+    conv = conv2d, described(4, 512, 128, 128), described(512, 512, 3, 3)
+    calls = dense, conv, layer(4096, 8, 2, 4096, 14336)
+    assert [variant(call, "gfx950") for call in calls] == [
+        "tile_256x256",
+        "uniform_256x256",
+        "unscaled_256x256",
+    ]
 
 
 @each_target

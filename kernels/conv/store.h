@@ -123,7 +123,7 @@ INLINE void store_convolved(const TileArgs *args, Tile tile, const TileSums *sum
     const Output out = output_of_split(args, tile);
     const Columns columns = own_columns(&out, tile);
     const int wave = wave_id();
-    NO_UNROLL
+    EACH_BATCH
     for (int top = 0; has_batch(tile, top); top += BATCH_ROWS) {
         const Tile batch = share_batch(tile, top, sums, wave, lds);
         if (out.in_pieces && has_tail(&out))

@@ -1,11 +1,12 @@
 // The tile engine for scaled operands: this chip's feed and main loop for the variant, and the epilogue.
 //
-// A feed has start_feed(), and four calls that a loop makes in each turn:
+// A feed has start_feed(), and these calls that a loop makes in each turn:
 //
 //   release_b()            the wave has read the stage's B
 //   release_stage()        and the rest of it
 //   acquire_next_stage()   returns when the next can be read
 //   refill_stage()         follows that, while there is a turn TURNS_AHEAD to load
+//   refill_beside()        follows each product then, in loop_quarters.h, so that copies can be spread out
 #pragma once
 
 #include "scaled/stage.h"
@@ -36,8 +37,12 @@ enum { COPIES_PIECES = true };
 enum { COPIES_PIECES = false };
 #endif
 
+#define TAKES_QUARTERS (TILE_M * TILE_N >= 256 * 256 && !SCALES_DIRECT)
+
 #ifdef FEEDS_BOXES
 #include "scaled/feed_boxes.h"
+#elif TAKES_QUARTERS
+#include "scaled/feed_halves.h"
 #elif defined(HAS_COPY_TO_LDS) && PRODUCT != WIDENED
 #include "scaled/feed_copied.h"
 #else
@@ -48,6 +53,8 @@ enum { COPIES_PIECES = false };
 
 #ifdef HAS_WARPGROUPS
 #include "scaled/loop_warpgroups.h"
+#elif TAKES_QUARTERS
+#include "scaled/loop_quarters.h"
 #else
 #include "scaled/loop_strips.h"
 #endif

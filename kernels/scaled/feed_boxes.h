@@ -77,6 +77,7 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
 }
 
 INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {}
+INLINE void refill_beside(Feed *feed, int stage, int turn, int quarter, int product) {}
 
 // Only while every turn refills is the count of boxes in flight known.
 INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {

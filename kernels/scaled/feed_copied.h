@@ -1,13 +1,9 @@
 // Feeds the main loop by copies from memory straight to LDS.
 #pragma once
 
-#include "scaled/loads.h"
+#include "scaled/copies.h"
 
 enum {
-    A_SCALE_LOADS = A_SCALES_IN_LDS * TILE_M * STEP_SCALES / THREADS,
-    B_SCALE_LOADS = B_SCALES_IN_LDS * TILE_N * STEP_SCALES / THREADS,
-    B_COPIES = B_LOADS + B_SCALE_LOADS,
-    COPIES = A_LOADS + A_SCALE_LOADS + B_COPIES,
     // When a turn refills, the turn that it loads is this far ahead. Warpgroups still read the present stage
     // then.
     TURNS_AHEAD = STAGES - READS_LDS_LATE,
@@ -18,44 +14,11 @@ enum {
 
 static_assert(TURNS_AHEAD >= 2, "one stage is read while another fills");
 
-typedef struct {
-    const Steps *steps;
-    Lds *lds;
-    int wave;
-    Offsets pieces[2], scales[2];
-    uint32_t marks;
-} Feed;
-
-INLINE int scale_loads(Side side) { return side == OF_A ? (int)A_SCALE_LOADS : (int)B_SCALE_LOADS; }
-
-// A byte a lane, which suits any strides and never reads past a row.
-INLINE Offsets scale_offsets(const Steps *steps, Side side) {
-    Offsets offsets = {{0}};
-    UNROLL
-    for (int i = 0; i < scale_loads(side); i++) {
-        const TileRow at = row_at(steps, side, (i * THREADS + thread_id()) / STEP_SCALES);
-        offsets.of[i] = at.exists
-                            ? scale_offset(&factor_of(steps, side)->scales, at.row, thread_id() % STEP_SCALES)
-                            : BUFFER_REACH;
-    }
-    return offsets;
-}
-
 INLINE void copy_side(const Feed *feed, Side side, int step, int step_k, int stage) {
-    char *to = stage_at(feed->lds, stage);
-    Piece *pieces = (Piece *)(to + row_place(side, 0)) + feed->wave * WAVE_SIZE;
     UNROLL
-    for (int i = 0; i < load_count(side); i++)
-        copy_to_lds(pieces + i * THREADS, step_base(feed->steps, side, step),
-                    feed->pieces[side].of[i] | mask_past(loaded_piece(side) * piece_k(side), step_k));
-#if PRODUCT == NATIVE_MX
-    uint32_t *scales = (uint32_t *)(to + scale_row_place(side, 0)) + feed->wave * WAVE_SIZE;
+    for (int i = 0; i < load_count(side); i++) copy_pieces(feed, side, step, step_k, stage, i);
     UNROLL
-    for (int i = 0; i < scale_loads(side); i++)
-        copy_byte_to_lds(scales + i * THREADS,
-                         scale_base(&factor_of(feed->steps, side)->scales, step * STEP_SCALES),
-                         feed->scales[side].of[i] | mask_past(thread_id() % STEP_SCALES * MX_BLOCK, step_k));
-#endif
+    for (int i = 0; i < scale_loads(side); i++) copy_scales(feed, side, step, step_k, stage, i);
 }
 
 INLINE void copy_step(const Feed *feed, int step, int step_k, int stage) {
@@ -66,12 +29,7 @@ INLINE void copy_step(const Feed *feed, int step, int step_k, int stage) {
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
-    const Feed feed = {steps,
-                       lds,
-                       wave_id(),
-                       {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)},
-                       {scale_offsets(steps, OF_A), scale_offsets(steps, OF_B)},
-                       0};
+    const Feed feed = feed_of(steps, lds);
     copy_step(&feed, tail_step(steps), steps->tail_k, 0);
     UNROLL
     for (int turn = 1; turn < TURNS_AHEAD; turn++)

@@ -3,70 +3,20 @@
 // strip has used it.
 #pragma once
 
-enum {
-    // Two phases take half the registers, but each is promoted. That pays where a lane holds whole rows.
-    PHASES = IS_NATIVE || (PROMOTES && (int)SLICE_LANE_PIECES < (int)SLICE_PIECES) ? 1 : 2,
-    SLICES = STEP_PIECES / SLICE_PIECES / PHASES,
-    // Where loads into registers share a counter with copies, a wait before the last strip would cut theirs
-    // short.
-    TURNS_LATE = B_DIRECT || (PROMOTES && COPIES_PIECES),
-};
-
-static_assert(STRIPS >= 2, "a stage is released one strip before the next is read");
-
-// A lane's share of 16 rows over one phase.
-typedef struct {
-    Piece piece[SLICES * SLICE_LANE_PIECES];
-    uint32_t scale;
-} Band;
-
-INLINE int lane_pieces(int row_pieces) { return row_pieces / PHASES / SLICE_PIECES * SLICE_LANE_PIECES; }
-INLINE int band_piece(int lane, int i) {
-    return i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES);
-}
-
-#ifndef HAS_MX
-enum { MX_SCALE_BYTES = 1 };
-#endif
+#include "scaled/bands.h"
 
 #include "scaled/direct.h"
 
-// Where a wave's first rows are in a stage. What follows from there is constant, and so costs no arithmetic.
-typedef struct {
-    int rows, scales;
-} Places;
+enum {
+    // Where loads into registers share a counter with copies, a wait before the last strip would cut theirs
+    // short.
+    TURNS_LATE = B_DIRECT || (PROMOTES && COPIES_PIECES),
+    // There they also go ahead of the copies. Elsewhere they go last, as a branch after them would wait for
+    // them.
+    FETCHES_FIRST = TURNS_LATE && COPIES_PIECES,
+};
 
-INLINE Places places_of(Side side, int wave_row) {
-    Places places = {row_place(side, wave_row), scale_row_place(side, wave_row)};
-    HOLD_SCALAR(places.rows); // or the compiler adds the constants up, past what an instruction can hold
-    HOLD_SCALAR(places.scales);
-    return places;
-}
-
-INLINE void read_band(Band *band, const char *stage, Side side, Places places, int phase, int row) {
-    const int pieces = lane_pieces(lds_pieces(side));
-    UNROLL
-    for (int i = 0; i < pieces; i++)
-        band->piece[i] = *(const Piece *)(stage + places.rows +
-                                          lane_place(side, lane_id() % MATRIX_SIDE,
-                                                     band_piece(lane_id(), phase * pieces + i)) +
-                                          (row_place(side, row) - row_place(side, 0)));
-    if (side == OF_A ? (bool)A_SCALES_IN_LDS : (bool)B_SCALES_IN_LDS)
-        band->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) +
-                                          (scale_row_place(side, row) - scale_row_place(side, 0)));
-}
-
-INLINE void add_product(Sums *sums, const Band *a, const Band *b) {
-#if PRODUCT == NATIVE_MX
-    MX_STEP(B_FORMAT, b->piece, b->scale, A_FORMAT, a->piece, a->scale, sums);
-#elif PRODUCT == NATIVE_FP8
-    fp8_step(b->piece, a->piece, sums);
-#else
-    UNROLL
-    for (int i = 0; i < SLICES * SLICE_LANE_PIECES; i += SLICE_LANE_PIECES)
-        slice_step(TYPE, b->piece + i, a->piece + i, sums);
-#endif
-}
+static_assert(STRIPS >= 2, "a stage is released one strip before the next is read");
 
 // What a wave keeps from one turn to the next.
 typedef struct {
@@ -188,19 +138,10 @@ INLINE void take_turn(TileSums *sums, Wave *own, Feed *feed, int stage, int turn
     }
     lower_priority();
     acquire_next_stage(feed, refill);
-    if (TURNS_LATE) take_registers(own, feed, turn + 1);
+    if (FETCHES_FIRST) take_registers(own, feed, turn + 1);
     if (refill) refill_stage(feed, stage, turn);
     change_phase(sums, own, !TURNS_LATE, next_stage(stage), 0);
-    if (!TURNS_LATE) take_registers(own, feed, turn + 1);
-}
-
-// Sums that fill a whole file of registers must have one to themselves, or the compiler moves operands there
-// instead.
-INLINE void set_sums_apart(TileSums *sums) {
-#if defined(HAS_SUM_REGISTERS) && TILE_M * TILE_N / WAVES_M / WAVES_N >= 128 * 128
-    UNROLL
-    for (int i = 0; i < STRIPS * BLOCKS; i++) HOLD_APART(sums->of[i / BLOCKS][i % BLOCKS].value);
-#endif
+    if (!FETCHES_FIRST) take_registers(own, feed, turn + 1);
 }
 
 // Adds the tile's range of K. Returns the thread's marks.
@@ -219,16 +160,13 @@ INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
     Feed feed = start_feed(steps, lds);
     take_registers(&own, &feed, 0);
     change_phase(sums, &own, false, 0, 0);
-    set_sums_apart(sums);
     int turn = 0, stage = 0;
     NO_UNROLL
     for (; turn + TURNS_AHEAD < steps->count; turn++, stage = next_stage(stage))
         take_turn(sums, &own, &feed, stage, turn, true);
-    set_sums_apart(sums);
     NO_UNROLL
     for (; turn < steps->count; turn++, stage = next_stage(stage))
         take_turn(sums, &own, &feed, stage, turn, false);
-    set_sums_apart(sums);
     lds_barrier(); // every wave has done with LDS
     return feed.marks;
 }

@@ -23,6 +23,8 @@
 
 #ifdef HAS_WARPGROUPS
 #include "tile/loop_warpgroups.h"
+#elif TILE_M * TILE_N >= 256 * 256
+#include "tile/loop_ping_pong.h"
 #else
 #include "tile/loop_fragments.h"
 #endif

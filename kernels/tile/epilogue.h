@@ -137,6 +137,14 @@ INLINE void store_batch(const Output *out, Tile batch, const Columns *columns, c
         store_pieces_along_columns(out, batch, columns, lds);
 }
 
+// Where sums take half of a wave's registers, a batch that has been written must give its own up to the
+// stores.
+#if TILE_M * TILE_N >= 256 * 256
+#define EACH_BATCH UNROLL
+#else
+#define EACH_BATCH NO_UNROLL
+#endif
+
 INLINE bool has_batch(Tile tile, int top) { return top < (BATCH_ROWS < TILE_M ? tile.rows : 1); }
 
 // Returns when all can read it.
@@ -153,7 +161,7 @@ INLINE void store_tile(const TileArgs *args, Tile tile, const TileSums *sums, Ld
     const Output out = output_of_split(args, tile);
     const Columns columns = own_columns(&out, tile);
     const int wave = wave_id();
-    NO_UNROLL
+    EACH_BATCH
     for (int top = 0; has_batch(tile, top); top += BATCH_ROWS)
         store_batch(&out, share_batch(tile, top, sums, wave, lds), &columns, lds->sums);
 }

@@ -28,6 +28,8 @@ def test_every_variant_is_exact_at_the_edges_of_its_tile(backend, dtype, dense_v
             (33, 8, 64 * stages + 8),
             (rows, columns, 64 * (stages + 2)),
         ]
+    if dtype == BF16 and (rows, columns) == (256, 256):  # a trip of its loop takes two steps
+        cases += [(rows - 1, 40, 64 * steps - 3) for steps in (1, 2, 3, 5, 7)]
     for tokens, features, k in cases:
         x, weight = (backend.place_aligned(integers(count, k, dtype=dtype)) for count in (tokens, features))
         bias, out = (

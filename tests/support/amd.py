@@ -156,6 +156,27 @@ PLANTED = {
         "copy_barrier(); // every wave has read this stage's B",
         "//",
     ),
+    "a loosened wait in ping-pong": (
+        "gfx950",
+        "dense_tile_256x256_bf16",
+        "tile/loop_ping_pong.h",
+        "AWAIT_COPIES(1, LOADS);",
+        "AWAIT_COPIES(1, LOADS + 1);",
+    ),
+    "no barrier after a wave's products in ping-pong": (
+        "gfx950",
+        "dense_tile_256x256_bf16",
+        "tile/loop_ping_pong.h",
+        "copy_barrier(); // the other wave has read",
+        "//",
+    ),
+    "a loosened wait for part of a stage": (
+        "gfx950",
+        "scaled_e4m3_e4m3_256x256",
+        "scaled/feed_halves.h",
+        "AWAIT_COPIES(1, COPIES);",
+        "AWAIT_COPIES(1, COPIES + 1);",
+    ),
     "a scale from the wrong byte": (
         "gfx950",
         MX,
@@ -166,7 +187,7 @@ PLANTED = {
     "32 neighbouring fp8 in a lane": (
         "gfx950",
         MX,
-        "scaled/loop_strips.h",
+        "scaled/bands.h",
         "i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES)",
         "i + 2 * slice_column(lane, 0)",
     ),

@@ -53,7 +53,7 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     // Tiles stream 16-bit weights as well as the decode kernel does, once there are enough of them.
     const bool has_few_tiles = !is_sorted || busy * ceil_div(gemm->rows, SCALE_BLOCK) < 2L * device->units;
     problem.streams_best = typical.rows <= STREAM_TOKENS && (is_narrow(gemm->b.format) || has_few_tiles);
-    plan->variant = choose_scaled_variant(&problem, device, variant, &plan->tiles, error);
+    plan->variant = choose_scaled_variant(&problem, typical, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
     if (plan->tiles.splits > 1)
         return FAIL(error, VALUE_ERROR, "variant is '%.64s', but a grouped GEMM does not split K", variant);

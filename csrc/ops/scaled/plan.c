@@ -49,7 +49,10 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     if (device->target->platform == CPU)
         return plan_cpu((double)gemm->tokens * (double)gemm->rows * (double)gemm->k, device, variant,
                         &plan->cpu, error);
-    plan->variant = choose_scaled_variant(problem, device, variant, &plan->tiles, error);
+    enum { FILLS_ANY_CHIP = 1 << 20 };
+    const TileProblem size = {1, smaller(larger(gemm->tokens, 1), FILLS_ANY_CHIP),
+                              smaller(larger(gemm->rows, 1), FILLS_ANY_CHIP), gemm->k};
+    plan->variant = choose_scaled_variant(problem, size, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
     plan->widens = needs_widening(problem, plan->variant);
     if (splits) plan->tiles.splits = splits;

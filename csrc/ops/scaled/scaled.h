@@ -51,9 +51,10 @@ extern const ScaledVariant scaled_variants[];
 extern const int scaled_variant_count;
 
 // `name` is null for the best that can take the operands. Sets the variant of `tiles`, and what the name
-// fixes.
-const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const Device *device,
-                                           const char *name, TilePlan *tiles, Error *error);
+// fixes. `size` is what tiles would be planned for, and is not empty.
+const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TileProblem size,
+                                           const Device *device, const char *name, TilePlan *tiles,
+                                           Error *error);
 
 // Whether rows have unit stride, start at whole pieces and lie within a buffer's reach.
 bool has_loadable_codes(const ScaledProblem *problem, const Factor *factor);

@@ -148,14 +148,30 @@ bool has_native_variant(const ScaledProblem *problem, const Device *device) {
     return false;
 }
 
+// Weights that skip LDS are loaded again by each tile of tokens, so they gain nothing where the same product
+// would take a larger tile through LDS.
+static bool has_larger_tile_through_lds(const ScaledVariant *direct, const ScaledProblem *problem,
+                                        TileProblem size, const Device *device) {
+    for (const ScaledVariant *other = scaled_variants; other < scaled_variants + scaled_variant_count;
+         other++) {
+        if (other->b_direct || !is_native(other) || is_experiment(other) || !can_take(other, problem, device))
+            continue;
+        const TilePlan open = {.variant = &other->tile, .splits = problem->is_grouped};
+        return plan_tiles(size, device, open).shape->rows > smallest_tile(&direct->tile, device)->rows;
+    }
+    return false;
+}
+
 // The higher the better. Zero is for the experiments, which hardware has yet to judge.
-static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem) {
-    enum { EXPERIMENT, GATHERS, STREAMS_AGAIN, PROMOTES, WIDENS, NATIVE, NATIVE_DIRECT, STREAMS_ONCE };
+static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, TileProblem size,
+                   const Device *device) {
+    enum { EXPERIMENT, GATHERS, STREAMS_AGAIN, PROMOTES, WIDENS, DIRECT_AGAIN, NATIVE, DIRECT, STREAMS_ONCE };
     if (is_experiment(variant)) return EXPERIMENT;
     if (variant->kind == GATHERED) return GATHERS;
     if (variant->kind == STREAMED) return problem->streams_best ? STREAMS_ONCE : STREAMS_AGAIN;
     if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
-    return variant->b_direct ? NATIVE_DIRECT : NATIVE;
+    if (!variant->b_direct) return NATIVE;
+    return has_larger_tile_through_lds(variant, problem, size, device) ? DIRECT_AGAIN : DIRECT;
 }
 
 static bool is_named(const ScaledVariant *variant, const char *name, const Device *device, TilePlan *tiles) {
@@ -164,13 +180,14 @@ static bool is_named(const ScaledVariant *variant, const char *name, const Devic
                                      : strcmp(name, variant->tile.name) == 0;
 }
 
-const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, const Device *device,
-                                           const char *name, TilePlan *tiles, Error *error) {
+const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TileProblem size,
+                                           const Device *device, const char *name, TilePlan *tiles,
+                                           Error *error) {
     const ScaledVariant *const end = scaled_variants + scaled_variant_count, *best = end - 1;
     Text names = {""};
     for (const ScaledVariant *variant = scaled_variants; variant < end; variant++) {
         if (!can_take(variant, problem, device)) continue;
-        if (rank_of(variant, problem) > rank_of(best, problem)) best = variant;
+        if (rank_of(variant, problem, size, device) > rank_of(best, problem, size, device)) best = variant;
         if (!name) continue;
         if (is_named(variant, name, device, tiles)) return variant;
         if (variant->kind != GATHERED)

@@ -1,0 +1,60 @@
+// The operands of MFMA and WMMA, on their way from LDS to registers.
+#pragma once
+
+enum {
+    // Two phases take half the registers, but each is promoted. That pays where a lane holds whole rows.
+    PHASES = IS_NATIVE || TAKES_QUARTERS || (PROMOTES && (int)SLICE_LANE_PIECES < (int)SLICE_PIECES) ? 1 : 2,
+    SLICES = STEP_PIECES / SLICE_PIECES / PHASES,
+};
+
+// A lane's share of 16 rows over one phase.
+typedef struct {
+    Piece piece[SLICES * SLICE_LANE_PIECES];
+    uint32_t scale;
+} Band;
+
+INLINE int lane_pieces(int row_pieces) { return row_pieces / PHASES / SLICE_PIECES * SLICE_LANE_PIECES; }
+INLINE int band_piece(int lane, int i) {
+    return i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES);
+}
+
+#ifndef HAS_MX
+enum { MX_SCALE_BYTES = 1 };
+#endif
+
+// Where a wave's first rows are in a stage. What follows from there is constant, and so costs no arithmetic.
+typedef struct {
+    int rows, scales;
+} Places;
+
+INLINE Places places_of(Side side, int wave_row) {
+    Places places = {row_place(side, wave_row), scale_row_place(side, wave_row)};
+    HOLD_SCALAR(places.rows); // or the compiler adds the constants up, past what an instruction can hold
+    HOLD_SCALAR(places.scales);
+    return places;
+}
+
+INLINE void read_band(Band *band, const char *stage, Side side, Places places, int phase, int row) {
+    const int pieces = lane_pieces(lds_pieces(side));
+    UNROLL
+    for (int i = 0; i < pieces; i++)
+        band->piece[i] = *(const Piece *)(stage + places.rows +
+                                          lane_place(side, lane_id() % MATRIX_SIDE,
+                                                     band_piece(lane_id(), phase * pieces + i)) +
+                                          (row_place(side, row) - row_place(side, 0)));
+    if (side == OF_A ? (bool)A_SCALES_IN_LDS : (bool)B_SCALES_IN_LDS)
+        band->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) +
+                                          (scale_row_place(side, row) - scale_row_place(side, 0)));
+}
+
+INLINE void add_product(Sums *sums, const Band *a, const Band *b) {
+#if PRODUCT == NATIVE_MX
+    MX_STEP(B_FORMAT, b->piece, b->scale, A_FORMAT, a->piece, a->scale, sums);
+#elif PRODUCT == NATIVE_FP8
+    fp8_step(b->piece, a->piece, sums);
+#else
+    UNROLL
+    for (int i = 0; i < SLICES * SLICE_LANE_PIECES; i += SLICE_LANE_PIECES)
+        slice_step(TYPE, b->piece + i, a->piece + i, sums);
+#endif
+}
