@@ -12,7 +12,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from machine_code import CLASSES, MachineCode, count_classes, k_step, least_cover
+from machine_code import CLASSES, MachineCode, count_classes, k_step, least_cover, streamed_loads, wide_loads
 
 from buildlib import code_objects, standins, tables
 
@@ -53,6 +53,7 @@ COLUMNS = (
     "Cover / K step",
     "Conflicts, loop",
     "Conflicts, epilogue",
+    "KiB in flight",
 )
 
 
@@ -71,6 +72,11 @@ def is_pipelined(kernel: tables.Kernel) -> bool:
     return multiplies(kernel) and not gathers
 
 
+def streams(kernel: tables.Kernel) -> bool:
+    """A decode kernel for aligned rows."""
+    return is_pipelined(kernel) and kernel.source.stem in ("lanes", "matrix", "stream")
+
+
 def faults_of(kernel: tables.Kernel, code: MachineCode) -> list[str]:
     return code.faults(pipelined=is_pipelined(kernel), has_loop=multiplies(kernel))
 
@@ -81,6 +87,13 @@ def waves_per_simd(target: str, metadata: dict[str, int]) -> int:
     by_registers = registers // (-(-metadata["vgpr_count"] // granule) * granule)
     by_lds = lds_kib * 1024 // max(metadata["group_segment_fixed_size"], 1) * group_waves // 4
     return min(slots, by_registers, by_lds)
+
+
+def kib_in_flight(target: str, code: MachineCode) -> int:
+    """Of weights, on a CU with all the waves that it can hold. A wave keeps one trip's loads in flight."""
+    wave_size = code.metadata["wavefront_size"]
+    waves = waves_per_simd(target, code.metadata) * (4 if wave_size == 64 else 2)
+    return waves * wave_size * wide_loads(streamed_loads(code.loop)) * 16 // 1024
 
 
 def _count_conflicts(library: Path, kernels: list[str]) -> dict[str, tuple[float, float]]:
@@ -139,6 +152,7 @@ def report(target: tables.Target) -> list[str]:
             *(counts[name] for name in CLASSES),
             *ratios,
             *shares,
+            kib_in_flight(target.name, code) if streams(kernel) else "",
         )
         faults += [f"{target.name} {kernel.name}: {fault}" for fault in faults_of(kernel, code)]
     for name, (everything, matrix, valu, reads, loads) in YARDSTICKS.get(target.name, {}).items():

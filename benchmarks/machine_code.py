@@ -52,6 +52,11 @@ def wide_loads(instructions: list[str]) -> int:
     )
 
 
+def streamed_loads(instructions: list[str]) -> list[str]:
+    """Those marked as read only once, which a decode kernel's weights are."""
+    return [line for line in instructions if re.match(r"buffer_load.* (nt|slc|th:TH_LOAD_NT)\b", line)]
+
+
 def find_main_loop(lines: list[str]) -> list[str]:
     """The busiest innermost loop that multiplies or reads LDS: by 16-byte loads, then by arithmetic."""
     work = "matrix" if count_classes(lines)["matrix"] else "LDS reads"

@@ -16,6 +16,8 @@ from machine_code import (
     k_step,
     least_cover,
     llvm_tool,
+    streamed_loads,
+    wide_loads,
 )
 from support import amd
 from support.processes import need, plant, succeeds
@@ -53,7 +55,6 @@ def test_kernels_have_no_fault_and_use_the_chips_instructions(target):
             assert set(re.findall(r"(?:buffer|global|flat)_load_(\w+)", loop)) in ({"dwordx4"}, {"b128"}), (
                 kernel.name
             )
-            assert re.search(r"buffer_load.* (nt|slc|th:TH_LOAD_NT)\b", loop), kernel.name
         if kernel.source.stem == "matrix":
             assert re.search(f"{MATRIX.get(target, 'v_wmma_f32_16x16x16')}_?{element}", loop), kernel.name
             continue
@@ -129,7 +130,7 @@ def test_scaled_loops_use_the_chips_own_products(target):
         ("gfx950", "scaled_unscaled_256x256_bf16", 0.05, 2.2),
         ("gfx950", "scaled_e4m3_e4m3_256x256", 0.05, 3.5),
         ("gfx950", "scaled_e4m3_e2m1_256x256", 0.05, 3.5),
-        ("gfx950", "scaled_e2m1_e2m1_256x256", 0.05, 2.6),
+        ("gfx950", "scaled_e2m1_e2m1_256x256", 0.05, 2.4),
         ("gfx1250", "scaled_e4m3_e4m3_256x256", 0.05, 3.0),
     ],
 )
@@ -141,6 +142,20 @@ def test_the_largest_tiles_loops_are_lean_and_never_drain(target, name, valu, in
     assert not any(re.search(r"vmcnt\(0\)|s_wait_tensorcnt 0x0", line) for line in loop)
     assert counts["VALU"] <= valu * counts["matrix"]
     assert len(loop) <= in_all * counts["matrix"]
+
+
+def test_gfx942s_block_scale_loop_is_lean():
+    loop = loop_of("gfx942", "scaled_fp8_as_is_128x128")
+    assert len(loop) <= 3.2 * count_classes(loop)["matrix"]
+
+
+@amd.each_target
+def test_decode_kernels_stream_whole_pieces_and_keep_32_kib_of_them_in_flight(target):
+    amd.need_built(target)
+    for kernel in filter(hot_loops.streams, tables.kernels(amd.TARGETS[target])):
+        code = hot_loops.machine_code(target, kernel)
+        assert wide_loads(streamed_loads(code.loop)) == len(streamed_loads(code.loop)), kernel.name
+        assert hot_loops.kib_in_flight(target, code) >= 32, kernel.name
 
 
 @pytest.mark.parametrize("target", [name for name, chip in amd.TARGETS.items() if chip.family == "RDNA"])

@@ -69,7 +69,7 @@ def test_a_chip_uses_its_own_instructions_and_no_experiment(target):
     [
         ("gfx950", mx, "e4m3_e4m3_direct_128x128", "e4m3_e4m3_256x256"),
         ("gfx942", blocks, "fp8_direct_64x128", "fp8_128x128"),
-        ("gfx1250", mx, "e4m3_e4m3_direct_128x128", "e4m3_e4m3_direct_128x128"),  # boxes cannot load it
+        ("gfx1250", mx, "e4m3_e4m3_direct_128x128", "e4m3_e4m3_256x256"),
     ],
 )
 def test_a_preshuffled_weight_skips_lds_unless_that_costs_it_a_larger_tile(
@@ -80,6 +80,30 @@ def test_a_preshuffled_weight_skips_lds_unless_that_costs_it_a_larger_tile(
     for tokens, wanted in ((64, for_few), (16384, for_many)):
         function, a, _, a_scale, _ = product(tokens, 4096, 512)
         assert variant((function, a, weight, a_scale, None), target).startswith(wanted)
+
+
+@pytest.mark.parametrize(
+    ("target", "codes", "scales", "wanted"),
+    [
+        ("gfx942", torch.float8_e4m3fnuz, torch.float32, "fp8_as_is_128x128"),
+        ("gfx942", torch.float8_e4m3fnuz, torch.bfloat16, "fp8_128x128"),
+        ("gfx942", E4M3, torch.float32, "fp8_128x128"),
+        ("gfx950", E4M3, torch.float32, "fp8_as_is_128x128"),
+        ("gfx1201", E4M3, torch.float32, "fp8_as_is_128x128"),
+        ("gfx1250", E4M3, torch.float32, "fp8_as_is_128x128"),
+    ],
+)
+def test_operands_that_need_no_conversion_take_a_loop_with_none(target, codes, scales, wanted):
+    a, b = (described(8192, 4096, dtype=codes) for _ in range(2))
+    a_scale, b_scale = described(8192, 32, dtype=torch.float32), described(64, 32, dtype=scales)
+    assert variant((blockscale_gemm, a, b, a_scale, b_scale), target) == wanted
+
+
+def test_gfx942_quantises_an_expert_layers_activations_into_its_own_encoding():
+    scale = described(8, dtype=torch.float32)
+    options = {"w1_scale": scale, "w2_scale": scale, "quantize_activations": True}
+    plan = explain(*layer(4096, 8, 2, 4096, 1024, torch.float8_e4m3fnuz), **options, target="gfx942")
+    assert plan.count("variant fp8_as_is") == 2
 
 
 def test_gfx950_takes_its_largest_tile_for_large_16_bit_products():

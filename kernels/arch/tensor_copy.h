@@ -8,11 +8,11 @@
 enum { LDS_SEGMENT_BYTES = 64 * 1024 };
 
 typedef struct {
-    int width, height;             // of the box; `width` is 4, 64 or 128 bytes
+    int width, height;             // of the box; `width` is a multiple of 4 bytes
     int valid_width, valid_height; // at least 1; the rest of the box is filled with zeros, and not read
     uint32_t row_stride;
-    bool pads;     // whether each row is followed by a piece of padding in LDS
-    int multicast; // a bit for each workgroup of the cluster that asks for the same box, or 0
+    int run, padding; // in LDS each `run` bytes, a power of two from 16, are followed by so many, or by none
+    int multicast;    // a bit for each workgroup of the cluster that asks for the same box, or 0
 } Box;
 
 // Every argument must be the same in all lanes.
@@ -21,8 +21,8 @@ INLINE void copy_box_to_lds(void *to, const char *from, Box box) {
     typedef int Int8 VECTOR(8);
     // With the early timeout, workgroups that have asked do not wait for one that is late.
     enum { IS_VALID = 1, IS_IMAGE = (int)(2U << 30), PADS = 1 << 20, EARLY_TIMEOUT = 1 << 21 };
-    const int interval = box.width == 128 ? 4 : 3, amount = PIECE_BYTES / 4 - 1;
-    const int modes = (box.pads ? PADS | interval << 22 | amount << 25 : 0) |
+    const int interval = __builtin_ctz((uint32_t)box.run) - 3, amount = box.padding / 4 - 1;
+    const int modes = (box.padding ? PADS | interval << 22 | amount << 25 : 0) |
                       (box.multicast ? EARLY_TIMEOUT | box.multicast : 0);
     const uint64_t address = (uintptr_t)from;
     const Int4 ends = {IS_VALID, (int)LDS_ADDRESS(to), (int)address, (int)(address >> 32) | IS_IMAGE};

@@ -25,22 +25,30 @@ enum { MX_SCALE_BYTES = 1 };
 // Where a wave's first rows are in a stage. What follows from there is constant, and so costs no arithmetic.
 typedef struct {
     int rows, scales;
+    bool in_bands;
 } Places;
 
-INLINE Places places_of(Side side, int wave_row) {
-    Places places = {row_place(side, wave_row), scale_row_place(side, wave_row)};
+INLINE Places places_of(const Steps *steps, Side side, int wave_row) {
+    Places places = {row_place(side, wave_row), scale_row_place(side, wave_row),
+                     side == OF_B && lies_in_bands(&steps->b)};
     HOLD_SCALAR(places.rows); // or the compiler adds the constants up, past what an instruction can hold
     HOLD_SCALAR(places.scales);
     return places;
+}
+
+INLINE int own_place(Places places, Side side, int i) {
+    const int row = lane_id() % MATRIX_SIDE, piece = band_piece(lane_id(), i);
+#ifdef FEEDS_BOXES
+    if (places.in_bands) return place_in_band(row, piece);
+#endif
+    return lane_place(side, row, piece);
 }
 
 INLINE void read_band(Band *band, const char *stage, Side side, Places places, int phase, int row) {
     const int pieces = lane_pieces(lds_pieces(side));
     UNROLL
     for (int i = 0; i < pieces; i++)
-        band->piece[i] = *(const Piece *)(stage + places.rows +
-                                          lane_place(side, lane_id() % MATRIX_SIDE,
-                                                     band_piece(lane_id(), phase * pieces + i)) +
+        band->piece[i] = *(const Piece *)(stage + places.rows + own_place(places, side, phase * pieces + i) +
                                           (row_place(side, row) - row_place(side, 0)));
     if (side == OF_A ? (bool)A_SCALES_IN_LDS : (bool)B_SCALES_IN_LDS)
         band->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) +

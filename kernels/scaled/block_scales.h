@@ -70,7 +70,8 @@ INLINE Factors factors_of(const BlockScales *scales, const Steps *steps) {
     UNROLL
     for (int i = 0; i < LANE_ROWS; i++) {
         float *factor = &factors.of[i / SUM_COLUMNS][i % SUM_COLUMNS];
-        *factor = float_from_bits(scale_of_row(scales->a, i) | unit_if_unscaled(&steps->a)) * shared;
+        const uint32_t unit = AS_IS ? 0 : unit_if_unscaled(&steps->a);
+        *factor = float_from_bits(scale_of_row(scales->a, i) | unit) * shared;
         HOLD(*factor); // so that the next loads can have the same registers
     }
     return factors;
@@ -82,5 +83,4 @@ INLINE void promote(TileSums *sums, const Sums *step, const Factors *factors, in
     UNROLL
     for (int i = 0; i < LANE_SUMS; i++)
         to->value[i] += step->value[i] * (factors->of[strip][i / 2 % SUM_COLUMNS] * of_half);
-    HOLD(to->value); // or all of a step's products wait in registers until its end
 }

@@ -10,12 +10,18 @@ enum {
     COPIES = A_LOADS + A_SCALE_LOADS + B_COPIES,
 };
 
+// Of one step, for each side.
+typedef struct {
+    const char *codes[2], *scales[2];
+} Bases;
+
 typedef struct {
     const Steps *steps;
     Lds *lds;
     int wave;
     Offsets pieces[2], scales[2];
     uint32_t marks;
+    Bases refilled; // for feed_halves.h
 } Feed;
 
 INLINE int scale_loads(Side side) { return side == OF_A ? (int)A_SCALE_LOADS : (int)B_SCALE_LOADS; }
@@ -39,22 +45,26 @@ INLINE Feed feed_of(const Steps *steps, Lds *lds) {
                        wave_id(),
                        {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)},
                        {scale_offsets(steps, OF_A), scale_offsets(steps, OF_B)},
-                       0};
+                       0,
+                       {{0}, {0}}};
     return feed;
 }
 
-INLINE void copy_pieces(const Feed *feed, Side side, int step, int step_k, int stage, int i) {
+INLINE const char *step_scale_base(const Steps *steps, Side side, int step) {
+    return scale_base(&factor_of(steps, side)->scales, step * STEP_SCALES);
+}
+
+INLINE void copy_pieces(const Feed *feed, Side side, const char *base, int step_k, int stage, int i) {
     Piece *pieces = (Piece *)(stage_at(feed->lds, stage) + row_place(side, 0)) + feed->wave * WAVE_SIZE;
-    copy_to_lds(pieces + i * THREADS, step_base(feed->steps, side, step),
+    copy_to_lds(pieces + i * THREADS, base,
                 feed->pieces[side].of[i] | mask_past(loaded_piece(side) * piece_k(side), step_k));
 }
 
-INLINE void copy_scales(const Feed *feed, Side side, int step, int step_k, int stage, int i) {
+INLINE void copy_scales(const Feed *feed, Side side, const char *base, int step_k, int stage, int i) {
 #if PRODUCT == NATIVE_MX
     uint32_t *scales =
         (uint32_t *)(stage_at(feed->lds, stage) + scale_row_place(side, 0)) + feed->wave * WAVE_SIZE;
-    copy_byte_to_lds(scales + i * THREADS,
-                     scale_base(&factor_of(feed->steps, side)->scales, step * STEP_SCALES),
+    copy_byte_to_lds(scales + i * THREADS, base,
                      feed->scales[side].of[i] | mask_past(thread_id() % STEP_SCALES * MX_BLOCK, step_k));
 #endif
 }

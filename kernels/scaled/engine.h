@@ -18,7 +18,7 @@ enum { READS_LDS_LATE = false };
 #endif
 
 // OCP's e4m3 on a chip whose own is FNUZ. The codes stay, and are then worth half.
-#if PRODUCT == NATIVE_FP8 && !defined(HAS_WARPGROUPS)
+#if PRODUCT == NATIVE_FP8 && !AS_IS && !defined(HAS_WARPGROUPS)
 enum { RECODES = NATIVE_E4M3 == E4M3_FNUZ };
 #else
 enum { RECODES = false };
@@ -26,9 +26,7 @@ enum { RECODES = false };
 
 INLINE Piece recoded(Piece codes, uint32_t *marks) {
     mark_special_codes(codec_of(E4M3), true, codes, marks);
-    const Piece piece = {without_negative_zeros(codes.x), without_negative_zeros(codes.y),
-                         without_negative_zeros(codes.z), without_negative_zeros(codes.w)};
-    return piece;
+    return as_fnuz(codes);
 }
 
 #if defined(HAS_COPY_TO_LDS) && !defined(FEEDS_BOXES)

@@ -6,67 +6,114 @@ enum { TURNS_AHEAD = STAGES, BOXES = 1 + A_SCALES_IN_LDS };
 
 static_assert(WAVES_M * WAVES_N == 4 && STAGES >= 3, "a wave has a part, and keeps a step of it in flight");
 
+// A part's codes or scales.
+typedef struct {
+    const char *next; // the step to copy
+    Box box;
+} Source;
+
 typedef struct {
     const Steps *steps;
-    const char *codes, *scales; // the part's first row
-    char *to;                   // in stage 0
-    Box box;
-    uint32_t scale_stride;
+    Source codes, scales;
+    char *to; // in stage 0
     int wave;
+    bool in_bands;
     uint32_t marks;
 } Feed;
 
-INLINE void copy_step(const Feed *feed, int step, int step_k, int stage) {
+INLINE void copy_source(char *to, Source source, int steps_on, int step_k) {
+    source.box.valid_width = source.box.width * step_k / STEP_K;
+    copy_box_to_lds(to, source.next + (uint32_t)(steps_on * source.box.width), source.box);
+}
+
+INLINE void copy_step(const Feed *feed, int steps_on, int step_k, int stage) {
     if (B_DIRECT && feed->wave >= PARTS) return;
     char *to = feed->to + (uint32_t)(stage * STAGE_BYTES);
-    Box box = feed->box;
-    box.valid_width = box.width * step_k / STEP_K;
-    copy_box_to_lds(to, feed->codes + (uint32_t)(step * box.width), box);
-    const Box scales = {STEP_SCALES,        box.height, step_k / MX_BLOCK, box.valid_height,
-                        feed->scale_stride, false,      box.multicast};
-    if (A_SCALES_IN_LDS)
-        copy_box_to_lds(to + PART_SCALES, feed->scales + (uint32_t)(step * STEP_SCALES), scales);
+    const int valid_k = feed->in_bands ? (int)STEP_K : step_k; // preshuffling pads with zeros
+    copy_source(to, feed->codes, steps_on, valid_k);
+    if (A_SCALES_IN_LDS) copy_source(to + PART_SCALES, feed->scales, steps_on, valid_k);
 }
+
+INLINE void advance(Source *source, int steps) {
+    source->next += (uint32_t)(steps * source->box.width);
+    HOLD_SCALAR(source->next); // or the compiler keeps a second sum for each stage
+}
+
+INLINE void copy_next_step(Feed *feed, int stage) {
+    copy_step(feed, 0, STEP_K, stage);
+    advance(&feed->codes, 1);
+    if (A_SCALES_IN_LDS) advance(&feed->scales, 1);
+}
+
+// Which of an operand's rows a wave loads: every (1 << shift)th from `top` on.
+typedef struct {
+    int top, shift, height, rows;
+    bool in_bands;
+    int multicast;
+} Part;
 
 // Sources disagree on a box with no rows, so a part past the edge loads the tile's first row, and nothing
 // stores its sums.
+INLINE Part part_of(const Steps *steps, int wave) {
+    const Activation *activation = &steps->args->activation;
+    const bool is_b = wave >= 2, is_up = is_b && activation->up_rows && wave % 2;
+    const int height = (is_b ? TILE_N : TILE_M) / 2, place = is_up ? 0 : wave % 2 * height;
+    const int rows = (is_b ? steps->tile.columns : steps->tile.rows) - place;
+    const int top = rows > 0 ? place : 0;
+    const Part part = {is_up ? activation->up_rows : top,
+                       is_b ? activation->row_shift : 0,
+                       height,
+                       same_in_wave(rows > 0 ? lesser(rows, height) : 1),
+                       is_b && !B_DIRECT && lies_in_bands(&steps->b),
+                       CLUSTER > 1 && is_b ? (1 << CLUSTER) - 1 : 0};
+    return part;
+}
+
+// `width` is a row's bytes in a step. A band is one row of a box.
+INLINE Source source_of(Part part, ItemView view, int width, bool pads) {
+    const int merged_log2 = part.in_bands ? __builtin_ctz(BAND_ROWS) : 0;
+    const Box box = {width << merged_log2,
+                     part.height >> merged_log2,
+                     0,
+                     ((part.rows - 1) >> merged_log2) + 1,
+                     part.in_bands ? (uint32_t)view.band_stride : (uint32_t)view.row_stride << part.shift,
+                     part.in_bands ? (int)BAND_RUN : width,
+                     pads * (part.in_bands ? (int)BAND_RUN_PADDING : (int)PIECE_BYTES),
+                     part.multicast};
+    const Source source = {item_at(&view, part.top, 0), box};
+    return source;
+}
+
+// By value, as a choice between two addresses would put both in scratch memory.
+INLINE ItemView either(bool is_first, ItemView first, ItemView second) { return is_first ? first : second; }
+
 INLINE Feed feed_of(const Steps *steps, Lds *lds) {
     const int wave = wave_id();
     const bool is_b = wave >= 2;
-    const ItemView codes = is_b ? steps->b.codes : steps->a.codes,
-                   scales = is_b ? steps->b.scales : steps->a.scales;
-    const Activation *activation = &steps->args->activation;
-    const int height = (is_b ? TILE_N : TILE_M) / 2, shift = is_b ? activation->row_shift : 0;
-    const bool is_up = is_b && activation->up_rows && wave % 2;
-    const int place = is_up ? 0 : wave % 2 * height,
-              rows = (is_b ? steps->tile.columns : steps->tile.rows) - place;
-    const int64_t top = is_up ? activation->up_rows : rows > 0 ? place : 0;
-    const Box box = {(is_b ? (int)B_PIECES : (int)A_PIECES) * PIECE_BYTES,
-                     height,
-                     0,
-                     same_in_wave(rows > 0 ? lesser(rows, height) : 1),
-                     (uint32_t)codes.row_stride << shift,
-                     true,
-                     CLUSTER > 1 && is_b ? (1 << CLUSTER) - 1 : 0};
+    const Part part = part_of(steps, wave);
+    const int width = (is_b ? (int)B_PIECES : (int)A_PIECES) * PIECE_BYTES;
+    const ItemView codes = either(is_b, steps->b.codes, steps->a.codes),
+                   scales = either(is_b, steps->b.scales, steps->a.scales);
     const Feed feed = {steps,
-                       codes.data + top * codes.row_stride,
-                       scales.data + top * scales.row_stride,
+                       source_of(part, codes, width, true),
+                       source_of(part, scales, STEP_SCALES, false),
                        stage_at(lds, 0) + (uint32_t)(wave * PART_BYTES),
-                       box,
-                       (uint32_t)scales.row_stride << shift,
                        wave,
+                       part.in_bands,
                        0};
     return feed;
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
-    const Feed feed = feed_of(steps, lds);
+    Feed feed = feed_of(steps, lds);
     if (CLUSTER > 1) cluster_barrier(feed.wave); // every workgroup has started
     copy_step(&feed, tail_step(steps), steps->tail_k, 0);
+    advance(&feed.codes, steps->first);
+    if (A_SCALES_IN_LDS) advance(&feed.scales, steps->first);
     UNROLL
     for (int turn = 1; turn < STAGES; turn++)
-        if (turn < steps->count) copy_step(&feed, step_at(steps, turn), STEP_K, turn);
+        if (turn < steps->count) copy_next_step(&feed, turn);
     prefetch_instructions();
     if (steps->count >= STAGES)
         AWAIT_BOXES((STAGES - 1) * BOXES);
@@ -94,5 +141,5 @@ INLINE void acquire_next_stage(Feed *feed, bool refill) {
 
 INLINE void refill_stage(Feed *feed, int stage, int turn) {
     if (CLUSTER > 1) cluster_barrier(feed->wave); // and so have the workgroups that share B
-    copy_step(feed, feed->steps->first + turn + TURNS_AHEAD - 1, STEP_K, stage);
+    copy_next_step(feed, stage);
 }

@@ -16,9 +16,11 @@ static_assert(TURNS_AHEAD >= 2, "one stage is read while another fills");
 
 INLINE void copy_side(const Feed *feed, Side side, int step, int step_k, int stage) {
     UNROLL
-    for (int i = 0; i < load_count(side); i++) copy_pieces(feed, side, step, step_k, stage, i);
+    for (int i = 0; i < load_count(side); i++)
+        copy_pieces(feed, side, step_base(feed->steps, side, step), step_k, stage, i);
     UNROLL
-    for (int i = 0; i < scale_loads(side); i++) copy_scales(feed, side, step, step_k, stage, i);
+    for (int i = 0; i < scale_loads(side); i++)
+        copy_scales(feed, side, step_scale_base(feed->steps, side, step), step_k, stage, i);
 }
 
 INLINE void copy_step(const Feed *feed, int step, int step_k, int stage) {

@@ -83,11 +83,12 @@ INLINE void set_sums_apart(TileSums *sums) {
 // Adds the tile's range of K. Returns the thread's marks.
 INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
     const int wave = wave_id();
-    Wave own = {start_feed(steps, lds),
-                lds,
-                {places_of(OF_A, wave_first_row(wave)), places_of(OF_B, wave_first_column(wave))},
-                {{{{{0}}, 0}}},
-                {{{{{{0}}, 0}}}}};
+    Wave own = {
+        start_feed(steps, lds),
+        lds,
+        {places_of(steps, OF_A, wave_first_row(wave)), places_of(steps, OF_B, wave_first_column(wave))},
+        {{{{{0}}, 0}}},
+        {{{{{{0}}, 0}}}}};
     own.a = read_pair(&own, OF_A, 0, 0);
     UNROLL
     for (int i = 0; i < BLOCKS / 2; i++) own.b[i] = read_pair(&own, OF_B, 0, i);

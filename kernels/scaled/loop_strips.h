@@ -48,8 +48,8 @@ INLINE void read_block(Wave *own, int stage, int phase, int block) {
         HOLD(from);                                                                                          \
     } while (0)
 
-// Takes what was loaded into registers for a turn, and starts the same for the one after it.
-INLINE void take_registers(Wave *own, Feed *feed, int turn) {
+// Takes what was loaded into registers for a turn, and starts the same for `next_step`.
+INLINE void take_registers(Wave *own, Feed *feed, int next_step) {
     UNROLL
     for (int block = 0; block < BLOCKS; block++) {
         UNROLL
@@ -68,8 +68,8 @@ INLINE void take_registers(Wave *own, Feed *feed, int turn) {
         TAKE(own->a_scale[strip], own->direct.a_scale[strip]);
     own->factors = factors_of(&own->block_scales, own->steps);
     keep_order();
-    fetch_direct(&own->direct, own->steps, step_at(own->steps, turn + 1));
-    fetch_block_scales(&own->block_scales, own->steps, step_at(own->steps, turn + 1));
+    fetch_direct(&own->direct, own->steps, next_step);
+    fetch_block_scales(&own->block_scales, own->steps, next_step);
     keep_order();
 }
 
@@ -85,7 +85,12 @@ INLINE void multiply_block(TileSums *sums, Wave *own, int strip, int block) {
     Sums step = {{0}};
     add_product(PROMOTES ? &step : &sums->of[strip][block], &a, &own->b[block]);
     if (!PROMOTES) return;
+    HOLD(step.value); // or the last product is read too soon, and the wave idles until it has ended
+    keep_order();
     if (index) promote_block(sums, own, index - 1);
+    // Or all of a step's products wait in registers until its end. Holding the newest would cost a no-op.
+    if (index >= 2) HOLD(sums->of[(index - 2) / BLOCKS][(index - 2) % BLOCKS].value);
+    keep_order();
     own->unpromoted = step;
     if (index == STRIPS * BLOCKS - 1) promote_block(sums, own, index);
 }
@@ -138,27 +143,30 @@ INLINE void take_turn(TileSums *sums, Wave *own, Feed *feed, int stage, int turn
     }
     lower_priority();
     acquire_next_stage(feed, refill);
-    if (FETCHES_FIRST) take_registers(own, feed, turn + 1);
+    // While turns refill, no load can pass the end, and addresses then advance by additions.
+    const int next_step = refill ? own->steps->first + turn + 1 : step_at(own->steps, turn + 2);
+    if (FETCHES_FIRST) take_registers(own, feed, next_step);
     if (refill) refill_stage(feed, stage, turn);
     change_phase(sums, own, !TURNS_LATE, next_stage(stage), 0);
-    if (!FETCHES_FIRST) take_registers(own, feed, turn + 1);
+    if (!FETCHES_FIRST) take_registers(own, feed, next_step);
 }
 
 // Adds the tile's range of K. Returns the thread's marks.
 INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
     const int wave = wave_id();
-    Wave own = {steps,
-                lds,
-                {places_of(OF_A, wave_first_row(wave)), places_of(OF_B, wave_first_column(wave))},
-                {{{0}}, 0},
-                {{{{0}}, 0}},
-                {0},
-                {{0}},
-                {{{0}}, {0}},
-                start_direct(steps, wave),
-                start_block_scales(steps, wave)};
+    Wave own = {
+        steps,
+        lds,
+        {places_of(steps, OF_A, wave_first_row(wave)), places_of(steps, OF_B, wave_first_column(wave))},
+        {{{0}}, 0},
+        {{{{0}}, 0}},
+        {0},
+        {{0}},
+        {{{0}}, {0}},
+        start_direct(steps, wave),
+        start_block_scales(steps, wave)};
     Feed feed = start_feed(steps, lds);
-    take_registers(&own, &feed, 0);
+    take_registers(&own, &feed, step_at(steps, 1));
     change_phase(sums, &own, false, 0, 0);
     int turn = 0, stage = 0;
     NO_UNROLL

@@ -35,7 +35,10 @@ INLINE void take_turn(TileSums *sums, BlockScales *scales, Feed *feed, int warpg
         AWAIT_PRODUCTS(0);
         hold_sums(step, BLOCKS);
         UNROLL
-        for (int block = 0; block < BLOCKS; block++) promote(sums, &step[block], &factors, strip, block);
+        for (int block = 0; block < BLOCKS; block++) {
+            promote(sums, &step[block], &factors, strip, block);
+            HOLD(sums->of[strip][block].value); // or all of a step's products wait in registers until its end
+        }
     }
 }
 #else

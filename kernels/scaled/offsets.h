@@ -9,6 +9,8 @@ INLINE uint32_t row_bytes(const ItemView *view, int row) {
            (uint32_t)row % BAND_ROWS * (uint32_t)view->row_stride;
 }
 
+INLINE bool lies_in_bands(const Factor *factor) { return factor->codes.run_stride != PIECE_BYTES; }
+
 INLINE uint32_t offset_if(bool exists, uint32_t offset) {
     return opaque_offset(exists ? offset : BUFFER_REACH);
 }

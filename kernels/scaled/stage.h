@@ -63,6 +63,14 @@ INLINE int part_place(Side side, int row) {
 INLINE int lane_place(Side side, int row, int piece) {
     return (row * (lds_pieces(side) + 1) + piece) * PIECE_BYTES;
 }
+
+// A preshuffled B keeps its order, in which a piece of a band's 16 rows is one run. Padding after each run
+// makes the band as long as 16 plain rows.
+enum { BAND_RUN = BAND_ROWS * PIECE_BYTES, BAND_RUN_PADDING = BAND_RUN / B_PIECES };
+INLINE int place_in_band(int row, int piece) {
+    return piece * (BAND_RUN + BAND_RUN_PADDING) + row * PIECE_BYTES;
+}
+
 INLINE int row_place(Side side, int row) {
     return part_place(side, row) + lane_place(side, row % (side_rows(side) / 2), 0);
 }

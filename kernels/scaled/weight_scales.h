@@ -41,6 +41,31 @@ INLINE void fetch_weight_scales(WeightScales *scales, int count, const char *bas
 }
 
 INLINE float weight_scale(const WeightScales *scales, int half) { return scales->value[half]; }
+#elif AS_IS
+typedef struct {
+    uint32_t offset[2], loaded[2];
+    uint32_t unit; // the bits of 1 if there is no scale, which loads as zero
+} WeightScales;
+
+INLINE WeightScales weight_scales_of(const ScaledArgs *args, Tile tile, int first, int count) {
+    WeightScales scales = {{0}, {0}, unit_if_unscaled(&args->b)};
+    UNROLL
+    for (int half = 0; half < count; half++) {
+        scales.offset[half] = offset_if(!scales.unit, offset_of_half(args, tile, first + half));
+        HOLD(scales.offset[half]);
+    }
+    return scales;
+}
+
+INLINE void fetch_weight_scales(WeightScales *scales, int count, const char *base) {
+    UNROLL
+    for (int half = 0; half < count; half++)
+        scales->loaded[half] = item_or_zero(base, scales->offset[half], sizeof(float));
+}
+
+INLINE float weight_scale(const WeightScales *scales, int half) {
+    return float_from_bits(scales->loaded[half] | scales->unit);
+}
 #else
 typedef struct {
     uint32_t offset[2][3], loaded[2][3]; // by half and size

@@ -60,6 +60,12 @@ INLINE uint32_t without_negative_zeros(uint32_t word) {
     return word & (((word & ~SIGN_BITS) + ~SIGN_BITS) | ~SIGN_BITS);
 }
 
+INLINE Piece as_fnuz(Piece codes) {
+    const Piece piece = {without_negative_zeros(codes.x), without_negative_zeros(codes.y),
+                         without_negative_zeros(codes.z), without_negative_zeros(codes.w)};
+    return piece;
+}
+
 // Exact values have nothing in their low halves.
 INLINE uint32_t high_halves(float low, float high) {
     return bits_from_float(low) >> 16 | (bits_from_float(high) & 0xFFFF0000U);

@@ -26,12 +26,18 @@ def test_every_kernel_gathers_and_gates(backend, scaled_variant):
             layer(backend, format=variant.b, quantize_activations=True)(variant=variant.name)
         return
     format = "plain" if variant.b in PLAIN else variant.b if variant.is_mx else "blocks"
+    format += "_fnuz" if "fnuz" in variant.b else ""
     is_native = bool(re.match("e[24]m", variant.name))
     quantizes = (
         {"quantize_activations": variant.a == "e2m1" or "fp8"} if is_native or "fp8" in variant.name else {}
     )
     tall, wide = (variant.tokens + 1, 32), (2, variant.rows // 64 * 32 + 32)
-    for (tokens, intermediate), interleaved in ((tall, False), (wide, True), (wide, False)):
+    for (tokens, intermediate), interleaved, shuffled in (
+        (tall, False, False),
+        (wide, True, False),
+        (wide, False, False),
+        (wide, False, True),
+    ):
         case = layer(
             backend,
             tokens,
@@ -46,7 +52,7 @@ def test_every_kernel_gathers_and_gates(backend, scaled_variant):
             **quantizes,
         )
         case.ids.fill_(2)[0] = 0 if tokens == 2 else 2
-        result = case(variant.shuffled, variant=variant.name)
+        result = case(variant.shuffled or shuffled, variant=variant.name)
         case.assert_close(result, 2**-5) if "fp8" in variant.name else case.assert_exact(result)
 
 
@@ -183,6 +189,31 @@ def test_unaligned_sizes(backend, format, hidden, intermediate, tokens):
     case = layer(backend, tokens, 2, 2, hidden, intermediate, format)
     case.assert_exact(case())
     case.assert_exact(case(shuffled=True))
+
+
+@pytest.mark.parametrize(("intermediate", "interleaved"), [(32, True), (40, False)])
+def test_a_preshuffled_weight_whose_bands_mix_gates_and_ups(backend, intermediate, interleaved):
+    activation = Activation("relu2", interleaved=interleaved, limit=3.0)
+    case = layer(
+        backend, 70, 1, 1, 32, intermediate, "blocks", activation=activation, quantize_activations=True
+    )
+    case.assert_close(case(shuffled=True), 2**-5)
+    if backend.name == "gfx1250":  # where a box would load the wrong rows
+        with pytest.raises(ValueError, match="must be one of"):
+            case(shuffled=True, variant="fp8_128x128")
+
+
+@one_and_many
+@pytest.mark.parametrize("format", ["blocks", "blocks_fnuz"])
+def test_quantising_keeps_minus_zero_a_number_and_infinity_none(backend, format, tokens):
+    """FNUZ, which gfx942 multiplies, has its NaN where OCP has -0, and a number where OCP has its NaN."""
+    case = layer(backend, tokens, format=format, quantize_activations=True)
+    case.x[:, 1], case.x[:, 2] = -0.0, -(2.0**-30)
+    case.assert_close(case(), 2**-5)
+    case.x[0, 3] = torch.inf
+    result = case()
+    assert result[0].isnan().all()
+    assert result[1:].isfinite().all()
 
 
 def test_gpt_oss_weights_as_stored(backend):

@@ -1,5 +1,6 @@
 """mxfp8_gemm, blockscale_gemm and wvsplitk_gemm on fp8, against float64 on the dequantised operands."""
 
+import dataclasses
 import os
 import random
 import re
@@ -46,6 +47,17 @@ def test_every_kernel_past_the_edges_of_its_tile(backend, scaled_variant):
         assert_nothing_else_written(out)
 
 
+def test_every_kernel_takes_a_preshuffled_weight(backend, scaled_variant):
+    """Into a second tile and a partial band, and split so that one part refills its stages."""
+    variant = dataclasses.replace(scaled_variant, shuffled=True)
+    if scaled_variant.shuffled:  # as it was in the tests above
+        pytest.skip("this kernel takes no other")
+    long_k = 2 * (variant.stages + 1) * min(variant.step, 128) - variant.k_unit
+    for rows, k, splits in ((variant.rows + 19, 128, 1), (19, long_k, 2)):
+        a, b = variant.operands(backend, 2, rows, k)
+        assert_exact(variant(a, b, split_k=splits, **F32), a, b)
+
+
 def assert_close(backend, result, op, a, b):
     magnitudes = a.values.abs() @ b.values.abs().T
     # Within one fp8 wgmma, products are aligned and added in 14 bits.
@@ -72,6 +84,7 @@ def test_mx_formats_on_random_values(backend, a_kind, b_kind, tokens):
         ("e4m3", (1, 128), "e4m3", (128, 128), torch.float8_e8m0fnu, 144),
         ("e4m3fnuz", (1, 128), "e4m3", (128, 128), torch.float16, 144),
         ("e4m3fnuz", (1, None), "e4m3fnuz", (1, None), torch.float32, 144),
+        ("e4m3fnuz", (1, 128), "e4m3fnuz", (128, 128), torch.float32, 144),
         ("e5m2", (None, None), "e4m3", (1, None), torch.bfloat16, 136),
         ("e4m3", (1, 128), "e5m2", (None, None), torch.float32, 144),
         ("bf16", None, "e4m3", (128, 128), torch.float32, 136),

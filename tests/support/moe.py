@@ -28,6 +28,7 @@ def experts(backend, shape, format, dtype, paired=False):
     if format in ("e4m3", "e5m2", "e2m1"):
         scale = torch.randint(125, 128, (*shape[:2], shape[2] // 32), dtype=torch.uint8)
         return scaled.mx_of(backend, scaled.encoded(values, format), scale)
+    format, _, encoding = format.partition("_")
     rows = torch.arange(shape[1])
     block_of_row = {"tensor": rows * 0, "rows": rows, "blocks": rows // 128}[format]
     if format == "blocks" and paired:
@@ -37,7 +38,7 @@ def experts(backend, shape, format, dtype, paired=False):
     scale = 2.0 ** torch.randint(-2, 1, (shape[0], int(block_of_row[-1]) + 1, int(block_of_k[-1]) + 1))
     stored = scale if format == "blocks" else scale[:, :, 0] if format == "rows" else scale[:, 0, 0]
     return Operand(
-        put(backend, values.to(torch.float8_e4m3fn)),
+        put(backend, scaled.encoded(values, f"e4m3{encoding}")),
         put(backend, stored),
         values * scale[:, block_of_row][:, :, block_of_k],
     )

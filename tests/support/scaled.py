@@ -160,13 +160,15 @@ class Variant:
         return call(self.op, a, b, bias, self.shuffled, variant=name, **unsplit | options)
 
 
-def _variant_of(kernel):
+def _variant_of(kernel, target):
     constants, name = kernel.constants, re.sub("^scaled_|_(bf|fp)16$", "", kernel.name)
     if "TYPE" in constants:
         kinds = {"a": constants["TYPE"].lower(), "b": constants["TYPE"].lower(), "shuffled": True}
     else:
         a = constants.get("A_FORMAT", "AS_BF16").replace("AS_BF16", "E4M3").lower()
         kinds = {"a": a, "b": constants["B_FORMAT"].lower(), "shuffled": constants.get("B_DIRECT") == "1"}
+    if constants.get("AS_IS") == "1" and target.name == "gfx942":
+        kinds |= {"a": "e4m3fnuz", "b": "e4m3fnuz"}
     is_mx = constants.get("PROMOTES") != "1" and constants.get("SCALING") != "BLOCK_SCALED"
     tokens, rows, stages = (int(constants[side]) for side in ("TILE_M", "TILE_N", "STAGES"))
     if not stages:
@@ -192,7 +194,7 @@ def variants(backend):
     target = next(target for target in tables.targets() if target.name == backend.name)
     built = [kernel for kernel in tables.kernels(target) if "B_FORMAT" in kernel.constants]
     return [
-        *map(_variant_of, built),
+        *(_variant_of(kernel, target) for kernel in built),
         *(Variant("gather", is_mx, rows=64, step=32) for is_mx in (True, False)),
     ]
 

@@ -14,8 +14,11 @@ static bool has_loadable_experts(const ExpertGemms *gemms) {
 }
 
 static ScaledProblem problem_of(const ExpertGemms *gemms) {
-    return (ScaledProblem){
-        .gemm = gemms->gemm, .is_grouped = true, .needs_gather = !has_loadable_experts(gemms)};
+    return (ScaledProblem){.gemm = gemms->gemm,
+                           .is_grouped = true,
+                           .needs_gather = !has_loadable_experts(gemms),
+                           .cuts_bands =
+                               gemms->activation.row_shift || gemms->activation.up_rows % BAND_ROWS};
 }
 
 bool can_gather(const ScaledGemm *gemm, int64_t tokens) {

@@ -19,6 +19,7 @@ ExpertLayer moe_fold(const MoeCall *call, const Tensor *out);
 
 typedef struct {
     Preparation preparation;
+    Format format; // of QUANTIZED rows
     ExpertsPlan gemms;
     int64_t row_bytes; // of its activations in the workspace
 } StagePlan;

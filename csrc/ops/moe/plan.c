@@ -9,7 +9,7 @@ Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementTy
     if (stage->preparation != QUANTIZED)
         return rows_as_factor((MatrixView){(void *)rows, stage->row_bytes / 2, 1},
                               stage->preparation == ROUNDED ? BF16 : type);
-    const Format format = gemms->quantizes_to;
+    const Format format = stage->format;
     const bool is_mx = gemms->gemm.b.scaling == MX_SCALED;
     const char *scales = rows ? rows + gemms->gemm.k * code_bits(format) / 8 : NULL;
     return (Factor){.codes = plain_view(rows, stage->row_bytes, 1, code_run_log2(format)),
@@ -20,10 +20,11 @@ Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementTy
 }
 
 // It depends on the chip and the weights alone, and so precision does not depend on the number of tokens.
-static Preparation quantizing_for(ExpertGemms gemms, int64_t row_bytes, const Device *device) {
-    gemms.gemm.a =
-        prepared_rows(&gemms, &(StagePlan){.preparation = QUANTIZED, .row_bytes = row_bytes}, BF16, NULL);
-    return gemms.gemm.k <= MAX_QUANTIZED_K && has_native_experts(&gemms, device) ? QUANTIZED : ROUNDED;
+static void plan_quantizing(ExpertGemms gemms, const Device *device, StagePlan *stage) {
+    stage->preparation = QUANTIZED;
+    stage->format = is_fnuz(device->target->fp8) ? E4M3_FNUZ : gemms.quantizes_to;
+    gemms.gemm.a = prepared_rows(&gemms, stage, BF16, NULL);
+    if (gemms.gemm.k > MAX_QUANTIZED_K || !has_native_experts(&gemms, device)) stage->preparation = ROUNDED;
 }
 
 static bool plan_stage(const ExpertLayer *layer, bool is_first, const Device *device, const char *variant,
@@ -33,7 +34,7 @@ static bool plan_stage(const ExpertLayer *layer, bool is_first, const Device *de
     gemms.gemm.tokens = plan->chunk_tokens * layer->routes.top_k.value;
     gemms.gemm.a = rows_as_factor(layer->x, layer->type);
     if (is_narrow(gemms.quantizes_to))
-        stage->preparation = quantizing_for(gemms, stage->row_bytes, device);
+        plan_quantizing(gemms, device, stage);
     else if (is_first && !can_gather(&gemms.gemm, plan->chunk_tokens))
         stage->preparation = COPIED;
     if (stage->preparation || !is_first) gemms.gemm.a = prepared_rows(&gemms, stage, layer->type, NULL);

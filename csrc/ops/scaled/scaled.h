@@ -30,6 +30,7 @@ typedef struct {
     Repeats repeats;
     bool is_grouped;   // so that `a` must be taken as it is
     bool needs_gather; // for a reason that `gemm` does not show
+    bool cuts_bands;   // a gated tile's halves are not whole bands of the weight's rows
     bool streams_best; // the tokens are few enough for a decode kernel
 } ScaledProblem;
 
@@ -44,7 +45,7 @@ typedef struct {
     int product;
     Format a_format, b_format;
     Scaling b_scaling;
-    bool b_direct, scales_direct;
+    bool b_direct, scales_direct, as_is;
 } ScaledVariant;
 
 extern const ScaledVariant scaled_variants[];

@@ -110,20 +110,22 @@ static bool try_case(const Tester *tester, ScaledGemm gemm, int64_t tokens, int6
                    .out_pitch = pitch_for(rows),
                    .fill = fill,
                    .run = run};
-    append(&trial.name, "M=%" PRId64 " N=%" PRId64 " K=%" PRId64, tokens, rows, k);
+    append(&trial.name, "M=%" PRId64 " N=%" PRId64 " K=%" PRId64 "%s", tokens, rows, k,
+           gemm.is_shuffled ? " preshuffled" : "");
     return run_trial(tester, &trial);
 }
 
-static ScaledGemm operands_for(const ScaledVariant *variant, ElementType type) {
+static ScaledGemm operands_for(const ScaledVariant *variant, ElementType type, const Target *target) {
     if (variant->tile.is_typed)
         return (ScaledGemm){.a.format = (Format)type, .b.format = (Format)type, .is_shuffled = true};
     const Scaling scaling = variant->kind == GATHERED ? MX_SCALED : variant->b_scaling;
-    return (ScaledGemm){
-        .a = {.format = is_narrow(variant->a_format) ? variant->a_format : E4M3, .scaling = scaling},
-        .b = {.format = variant->kind == GATHERED ? E2M1 : variant->b_format,
-              .scaling = scaling,
-              .scale_rows_log2 = scaling == BLOCK_SCALED ? __builtin_ctz(SCALE_BLOCK) : 0},
-        .is_shuffled = variant->b_direct};
+    const Format a_format = is_narrow(variant->a_format) ? variant->a_format : E4M3;
+    const Format b_format = variant->kind == GATHERED ? E2M1 : variant->b_format;
+    return (ScaledGemm){.a = {.format = variant->as_is ? target->fp8 : a_format, .scaling = scaling},
+                        .b = {.format = variant->as_is ? target->fp8 : b_format,
+                              .scaling = scaling,
+                              .scale_rows_log2 = scaling == BLOCK_SCALED ? __builtin_ctz(SCALE_BLOCK) : 0},
+                        .is_shuffled = variant->b_direct};
 }
 
 bool selftest_scaled(const Tester *tester) {
@@ -134,13 +136,18 @@ bool selftest_scaled(const Tester *tester) {
             variant = each;
     if (!variant)
         return FAIL(tester->error, VALUE_ERROR, "there is no self-test for %s", tester->variant.chars);
-    const ScaledGemm gemm = operands_for(variant, tester->type);
+    const ScaledGemm gemm = operands_for(variant, tester->type, gpu_device(tester->gpu)->target);
+    ScaledGemm shuffled = gemm;
+    shuffled.is_shuffled = true;
     const int64_t tokens = tester->tile_rows ? tester->tile_rows : GATHER_ROWS,
                   rows = tester->tile_rows ? tester->tile_columns : GATHER_COLUMNS;
     const int64_t whole_k =
         variant->kind == STREAMED ? 2048 + SCALE_BLOCK : (PIPELINE_STEPS + 1) * variant->tile.step_k;
+    const int64_t cut_k = SCALE_BLOCK + (variant->scales_direct ? 0 : MX_BLOCK);
     return try_case(tester, gemm, tokens, rows, whole_k, BF16) &&
-           try_case(tester, gemm, tokens + 1, 3, SCALE_BLOCK + (variant->scales_direct ? 0 : MX_BLOCK), FP32);
+           try_case(tester, gemm, tokens + 1, 3, cut_k, FP32) &&
+           (gemm.is_shuffled || !is_narrow(variant->a_format) ||
+            try_case(tester, shuffled, 2, rows - 3, cut_k, FP32));
 }
 
 enum {

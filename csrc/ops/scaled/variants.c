@@ -16,11 +16,12 @@ const ScaledVariant scaled_variants[] = {
      b_format,                                                                                               \
      scaling,                                                                                                \
      false,                                                                                                  \
+     false,                                                                                                  \
      false},
 #include "scaled/stream_variants.def"
 #undef VARIANT
 #define VARIANT(name, body, tiles, types, product, a_format, b_format, promotes, b_direct, scales_direct,    \
-                cluster)                                                                                     \
+                cluster, as_is)                                                                              \
     {TILE_VARIANT(name, tiles, types, product, cluster),                                                     \
      TILED,                                                                                                  \
      product,                                                                                                \
@@ -30,7 +31,8 @@ const ScaledVariant scaled_variants[] = {
      : (product) == PLAIN ? UNSCALED                                                                         \
                           : MX_SCALED,                                                                       \
      b_direct,                                                                                               \
-     scales_direct},
+     scales_direct,                                                                                          \
+     as_is},
 #include "scaled/variants.def"
 #undef VARIANT
     {.tile = TILE_VARIANT(gather, "", "", WIDENED, 1), .kind = GATHERED},
@@ -85,24 +87,32 @@ static bool has_scales_in_words(const ScaledProblem *problem) {
                0;
 }
 
-// On gfx942 a kernel puts OCP's e4m3 into the chip's own.
-static bool is_native_fp8(Format format, const Target *target) {
-    return format == E4M3 || format == target->fp8;
+// A box takes a preshuffled weight in whole bands.
+static bool fits_tensor_feed(const ScaledVariant *variant, const ScaledProblem *problem) {
+    const ScaledGemm *gemm = &problem->gemm;
+    return fits_boxes(&gemm->a, gemm->tokens) &&
+           (variant->b_direct ||
+            (gemm->is_shuffled ? !problem->cuts_bands : fits_boxes(&gemm->b, gemm->rows)));
+}
+
+static bool has_native_formats(const ScaledVariant *variant, const ScaledGemm *gemm, const Target *target) {
+    const Factor *a = &gemm->a, *b = &gemm->b;
+    if (variant->product == NATIVE_MX)
+        return a->scaling == MX_SCALED && a->format == variant->a_format && b->format == variant->b_format;
+    if (a->scaling != BLOCK_SCALED) return false;
+    if (variant->as_is)
+        return a->format == target->fp8 && b->format == target->fp8 &&
+               (b->scaling != BLOCK_SCALED || b->scale_format == AS_FP32);
+    // On gfx942 a kernel puts OCP's e4m3 into the chip's own.
+    return (a->format == E4M3 || a->format == target->fp8) && (b->format == E4M3 || b->format == target->fp8);
 }
 
 static bool multiplies_natively(const ScaledVariant *variant, const ScaledProblem *problem,
                                 const Target *target) {
     const ScaledGemm *gemm = &problem->gemm;
-    const bool has_formats = variant->product == NATIVE_MX
-                                 ? gemm->a.scaling == MX_SCALED && gemm->a.format == variant->a_format &&
-                                       gemm->b.format == variant->b_format
-                                 : gemm->a.scaling == BLOCK_SCALED && is_native_fp8(gemm->a.format, target) &&
-                                       is_native_fp8(gemm->b.format, target);
-    const bool fits_feed = target->family != GFX1250 ||
-                           (fits_boxes(&gemm->a, gemm->tokens) &&
-                            (variant->b_direct || (!gemm->is_shuffled && fits_boxes(&gemm->b, gemm->rows))));
-    return has_formats && fits_feed && gemm->k % PIECE_BYTES == 0 && is_loadable(problem, &gemm->a) &&
-           (!variant->b_direct || gemm->is_shuffled) &&
+    return has_native_formats(variant, gemm, target) &&
+           (target->family != GFX1250 || fits_tensor_feed(variant, problem)) && gemm->k % PIECE_BYTES == 0 &&
+           is_loadable(problem, &gemm->a) && (!variant->b_direct || gemm->is_shuffled) &&
            (!variant->scales_direct || has_scales_in_words(problem));
 }
 
@@ -165,12 +175,23 @@ static bool has_larger_tile_through_lds(const ScaledVariant *direct, const Scale
 // The higher the better. Zero is for the experiments, which hardware has yet to judge.
 static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, TileProblem size,
                    const Device *device) {
-    enum { EXPERIMENT, GATHERS, STREAMS_AGAIN, PROMOTES, WIDENS, DIRECT_AGAIN, NATIVE, DIRECT, STREAMS_ONCE };
+    enum {
+        EXPERIMENT,
+        GATHERS,
+        STREAMS_AGAIN,
+        PROMOTES,
+        WIDENS,
+        DIRECT_AGAIN,
+        NATIVE,
+        AS_IS,
+        DIRECT,
+        STREAMS_ONCE
+    };
     if (is_experiment(variant)) return EXPERIMENT;
     if (variant->kind == GATHERED) return GATHERS;
     if (variant->kind == STREAMED) return problem->streams_best ? STREAMS_ONCE : STREAMS_AGAIN;
     if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
-    if (!variant->b_direct) return NATIVE;
+    if (!variant->b_direct) return variant->as_is ? AS_IS : NATIVE;
     return has_larger_tile_through_lds(variant, problem, size, device) ? DIRECT_AGAIN : DIRECT;
 }
 

@@ -14,7 +14,7 @@ enum { MAX_IN_FLIGHT = 8, MAX_BOX_BYTES = 128 * 128, TENSOR_WAVES = 4 };
 
 typedef struct {
     char *to;
-    size_t width, height, pitch;
+    size_t run_bytes, runs, pitch;
     char data[MAX_BOX_BYTES];
 } BoxCopy;
 
@@ -73,9 +73,9 @@ static void start_box(void *const operands[MODEL_WAVE_SIZE]) {
                  valid_height = shape[2] >> 16 | shape[3] << 16;
     const size_t width = shape[3] >> 16, height = shape[4], interval = 8U << (shape[0] >> 22 & 7);
     const bool pads = shape[0] >> 20 & 1;
-    if (ends[0] != 1 || ends[3] >> 25 != 2U << 5 || shape[0] >> 16 & 0xF || shape[6] || shape[7] ||
+    if (ends[0] != 1 || ends[3] >> 25 != 2U << 5 || shape[0] >> 16 & 0xF || shape[6] || shape[7] || !width ||
         width % 4 || width * height > MAX_BOX_BYTES || wave >= TENSOR_WAVES ||
-        (pads && (interval != width || !(shape[0] >> 25))))
+        (pads && (width % interval || interval == 8 || !(shape[0] >> 25))))
         fault("a tensor descriptor is invalid, or not modelled");
     if (!valid_width || !valid_height || (!shape[5] && valid_height > 1))
         fault("a tensor descriptor has an extent or a stride of zero");
@@ -86,15 +86,13 @@ static void start_box(void *const operands[MODEL_WAVE_SIZE]) {
     BoxCopy *box = &rings[wave][group.waves[wave].started++ % MAX_IN_FLIGHT];
     const char *from = (const char *)(ends[2] | (uintptr_t)(ends[3] % (1U << 25)) << 32);
     box->to = lds_at(ends[1]);
-    box->width = width;
-    box->height = height;
-    box->pitch = width + (pads ? 4 * ((shape[0] >> 25) + 1) : 0);
+    box->run_bytes = pads ? interval : width;
+    box->runs = width * height / box->run_bytes;
+    box->pitch = box->run_bytes + (pads ? 4 * ((shape[0] >> 25) + 1) : 0);
     memset(box->data, 0, width * height);
-    for (size_t row = 0; row < height; row++) {
-        if (row < valid_height)
-            memcpy(box->data + row * width, from + row * shape[5], valid_width < width ? valid_width : width);
-        lds_start_copy(box->to + row * box->pitch, width);
-    }
+    for (size_t row = 0; row < height && row < valid_height; row++)
+        memcpy(box->data + row * width, from + row * shape[5], valid_width < width ? valid_width : width);
+    for (size_t run = 0; run < box->runs; run++) lds_start_copy(box->to + run * box->pitch, box->run_bytes);
 }
 
 void model_tensor_copy(const void *ends, const void *shape, int line) {
@@ -108,8 +106,8 @@ static void land_boxes(void *const operands[MODEL_WAVE_SIZE]) {
     const int wave = current_wave();
     while (group.waves[wave].started - group.waves[wave].landed > *(const unsigned *)operands[0]) {
         const BoxCopy *box = &rings[wave][group.waves[wave].landed++ % MAX_IN_FLIGHT];
-        for (size_t row = 0; row < box->height; row++)
-            lds_land_copy(box->to + row * box->pitch, box->data + row * box->width, box->width);
+        for (size_t run = 0; run < box->runs; run++)
+            lds_land_copy(box->to + run * box->pitch, box->data + run * box->run_bytes, box->run_bytes);
     }
 }
 
