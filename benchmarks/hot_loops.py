@@ -92,7 +92,8 @@ def waves_per_simd(target: str, metadata: dict[str, int]) -> int:
 def kib_in_flight(target: str, code: MachineCode) -> int:
     """Of weights, on a CU with all the waves that it can hold. A wave keeps one trip's loads in flight."""
     wave_size = code.metadata["wavefront_size"]
-    waves = waves_per_simd(target, code.metadata) * (4 if wave_size == 64 else 2)
+    simds = 4 if wave_size == 64 or target == "gfx1250" else 2
+    waves = waves_per_simd(target, code.metadata) * simds
     return waves * wave_size * wide_loads(streamed_loads(code.loop)) * 16 // 1024
 
 

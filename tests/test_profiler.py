@@ -8,7 +8,7 @@ import shlex
 import amdkern
 import pytest
 from amdkern import _tuning
-from amdkern.profiler import command, flags, report, suites
+from amdkern.profiler import command, flags, report, suites, survey
 from amdkern.profiler.report import Row
 from support import amd
 from support.processes import run_python, succeeds
@@ -89,6 +89,27 @@ def test_a_cases_name_is_the_arguments_that_give_it():
     swept = [case for text in CASES for case in flags.sweep(flags.parse(parser, text.split()))]
     for case in (*swept, *(case for suite in suites.SUITES.values() for case in suite)):
         assert flags.sweep(flags.parse(parser, str(case).split())) == [case]
+
+
+def test_the_survey_is_a_hundred_different_shapes_and_always_the_same():
+    assert len(set(suites.SUITES["survey"])) == 100
+    assert survey.draw_survey() == suites.SUITES["survey"]
+
+
+def test_a_sweeps_summary_counts_only_right_results():
+    rows = [
+        Row("near", microseconds=10.9, speedup=4.0),
+        Row("near", is_plan=False, microseconds=10.0),
+        Row("near", is_plan=False, microseconds=1.0, status="wrong"),
+        Row("far", microseconds=11.1, speedup=0.25),
+        Row("far", is_plan=False, microseconds=10.0, speedup=0.1),
+        Row("broken", status="failed"),
+    ]
+    assert report.summary_of(rows) == [
+        "Speed-up: geometric mean 1.00x, and least 0.25x in far",
+        "The plan is within 10% of the best variant in 1 of 2 cases",
+    ]
+    assert report.summary_of(rows[:3]) == []
 
 
 def spoil(monkeypatch, name, is_spoilt):

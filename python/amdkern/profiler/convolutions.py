@@ -109,6 +109,18 @@ class Conv1d(Conv):
 class Conv2d(Conv):
     op, rank = "conv2d", 2
 
+    @classmethod
+    def square(cls, layer: tuple[int, ...], **options: Any) -> "Conv2d":
+        """From N, C, H = W, K, the filter's side and the stride, with half a filter of padding."""
+        batch, channels, side, filters, taps, stride = layer
+        sides: dict[str, Any] = {
+            "size": (side,),
+            "filter": (taps,),
+            "stride": (stride,),
+            "padding": (taps // 2,),
+        }
+        return cls(batch=batch, channels=channels, filters=filters, **sides | options)
+
 
 class Conv3d(Conv):
     op, rank = "conv3d", 3

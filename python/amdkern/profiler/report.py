@@ -2,6 +2,8 @@
 
 import csv
 import json
+import math
+import statistics
 import sys
 from dataclasses import asdict, dataclass, fields
 from typing import Any
@@ -34,6 +36,24 @@ _COLUMNS = (
 )
 
 
+def summary_of(rows: list[Row]) -> list[str]:
+    """Of a sweep's plans: against torch, and against their candidates. Only right results count."""
+    right = [row for row in rows if row.microseconds and row.status in ("ok", "unchecked")]
+    best: dict[str, float] = {}
+    for row in (row for row in right if not row.is_plan):
+        best[row.case] = min(best.get(row.case, math.inf), row.microseconds or math.inf)
+    plans, lines = [row for row in right if row.is_plan], []
+    if len(speedups := [(row.speedup, row.case) for row in plans if row.speedup]) > 1:
+        mean = statistics.geometric_mean(speedup for speedup, _ in speedups)
+        lines.append("Speed-up: geometric mean {:.2f}x, and least {:.2f}x in {}".format(mean, *min(speedups)))
+    if (
+        len(near := [(row.microseconds or 0) <= 1.1 * best[row.case] for row in plans if row.case in best])
+        > 1
+    ):
+        lines.append(f"The plan is within 10% of the best variant in {sum(near)} of {len(near)} cases")
+    return lines
+
+
 def print_table(about: dict[str, Any], rows: list[Row]) -> None:
     print(f"amdkern {about['amdkern']}, torch {about['torch']}, {about['device']}")
     print("{timer} timer; floor from {gb_per_s:.0f} GB/s and {tflop_per_s:.4g} TFLOP/s".format(**about))
@@ -47,6 +67,8 @@ def print_table(about: dict[str, Any], rows: list[Row]) -> None:
         cells = (f"{'' if value is None else form.format(value):>9}" for value, form in numbers)
         variant = f"{row.variant} (plan)".lstrip() if row.is_plan else row.variant
         print(f"  {variant:<{width}}", *cells, "", ": ".join(filter(None, (row.status, row.detail))))
+    if summary := summary_of(rows):
+        print("", *summary, sep="\n")
 
 
 def print_json(about: dict[str, Any], rows: list[Row]) -> None:

@@ -5,6 +5,7 @@ from amdkern.profiler.convolutions import Conv2d
 from amdkern.profiler.experts import Moe
 from amdkern.profiler.gemms import Blockscale, Mxfp8, Wvsplitk
 from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx
+from amdkern.profiler.survey import draw_survey
 
 # K and N. The first are Qwen3-4B's and Llama-3-8B's layers.
 _DECODE = ((2560, 3840), (2560, 2560), (2560, 19456), (9728, 2560), (2560, 151936), (4096, 128256))
@@ -34,21 +35,12 @@ def _linears(shapes: tuple[tuple[int, int], ...], *tokens: int) -> list[Case]:
     return [Wvsplitk(m=m, n=n, k=k) for k, n in shapes for m in tokens]
 
 
-def _convolutions(layers: tuple[tuple[int, ...], ...], depthwise: bool = False) -> list[Case]:
+def _convolutions(
+    layers: tuple[tuple[int, ...], ...], depthwise: bool = False, bias: bool = True
+) -> list[Case]:
     return [
-        Conv2d(
-            batch=batch,
-            channels=channels,
-            filters=filters,
-            size=(side,),
-            filter=(taps,),
-            stride=(stride,),
-            padding=(taps // 2,),
-            groups=channels if depthwise else 1,
-            layout=layout,
-            bias=True,
-        )
-        for batch, channels, side, filters, taps, stride in layers
+        Conv2d.square(layer, groups=layer[1] if depthwise else 1, layout=layout, bias=bias)
+        for layer in layers
         for layout in ("nchw", "nhwc")
     ]
 
@@ -71,14 +63,17 @@ def _expert_layers(format: str, *tokens: int) -> list[Case]:
 SUITES: dict[str, list[Case]] = {
     "decode": _linears(_DECODE, 1, 4, 16),
     "small_decode": _linears(_SMALL, 1, 4, 16),
+    "batches": _linears(_DECODE, 32, 64),
     "dense": _linears(_DENSE, 32, 256, 4096),
     "conv_squares": _convolutions(_SQUARES),
+    "conv_no_bias": _convolutions(_SQUARES, bias=False),
     "conv_layers": _convolutions(_LAYERS),
     "depthwise": _convolutions(_DEPTHWISE, depthwise=True),
     "mx": [Mxfp8(m=m, n=n, k=k, b_format=format) for m, n, k in _SCALED for format in ("mxfp8", "mxfp4")],
     "blockscale": [Blockscale(m=m, n=n, k=k) for m, n, k in _SCALED],
     "moe": _expert_layers("", 1, 32, 512, 4096),
     "moe_quantized": _expert_layers("fp8_block", 32, 4096) + _expert_layers("mxfp4", 32, 4096),
+    "survey": draw_survey(),
     "cpu": _linears(_DECODE[:4], 1, 4, 16) + _convolutions(_SQUARES[2:4]),
     "quantize": [
         *(
