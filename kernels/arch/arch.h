@@ -59,6 +59,8 @@
 //
 //   copy_to_lds(first, base, offset)
 //                                  lane l fills first[l]; with zeros, if its offset has the bit BUFFER_REACH
+//   copy_row_to_lds(first, base, offset)
+//                                  the same for rows whose sums are unused if masked: that bit may be ignored
 //   end_copy_batch(), AWAIT_COPIES(batches_left, batch_size)
 //   copy_barrier()                 an lds_barrier() that leaves copies in flight
 //
@@ -112,4 +114,8 @@ enum { MATRIX_SIDE = 16, MATRIX_STEP_PIECES = 4 };
 #include "arch/gfx11.h"
 #else
 #error "amdkern has no arch header for this target"
+#endif
+
+#if defined(HAS_COPY_TO_LDS) && !defined(HAS_UNMASKED_COPY)
+#define copy_row_to_lds copy_to_lds
 #endif

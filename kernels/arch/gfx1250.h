@@ -69,6 +69,16 @@ INLINE void copy_to_lds(Piece *first, const char *base, uint32_t offset) {
                                                    0, CACHE_DEFAULT);
 }
 
+// A masked lane copies from the base, which spares the VALU a choice between two 64-bit addresses.
+#define HAS_UNMASKED_COPY
+INLINE void copy_row_to_lds(Piece *first, const char *base, uint32_t offset) {
+    typedef int Int4 __attribute__((vector_size(PIECE_BYTES)));
+    offset %= BUFFER_REACH;
+    HOLD(offset); // or it is widened before the loop, and takes two registers and a 64-bit addition
+    __builtin_amdgcn_global_load_async_to_lds_b128((IN_MEMORY Int4 *)(base + offset),
+                                                   (IN_LDS Int4 *)(first + lane_id()), 0, CACHE_DEFAULT);
+}
+
 INLINE void end_copy_batch(void) {}
 
 #define AWAIT_COPIES(batches_left, batch_size) __builtin_amdgcn_s_wait_asynccnt((batches_left) * (batch_size))

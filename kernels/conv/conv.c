@@ -2,7 +2,7 @@
 #include "conv/window.h"
 #include "tile/tile.h"
 
-enum { CUTS_PIECES = false, MASK_TAPS = 32 };
+enum { CUTS_PIECES = false, PADS_A = true, MASK_TAPS = 32 };
 
 typedef struct {
     TapWalk walk;

@@ -2,7 +2,7 @@
 #include "dense/args.h"
 #include "tile/tile.h"
 
-enum { CUTS_PIECES = true };
+enum { CUTS_PIECES = true, PADS_A = false };
 
 // The offsets never change: a step moves only the two bases, which is scalar work.
 typedef Sources Operands;

@@ -54,17 +54,26 @@ INLINE const char *step_scale_base(const Steps *steps, Side side, int step) {
     return scale_base(&factor_of(steps, side)->scales, step * STEP_SCALES);
 }
 
-INLINE void copy_pieces(const Feed *feed, Side side, const char *base, int step_k, int stage, int i) {
-    Piece *pieces = (Piece *)(stage_at(feed->lds, stage) + row_place(side, 0)) + feed->wave * WAVE_SIZE;
-    copy_to_lds(pieces + i * THREADS, base,
-                feed->pieces[side].of[i] | mask_past(loaded_piece(side) * piece_k(side), step_k));
+INLINE uint32_t tail_mask(const Feed *feed, bool is_tail, int k) {
+    return mask_past(k, is_tail ? feed->steps->tail_k : STEP_K);
 }
 
-INLINE void copy_scales(const Feed *feed, Side side, const char *base, int step_k, int stage, int i) {
+INLINE void copy_pieces(const Feed *feed, Side side, const char *base, bool is_tail, int stage, int i) {
+    Piece *pieces = (Piece *)(stage_at(feed->lds, stage) + row_place(side, 0)) + feed->wave * WAVE_SIZE;
+    const uint32_t offset =
+        feed->pieces[side].of[i] | tail_mask(feed, is_tail, loaded_piece(side) * piece_k(side));
+    if (is_tail)
+        copy_to_lds(pieces + i * THREADS, base, offset);
+    else
+        copy_row_to_lds(pieces + i * THREADS, base, offset);
+}
+
+INLINE void copy_scales(const Feed *feed, Side side, const char *base, bool is_tail, int stage, int i) {
 #if PRODUCT == NATIVE_MX
     uint32_t *scales =
         (uint32_t *)(stage_at(feed->lds, stage) + scale_row_place(side, 0)) + feed->wave * WAVE_SIZE;
     copy_byte_to_lds(scales + i * THREADS, base,
-                     feed->scales[side].of[i] | mask_past(thread_id() % STEP_SCALES * MX_BLOCK, step_k));
+                     feed->scales[side].of[i] |
+                         tail_mask(feed, is_tail, thread_id() % STEP_SCALES * MX_BLOCK));
 #endif
 }

@@ -31,23 +31,23 @@ INLINE void advance_bases(Bases *bases, const Steps *steps, Side side) {
 }
 
 // They are numbered through B, the top of A and its bottom, with the scales of each after its pieces.
-INLINE void copy_one(const Feed *feed, Bases from, int step_k, int stage, int index) {
+INLINE void copy_one(const Feed *feed, Bases from, bool is_tail, int stage, int index) {
     const int half = index >= EARLY_COPIES, in_half = index - B_COPIES - half * LATE_COPIES;
     if (index < B_LOADS)
-        copy_pieces(feed, OF_B, from.codes[OF_B], step_k, stage, index);
+        copy_pieces(feed, OF_B, from.codes[OF_B], is_tail, stage, index);
     else if (index < B_COPIES)
-        copy_scales(feed, OF_B, from.scales[OF_B], step_k, stage, index - B_LOADS);
+        copy_scales(feed, OF_B, from.scales[OF_B], is_tail, stage, index - B_LOADS);
     else if (in_half < TOP_LOADS)
-        copy_pieces(feed, OF_A, from.codes[OF_A], step_k, stage, half * TOP_LOADS + in_half);
+        copy_pieces(feed, OF_A, from.codes[OF_A], is_tail, stage, half * TOP_LOADS + in_half);
     else
-        copy_scales(feed, OF_A, from.scales[OF_A], step_k, stage,
+        copy_scales(feed, OF_A, from.scales[OF_A], is_tail, stage,
                     half * A_SCALE_LOADS / 2 + in_half - TOP_LOADS);
 }
 
-INLINE void copy_step(const Feed *feed, int step, int step_k, int stage) {
+INLINE void copy_step(const Feed *feed, int step, bool is_tail, int stage) {
     UNROLL
     for (int index = 0; index < COPIES; index++)
-        copy_one(feed, bases_of(feed->steps, step), step_k, stage, index);
+        copy_one(feed, bases_of(feed->steps, step), is_tail, stage, index);
 }
 
 // Only while every turn refills is the count of copies in flight known.
@@ -63,8 +63,8 @@ INLINE void await_oldest_part(bool is_full) {
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     Feed feed = feed_of(steps, lds);
     feed.refilled = bases_of(steps, step_at(steps, TURNS_AHEAD));
-    copy_step(&feed, tail_step(steps), steps->tail_k, 0);
-    if (steps->count > 1) copy_step(&feed, step_at(steps, 1), STEP_K, 1);
+    copy_step(&feed, tail_step(steps), true, 0);
+    if (steps->count > 1) copy_step(&feed, step_at(steps, 1), false, 1);
     await_oldest_part(steps->count > 1);
     return feed;
 }
@@ -87,7 +87,7 @@ INLINE void refill_beside(Feed *feed, int stage, int turn, int quarter, int prod
     enum { PRODUCTS = STRIPS * BLOCKS / 4 };
     const int index = quarter == 3 ? EARLY_COPIES + product : (quarter - 1) * PRODUCTS + product;
     if (!quarter || index >= (quarter == 3 ? (int)COPIES : (int)EARLY_COPIES)) return;
-    copy_one(feed, feed->refilled, STEP_K, stage, index);
+    copy_one(feed, feed->refilled, false, stage, index);
     if (index == B_COPIES - 1) advance_bases(&feed->refilled, feed->steps, OF_B);
     if (index == COPIES - 1) advance_bases(&feed->refilled, feed->steps, OF_A);
 }

@@ -1,6 +1,7 @@
 // The tile engine. An operation says how its rows are found, by defining these before it includes this file:
 //
 //   CUTS_PIECES                         whether K may end inside a piece
+//   PADS_A                              whether any step may have zeros in A; not asked with TURNS_A
 //   Operands                            what a thread keeps about its rows
 //   sources_of(operands, step)          where its pieces of a step of K are
 //

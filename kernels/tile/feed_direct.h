@@ -11,20 +11,28 @@ typedef struct {
 
 enum { TURNS_AHEAD = STAGES }; // at a turn's end, the turn whose loads start is this far ahead
 
-INLINE void copy_step(const Feed *feed, Sources sources, int stage) {
+// Zeros count only in the tail and in A's padding. Elsewhere a mask is for a row past the edge.
+INLINE void copy_load(Piece *first, const Sources *sources, int i, bool is_tail) {
+    if (is_tail || (PADS_A && i < A_LOADS))
+        copy_to_lds(first + i * THREADS, base_of(sources, i), sources->offset[i]);
+    else
+        copy_row_to_lds(first + i * THREADS, base_of(sources, i), sources->offset[i]);
+}
+
+INLINE void copy_step(const Feed *feed, Sources sources, int stage, bool is_tail) {
     Piece *first = feed->stages + stage * STAGE_PIECES + feed->wave * WAVE_SIZE;
     UNROLL
-    for (int i = 0; i < LOADS; i++) copy_to_lds(first + i * THREADS, base_of(&sources, i), sources.offset[i]);
+    for (int i = 0; i < LOADS; i++) copy_load(first, &sources, i, is_tail);
     end_copy_batch();
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(Steps steps, Lds *lds) {
     const Feed feed = {steps, lds->stages, wave_id()};
-    copy_step(&feed, tail_sources(steps), 0);
+    copy_step(&feed, tail_sources(steps), 0, true);
     UNROLL
     for (int turn = 1; turn < STAGES; turn++)
-        if (turn < steps.count) copy_step(&feed, sources_at(steps, turn), turn);
+        if (turn < steps.count) copy_step(&feed, sources_at(steps, turn), turn, false);
     if (steps.count >= STAGES)
         AWAIT_COPIES(STAGES - 1, LOADS);
     else
@@ -47,5 +55,5 @@ INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {}
 INLINE void acquire_next_stage(Feed *feed, int stage, int turn, bool refill) {
     await_next_stage(refill);
     copy_barrier(); // every wave has read this stage, and has its part of the next
-    if (refill) copy_step(feed, sources_at(feed->steps, turn + TURNS_AHEAD), stage);
+    if (refill) copy_step(feed, sources_at(feed->steps, turn + TURNS_AHEAD), stage, false);
 }

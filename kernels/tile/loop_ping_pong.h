@@ -24,8 +24,7 @@ INLINE void copy_half(const Feed *feed, int turn, int stage, Half half) {
     Piece *first = feed->stages + stage * STAGE_PIECES + feed->wave * WAVE_SIZE;
     UNROLL
     for (int i = 0; i < LOADS; i++)
-        if ((i >= TOP_LOADS && i < A_LOADS) == (half == BOTTOM))
-            copy_to_lds(first + i * THREADS, base_of(&sources, i), sources.offset[i]);
+        if ((i >= TOP_LOADS && i < A_LOADS) == (half == BOTTOM)) copy_load(first, &sources, i, false);
 }
 
 INLINE void read_half(Fragments *own, const Piece *lds, const Places *places, Half half) {
@@ -79,7 +78,7 @@ INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, in
     const Steps steps = steps_of(operands, first_k, end_k);
     const Feed feed = {steps, lds->stages, wave_id()};
     const bool lags = feed.wave >= WAVES_M * WAVES_N / 2;
-    copy_step(&feed, tail_sources(steps), 0);
+    copy_step(&feed, tail_sources(steps), 0, true);
     if (steps.count > 1) {
         copy_half(&feed, 1, 1, TOP);
         AWAIT_COPIES(1, LOADS - TOP_LOADS);

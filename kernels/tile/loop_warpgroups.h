@@ -53,7 +53,7 @@ INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, in
         start_step(sums, stage, warpgroup);
         AWAIT_PRODUCTS(1);
         lds_barrier(); // every warpgroup has read the stage before
-        if (ahead < steps.count) copy_step(&feed, sources_at(steps, ahead), spent);
+        if (ahead < steps.count) copy_step(&feed, sources_at(steps, ahead), spent, false);
     }
     AWAIT_PRODUCTS(0);
     hold_sums(sums->of[0], STRIPS * BLOCKS);
