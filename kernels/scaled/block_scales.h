@@ -70,8 +70,8 @@ INLINE Factors factors_of(const BlockScales *scales, const Steps *steps) {
     UNROLL
     for (int i = 0; i < LANE_ROWS; i++) {
         float *factor = &factors.of[i / SUM_COLUMNS][i % SUM_COLUMNS];
-        const uint32_t unit = AS_IS ? 0 : unit_if_unscaled(&steps->a);
-        *factor = float_from_bits(scale_of_row(scales->a, i) | unit) * shared;
+        *factor =
+            float_from_bits(scale_of_row(scales->a, i) | (AS_IS ? 0 : unit_if_unscaled(&steps->a))) * shared;
         HOLD(*factor); // so that the next loads can have the same registers
     }
     return factors;

@@ -10,18 +10,13 @@ enum {
     COPIES = A_LOADS + A_SCALE_LOADS + B_COPIES,
 };
 
-// Of one step, for each side.
-typedef struct {
-    const char *codes[2], *scales[2];
-} Bases;
-
 typedef struct {
     const Steps *steps;
     Lds *lds;
     int wave;
     Offsets pieces[2], scales[2];
     uint32_t marks;
-    Bases refilled; // for feed_halves.h
+    Steps ahead; // for feed_halves.h, which moves its operands to the step that it refills
 } Feed;
 
 INLINE int scale_loads(Side side) { return side == OF_A ? (int)A_SCALE_LOADS : (int)B_SCALE_LOADS; }
@@ -46,34 +41,45 @@ INLINE Feed feed_of(const Steps *steps, Lds *lds) {
                        {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)},
                        {scale_offsets(steps, OF_A), scale_offsets(steps, OF_B)},
                        0,
-                       {{0}, {0}}};
+                       *steps};
     return feed;
 }
 
-INLINE const char *step_scale_base(const Steps *steps, Side side, int step) {
-    return scale_base(&factor_of(steps, side)->scales, step * STEP_SCALES);
+// Which step to copy, and of what.
+typedef struct {
+    const Steps *steps;
+    int index;
+    bool is_tail;
+} Step;
+
+INLINE Step whole_step(const Steps *steps, int index) {
+    const Step step = {steps, index, false};
+    return step;
 }
 
-INLINE uint32_t tail_mask(const Feed *feed, bool is_tail, int k) {
-    return mask_past(k, is_tail ? feed->steps->tail_k : STEP_K);
+INLINE Step last_step(const Steps *steps) {
+    const Step step = {steps, tail_step(steps), true};
+    return step;
 }
 
-INLINE void copy_pieces(const Feed *feed, Side side, const char *base, bool is_tail, int stage, int i) {
+INLINE uint32_t mask_in(Step step, int k) { return mask_past(k, step.is_tail ? step.steps->tail_k : STEP_K); }
+
+INLINE void copy_pieces(const Feed *feed, Side side, Step step, int stage, int i) {
     Piece *pieces = (Piece *)(stage_at(feed->lds, stage) + row_place(side, 0)) + feed->wave * WAVE_SIZE;
-    const uint32_t offset =
-        feed->pieces[side].of[i] | tail_mask(feed, is_tail, loaded_piece(side) * piece_k(side));
-    if (is_tail)
-        copy_to_lds(pieces + i * THREADS, base, offset);
+    const uint32_t mask = mask_in(step, loaded_piece(side) * piece_k(side));
+    const char *base = step_base(step.steps, side, step.index);
+    if (step.is_tail)
+        copy_to_lds(pieces + i * THREADS, base, feed->pieces[side].of[i] | mask);
     else
-        copy_row_to_lds(pieces + i * THREADS, base, offset);
+        copy_row_to_lds(pieces + i * THREADS, base, feed->pieces[side].of[i]);
 }
 
-INLINE void copy_scales(const Feed *feed, Side side, const char *base, bool is_tail, int stage, int i) {
+INLINE void copy_scales(const Feed *feed, Side side, Step step, int stage, int i) {
 #if PRODUCT == NATIVE_MX
     uint32_t *scales =
         (uint32_t *)(stage_at(feed->lds, stage) + scale_row_place(side, 0)) + feed->wave * WAVE_SIZE;
-    copy_byte_to_lds(scales + i * THREADS, base,
-                     feed->scales[side].of[i] |
-                         tail_mask(feed, is_tail, thread_id() % STEP_SCALES * MX_BLOCK));
+    copy_byte_to_lds(scales + i * THREADS,
+                     scale_base(&factor_of(step.steps, side)->scales, step.index * STEP_SCALES),
+                     feed->scales[side].of[i] | mask_in(step, thread_id() % STEP_SCALES * MX_BLOCK));
 #endif
 }

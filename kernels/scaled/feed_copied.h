@@ -14,28 +14,26 @@ enum {
 
 static_assert(TURNS_AHEAD >= 2, "one stage is read while another fills");
 
-INLINE void copy_side(const Feed *feed, Side side, int step, bool is_tail, int stage) {
+INLINE void copy_side(const Feed *feed, Side side, Step step, int stage) {
     UNROLL
-    for (int i = 0; i < load_count(side); i++)
-        copy_pieces(feed, side, step_base(feed->steps, side, step), is_tail, stage, i);
+    for (int i = 0; i < load_count(side); i++) copy_pieces(feed, side, step, stage, i);
     UNROLL
-    for (int i = 0; i < scale_loads(side); i++)
-        copy_scales(feed, side, step_scale_base(feed->steps, side, step), is_tail, stage, i);
+    for (int i = 0; i < scale_loads(side); i++) copy_scales(feed, side, step, stage, i);
 }
 
-INLINE void copy_step(const Feed *feed, int step, bool is_tail, int stage) {
-    copy_side(feed, OF_B, step, is_tail, stage);
-    copy_side(feed, OF_A, step, is_tail, stage);
+INLINE void copy_step(const Feed *feed, Step step, int stage) {
+    copy_side(feed, OF_B, step, stage);
+    copy_side(feed, OF_A, step, stage);
     end_copy_batch();
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     const Feed feed = feed_of(steps, lds);
-    copy_step(&feed, tail_step(steps), true, 0);
+    copy_step(&feed, last_step(steps), 0);
     UNROLL
     for (int turn = 1; turn < TURNS_AHEAD; turn++)
-        if (turn < steps->count) copy_step(&feed, step_at(steps, turn), false, turn);
+        if (turn < steps->count) copy_step(&feed, whole_step(steps, step_at(steps, turn)), turn);
     if (steps->count >= TURNS_AHEAD)
         AWAIT_COPIES(TURNS_AHEAD - 1, COPIES);
     else
@@ -44,12 +42,14 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     return feed;
 }
 
-INLINE int refilled_step(const Feed *feed, int turn) { return feed->steps->first + turn + TURNS_AHEAD - 1; }
+INLINE Step refilled_step(const Feed *feed, int turn) {
+    return whole_step(feed->steps, feed->steps->first + turn + TURNS_AHEAD - 1);
+}
 
 INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {
     if (!REFILLS_B_EARLY || !refill) return;
     copy_barrier(); // every wave has read this stage's B
-    copy_side(feed, OF_B, refilled_step(feed, turn), false, stage);
+    copy_side(feed, OF_B, refilled_step(feed, turn), stage);
 }
 
 INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {}
@@ -67,17 +67,16 @@ INLINE void acquire_next_stage(Feed *feed, bool refill) {
 
 INLINE void refill_stage(Feed *feed, int stage, int turn) {
     if (REFILLS_B_EARLY)
-        copy_side(feed, OF_A, refilled_step(feed, turn), false, stage);
+        copy_side(feed, OF_A, refilled_step(feed, turn), stage);
     else
-        copy_step(feed, refilled_step(feed, turn), false,
-                  READS_LDS_LATE ? (stage ? stage - 1 : STAGES - 1) : stage);
+        copy_step(feed, refilled_step(feed, turn), READS_LDS_LATE ? (stage ? stage - 1 : STAGES - 1) : stage);
 }
 
 // For warpgroups: refill_stage() in up to two shares, each short enough to hide under one product.
 INLINE void refill_share(Feed *feed, int stage, int turn, int share, int shares) {
     const int spent = stage ? stage - 1 : STAGES - 1;
-    if (share == 0) copy_side(feed, OF_B, refilled_step(feed, turn), false, spent);
+    if (share == 0) copy_side(feed, OF_B, refilled_step(feed, turn), spent);
     if (share < shares - 1) return;
-    copy_side(feed, OF_A, refilled_step(feed, turn), false, spent);
+    copy_side(feed, OF_A, refilled_step(feed, turn), spent);
     end_copy_batch();
 }

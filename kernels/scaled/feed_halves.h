@@ -15,39 +15,32 @@ enum {
 static_assert(STAGES == 2 && !STRIPS_ADJOIN && A_LOADS % 2 == 0 && A_SCALE_LOADS % 2 == 0,
               "no copy may straddle the halves of A");
 
-INLINE Bases bases_of(const Steps *steps, int step) {
-    const Bases bases = {{step_base(steps, OF_A, step), step_base(steps, OF_B, step)},
-                         {step_scale_base(steps, OF_A, step), step_scale_base(steps, OF_B, step)}};
-    return bases;
-}
-
-// Adding takes half the instructions of bases_of(), and this wave has no other to hide them behind.
-INLINE void advance_bases(Bases *bases, const Steps *steps, Side side) {
-    const Factor *factor = factor_of(steps, side);
-    bases->codes[side] += (uint32_t)(memory_pieces(side) * factor->codes.run_stride);
-    bases->scales[side] += (uint32_t)factor->scales.run_stride;
-    HOLD_SCALAR(bases->codes[side]); // or the compiler keeps a second sum for each stage
-    if (A_SCALES_IN_LDS) HOLD_SCALAR(bases->scales[side]);
+// Adding takes half the instructions of multiplying, and this wave has no other to hide them behind.
+INLINE void advance(Feed *feed, Side side, int steps) {
+    Factor *factor = side == OF_A ? &feed->ahead.a : &feed->ahead.b;
+    factor->codes.data = step_base(&feed->ahead, side, steps);
+    HOLD_SCALAR(factor->codes.data); // or the compiler keeps a second sum for each stage
+    if (!A_SCALES_IN_LDS) return;
+    factor->scales.data = scale_base(&factor->scales, steps * STEP_SCALES);
+    HOLD_SCALAR(factor->scales.data);
 }
 
 // They are numbered through B, the top of A and its bottom, with the scales of each after its pieces.
-INLINE void copy_one(const Feed *feed, Bases from, bool is_tail, int stage, int index) {
+INLINE void copy_one(const Feed *feed, Step step, int stage, int index) {
     const int half = index >= EARLY_COPIES, in_half = index - B_COPIES - half * LATE_COPIES;
     if (index < B_LOADS)
-        copy_pieces(feed, OF_B, from.codes[OF_B], is_tail, stage, index);
+        copy_pieces(feed, OF_B, step, stage, index);
     else if (index < B_COPIES)
-        copy_scales(feed, OF_B, from.scales[OF_B], is_tail, stage, index - B_LOADS);
+        copy_scales(feed, OF_B, step, stage, index - B_LOADS);
     else if (in_half < TOP_LOADS)
-        copy_pieces(feed, OF_A, from.codes[OF_A], is_tail, stage, half * TOP_LOADS + in_half);
+        copy_pieces(feed, OF_A, step, stage, half * TOP_LOADS + in_half);
     else
-        copy_scales(feed, OF_A, from.scales[OF_A], is_tail, stage,
-                    half * A_SCALE_LOADS / 2 + in_half - TOP_LOADS);
+        copy_scales(feed, OF_A, step, stage, half * A_SCALE_LOADS / 2 + in_half - TOP_LOADS);
 }
 
-INLINE void copy_step(const Feed *feed, int step, bool is_tail, int stage) {
+INLINE void copy_step(const Feed *feed, Step step, int stage) {
     UNROLL
-    for (int index = 0; index < COPIES; index++)
-        copy_one(feed, bases_of(feed->steps, step), is_tail, stage, index);
+    for (int index = 0; index < COPIES; index++) copy_one(feed, step, stage, index);
 }
 
 // Only while every turn refills is the count of copies in flight known.
@@ -62,9 +55,10 @@ INLINE void await_oldest_part(bool is_full) {
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     Feed feed = feed_of(steps, lds);
-    feed.refilled = bases_of(steps, step_at(steps, TURNS_AHEAD));
-    copy_step(&feed, tail_step(steps), true, 0);
-    if (steps->count > 1) copy_step(&feed, step_at(steps, 1), false, 1);
+    advance(&feed, OF_A, step_at(steps, TURNS_AHEAD));
+    advance(&feed, OF_B, step_at(steps, TURNS_AHEAD));
+    copy_step(&feed, last_step(steps), 0);
+    if (steps->count > 1) copy_step(&feed, whole_step(steps, step_at(steps, 1)), 1);
     await_oldest_part(steps->count > 1);
     return feed;
 }
@@ -87,7 +81,7 @@ INLINE void refill_beside(Feed *feed, int stage, int turn, int quarter, int prod
     enum { PRODUCTS = STRIPS * BLOCKS / 4 };
     const int index = quarter == 3 ? EARLY_COPIES + product : (quarter - 1) * PRODUCTS + product;
     if (!quarter || index >= (quarter == 3 ? (int)COPIES : (int)EARLY_COPIES)) return;
-    copy_one(feed, feed->refilled, false, stage, index);
-    if (index == B_COPIES - 1) advance_bases(&feed->refilled, feed->steps, OF_B);
-    if (index == COPIES - 1) advance_bases(&feed->refilled, feed->steps, OF_A);
+    copy_one(feed, whole_step(&feed->ahead, 0), stage, index);
+    if (index == B_COPIES - 1) advance(feed, OF_B, 1);
+    if (index == COPIES - 1) advance(feed, OF_A, 1);
 }

@@ -14,6 +14,8 @@ _TYPES = {
     "bfloat16": (4, 16),
     "int32": (0, 32),
     "float8_e4m3fn": (10, 8),
+    "float8_e4m3fnuz": (11, 8),
+    "float8_e5m2": (12, 8),
 }
 _Deleter = ctypes.CFUNCTYPE(None, c_void_p)
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, c_char_p, c_void_p)(
