@@ -16,7 +16,9 @@ typedef struct {
     int wave;
     Offsets pieces[2], scales[2];
     uint32_t marks;
-    Steps ahead; // for feed_halves.h, which moves its operands to the step that it refills
+#if TAKES_QUARTERS
+    Steps ahead; // with its operands moved to the step that is refilled next
+#endif
 } Feed;
 
 INLINE int scale_loads(Side side) { return side == OF_A ? (int)A_SCALE_LOADS : (int)B_SCALE_LOADS; }
@@ -35,13 +37,17 @@ INLINE Offsets scale_offsets(const Steps *steps, Side side) {
 }
 
 INLINE Feed feed_of(const Steps *steps, Lds *lds) {
-    const Feed feed = {steps,
-                       lds,
-                       wave_id(),
-                       {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)},
-                       {scale_offsets(steps, OF_A), scale_offsets(steps, OF_B)},
-                       0,
-                       *steps};
+    const Feed feed = {
+        steps,
+        lds,
+        wave_id(),
+        {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)},
+        {scale_offsets(steps, OF_A), scale_offsets(steps, OF_B)},
+        0,
+#if TAKES_QUARTERS
+        *steps,
+#endif
+    };
     return feed;
 }
 
