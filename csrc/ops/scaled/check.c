@@ -68,9 +68,8 @@ static Factor activations_factor(const ScaledOperand *a, TokenAxis tokens) {
 
 void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *problem) {
     const Tensor *bias = call->bias, *row_scale = call->b.has_row_scales ? call->b.scales : NULL;
+    *problem = (ScaledProblem){.operation = call->operation};
     const TokenAxis tokens = fold_tokens(call->a.codes, call->a.scales, bias, out, &problem->repeats);
-    problem->operation = call->operation;
-    problem->is_grouped = problem->needs_gather = false;
     problem->streams_best = tokens.size <= STREAM_TOKENS;
     problem->gemm = (ScaledGemm){
         .a = activations_factor(&call->a, tokens),
