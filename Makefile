@@ -33,8 +33,7 @@ lint: .venv/has-lint headers
 	sh buildlib/install_debian.sh "the C cannot be linted" clang-22 clang-format-22 clang-tidy-22 libomp-22-dev
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
-	$(BIN)/mypy
-	$(BIN)/python -m buildlib.lint_c
+	$(BIN)/mypy & types=$$!; $(BIN)/python -m buildlib.lint_c; status=$$?; wait $$types && exit $$status
 
 build: .venv/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace

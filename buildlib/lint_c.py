@@ -40,7 +40,7 @@ def _kernel_checks() -> list[Check]:
         bodies = {
             (kernel.source, kernel.constants.get("PRODUCT")): kernel
             for kernel in tables.kernels(target)
-            if kernel.source.parent.name != "scaled" or target.name not in ("gfx90a", "gfx1100", "gfx1151")
+            if kernel.source.parent.name != "scaled" or target.name not in ("gfx90a", "gfx1100")
         }.values()
         if target.platform == "cuda":
             cuda = [
@@ -60,7 +60,7 @@ def _kernel_checks() -> list[Check]:
                 f"-I{tables.KERNELS}",
             ]
             checks += [(kernel.source, [*flags, *kernel.flags]) for kernel in bodies]
-        elif not target.is_generic:
+        elif target.name not in standins.TWINS:
             # As strict C through the lane model, which also shows that kernels use nothing of C++.
             flags = [*standins.host_flags(), *standins.model_flags(clang, target)]
             checks += [(kernel.source, [*flags, *standins.kernel_flags(kernel)]) for kernel in bodies]

@@ -10,6 +10,7 @@ from support.processes import (
     build_in,
     copy_sources,
     keep_kernels,
+    optimise_host,
     plant,
     run_python,
     run_script,
@@ -23,7 +24,7 @@ BUILT_TARGETS = "import amdkern; print(amdkern._C.built_targets())"
 
 @pytest.fixture
 def tree(tmp_path):
-    return keep_kernels(copy_sources(tmp_path / "a checkout's name"), "|".join(KERNELS))
+    return optimise_host(keep_kernels(copy_sources(tmp_path / "a checkout's name"), "|".join(KERNELS)), 0)
 
 
 def test_an_unknown_target_stops_the_build(tree):

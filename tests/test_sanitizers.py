@@ -5,7 +5,15 @@ from pathlib import Path
 
 from amdkern import _C
 from support import amd
-from support.processes import build_in, copy_sources, need, run_suite, succeeds, with_built_kernels
+from support.processes import (
+    build_in,
+    copy_sources,
+    need,
+    optimise_host,
+    run_suite,
+    succeeds,
+    with_built_kernels,
+)
 
 FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv -fno-omit-frame-pointer"
 
@@ -26,7 +34,7 @@ def test_the_host_code_is_clean(tmp_path):
     }
     target = "gfx942" if "gfx942" in _C.built_targets() else "cpu"
     build_in(
-        with_built_kernels(copy_sources(tmp_path)),
+        optimise_host(with_built_kernels(copy_sources(tmp_path)), 1),
         CC="gcc",
         CFLAGS=FLAGS,
         LDFLAGS=FLAGS,

@@ -82,6 +82,12 @@ def keep_kernels(tree, pattern):
     return tree
 
 
+def optimise_host(tree, level):
+    """Makes a copy of the sources compile its host code sooner."""
+    plant(tree / "buildlib/host.py", '"-O3"', f'"-O{level}"')
+    return tree
+
+
 def plant(path, old, new):
     text = path.read_text()
     assert text.count(old) == 1, f"{path.name} no longer has exactly one {old!r}"
