@@ -24,6 +24,7 @@ INLINE int lane_id(void) { return thread_id() % WAVE_SIZE; }
 INLINE int wave_id(void) { return thread_id() / WAVE_SIZE; }
 INLINE int group_x(void) { return (int)blockIdx.x; }
 INLINE int group_y(void) { return (int)blockIdx.y; }
+INLINE int groups_across(void) { return (int)gridDim.x; }
 INLINE void lds_barrier(void) { __syncthreads(); }
 
 INLINE uint32_t opaque_offset(uint32_t offset) {
@@ -102,8 +103,8 @@ INLINE void prefetch_pieces(const void *first, int count) {
 INLINE void await_previous_kernel(void) { asm volatile("griddepcontrol.wait;" : : : "memory"); }
 INLINE void admit_next_kernel(void) { asm volatile("griddepcontrol.launch_dependents;"); }
 
-INLINE uint32_t from_place_in_quad(uint32_t value, int place) {
-    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 0x1C1F, -1;" : "+r"(value) : "r"(place));
+INLINE uint32_t from_place_in_eight(uint32_t value, int place) {
+    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 0x181F, -1;" : "+r"(value) : "r"(place));
     return value;
 }
 
@@ -178,6 +179,13 @@ INLINE uint32_t signed_pair(uint32_t low, int low_byte, uint32_t high, int high_
     return pair;
 }
 
+INLINE uint32_t byte_of_each_word(Piece piece, int byte) {
+    uint32_t low, high;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(low) : "r"(piece.x), "r"(piece.y), "r"(0x40 + 0x11 * byte));
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(high) : "r"(piece.z), "r"(piece.w), "r"(0x40 + 0x11 * byte));
+    return pair_of_halves(low, high, false);
+}
+
 INLINE bool has_dot2(ElementType type) { return false; }
 INLINE float dot2(ElementType type, uint32_t a, uint32_t b, float sum) { __builtin_unreachable(); }
 
@@ -235,3 +243,5 @@ INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Sums *sums) {
 }
 
 #include "arch/wgmma.h"
+
+#include "arch/warpgroups.h"

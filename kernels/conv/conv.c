@@ -32,9 +32,34 @@ INLINE Sources sources_of(const Operands *operands, int step) {
 
 #include "conv/store.h"
 
-// Finds the window of each of a thread's loads, and marks the padding among the MASK_TAPS taps from `first`
-// on. In a large image, most waves have none.
-INLINE Operands operands_of(const ConvArgs *args, Tile tile, int first) {
+// A resident workgroup's loader has many rows to a thread, so the eight lanes that load a row share them out.
+enum { SHARERS = !RESIDENT ? 1 : A_LOADS < STEP_PIECES ? A_LOADS : STEP_PIECES, WINDOWS = A_LOADS / SHARERS };
+
+INLINE int row_of_window(int i) { return own_row(i * SHARERS + thread_id() % SHARERS); }
+
+INLINE uint32_t of_load(const uint32_t *of_window, int i) {
+#if RESIDENT
+    return from_place_in_eight(of_window[i / SHARERS], i % SHARERS);
+#else
+    return of_window[i];
+#endif
+}
+
+// Among the MASK_TAPS taps from `first` on.
+INLINE void mark_padding(uint32_t *padding, const ConvArgs *args, const Window *windows, int first) {
+    const int count =
+        lesser((int)(args->input.axes[DEPTH].taps.value * args->walk.slice_taps.value) - first, MASK_TAPS);
+    NO_UNROLL
+    for (int bit = 0; bit < count; bit++) {
+        const Tap tap = tap_at(&args->input, (uint32_t)(first + bit));
+        UNROLL
+        for (int i = 0; i < WINDOWS; i++)
+            if (!is_tap_inside(&args->input, windows[i], tap)) padding[i] |= BUFFER_REACH >> bit;
+    }
+}
+
+// Finds the window of each of a thread's loads. In a large image, most waves have no padding in theirs.
+INLINE Operands operands_of(const ConvArgs *args, Tile tile, int first_tap) {
     Operands operands = {
         args->walk,
         {args->input.data +
@@ -44,46 +69,48 @@ INLINE Operands operands_of(const ConvArgs *args, Tile tile, int first) {
         {0}};
     offset_plain_rows(operands.origin.offset + A_LOADS, B_LOADS, tile.columns, args->filter_bytes);
 
-    Window windows[A_LOADS];
+    Window windows[WINDOWS];
+    uint32_t offsets[WINDOWS], padding[WINDOWS];
     bool inside = true;
     UNROLL
-    for (int i = 0; i < A_LOADS; i++) {
-        windows[i] = window_of_row(&args->input, tile.first_row + lesser(own_row(i), tile.rows - 1));
-        operands.origin.offset[i] = windows[i].offset + args->padding_bytes + own_piece_bytes();
-        operands.padding[i] = own_row(i) < tile.rows ? 0 : ~0U;
+    for (int i = 0; i < WINDOWS; i++) {
+        windows[i] = window_of_row(&args->input, tile.first_row + lesser(row_of_window(i), tile.rows - 1));
+        offsets[i] = windows[i].offset + args->padding_bytes;
+        padding[i] = row_of_window(i) < tile.rows ? 0 : ~0U;
         inside &= is_wholly_inside(&args->input, windows[i]);
     }
-    if (inside) return operands;
-    const int count =
-        lesser((int)(args->input.axes[DEPTH].taps.value * args->walk.slice_taps.value) - first, MASK_TAPS);
-    NO_UNROLL
-    for (int bit = 0; bit < count; bit++) {
-        const Tap tap = tap_at(&args->input, (uint32_t)(first + bit));
-        UNROLL
-        for (int i = 0; i < A_LOADS; i++)
-            if (!is_tap_inside(&args->input, windows[i], tap)) operands.padding[i] |= BUFFER_REACH >> bit;
+    if (!inside) mark_padding(padding, args, windows, first_tap);
+    UNROLL
+    for (int i = 0; i < A_LOADS; i++) {
+        operands.origin.offset[i] = of_load(offsets, i) + own_piece_bytes();
+        operands.padding[i] = of_load(padding, i);
     }
     return operands;
 }
 
-KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, ConvArgs) {
-    LARGE_SHARED(Lds, lds);
-    const Tile tile = tile_of_group(&args.tile);
-    const int tap_k = (int)args.walk.tap_pieces.value * PIECE_ELEMENTS;
+typedef ConvArgs Args;
+
+INLINE Tile tile_of(const Args *args, int index) { return tile_in_order(&args->tile, (uint32_t)index, TILE_M, TILE_N); }
+
+INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
+    const int tap_k = (int)args->walk.tap_pieces.value * PIECE_ELEMENTS;
 
     // One trip, unless the filter has more taps than a mask has bits.
-    TileSums sums = {0};
+    TileSums sums = zero_sums(tile);
     int first_k = tile.first_k;
     NO_UNROLL
     do {
         const int first_tap =
-            (int)divide((uint32_t)first_k / PIECE_ELEMENTS, args.walk.tap_pieces) / MASK_TAPS * MASK_TAPS;
+            (int)divide((uint32_t)first_k / PIECE_ELEMENTS, args->walk.tap_pieces) / MASK_TAPS * MASK_TAPS;
         const int end_k = at_most((int64_t)(first_tap + MASK_TAPS) * tap_k, tile.end_k);
-        const Operands operands = operands_of(READ_AFRESH(args), tile, first_tap);
+        Operands operands = {{{0}}};
+        if (is_loader(lds)) operands = operands_of(READ_AFRESH(*args), tile, first_tap);
         await_previous_kernel();
         multiply_k(&sums, &operands, first_k, end_k, lds);
         first_k = end_k;
     } while (first_k < tile.end_k);
     admit_next_kernel();
-    store_convolved(&READ_AFRESH(args)->tile, tile, &sums, lds);
+    store_convolved(&READ_AFRESH(*args)->tile, tile, &sums, lds);
 }
+
+#include "tile/kernel.h"

@@ -3,7 +3,7 @@
 
 #include "tile/tail.h"
 
-enum { THREAD_RUNS = BATCH_ROWS * ROW_PIECES / THREADS, RESIDUALS_AHEAD = 4 };
+enum { THREAD_RUNS = BATCH_ROWS * ROW_PIECES / STORE_THREADS, RESIDUALS_AHEAD = 4 };
 
 // Counted from the batch's corner.
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
 
 // Where a thread's ith eight sums start. They go down a column if `is_down`, and lanes follow memory.
 INLINE Place own_place(const Output *out, bool is_down, int i) {
-    const uint32_t index = (uint32_t)(i * THREADS + thread_id());
+    const uint32_t index = (uint32_t)(i * STORE_THREADS + store_thread());
     const uint32_t down = index * (is_down ? PIECE_ELEMENTS : 1);
     const Place by_rows = {(int)(down % BATCH_ROWS),
                            (int)(down / BATCH_ROWS) * (is_down ? 1 : PIECE_ELEMENTS)};
@@ -120,7 +120,11 @@ INLINE void scatter_pieces(const Output *out, Tile batch, const uint32_t *lds) {
 }
 
 INLINE void store_convolved(const TileArgs *args, Tile tile, const TileSums *sums, Lds *lds) {
+    if (!narrow_to_own_part(&tile, lds)) return;
     const Output out = output_of_split(args, tile);
+#if RESIDENT
+    if (store_narrowed(&out, true, tile, sums, lds)) return;
+#endif
     const Columns columns = own_columns(&out, tile);
     const int wave = wave_id();
     EACH_BATCH

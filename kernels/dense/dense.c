@@ -16,18 +16,28 @@ INLINE Sources sources_of(const Operands *operands, int step) {
 
 #include "tile/engine.h"
 
-KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, DenseArgs) {
-    LARGE_SHARED(Lds, lds);
-    const Tile tile = tile_of_group(&args.tile);
-    Operands operands = {args.a + (int64_t)tile.first_row * args.a_row_bytes,
-                         args.b + (int64_t)tile.first_column * args.b_row_bytes,
-                         {0}};
-    offset_plain_rows(operands.offset, A_LOADS, tile.rows, args.a_row_bytes);
-    offset_plain_rows(operands.offset + A_LOADS, B_LOADS, tile.columns, args.b_row_bytes);
+typedef DenseArgs Args;
 
-    TileSums sums = {0};
+INLINE Tile tile_of(const Args *args, int index) { return tile_in_order(&args->tile, (uint32_t)index, TILE_M, TILE_N); }
+
+INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
+    Operands operands = {args->a + (int64_t)tile.first_row * args->a_row_bytes,
+                         args->b + (int64_t)tile.first_column * args->b_row_bytes,
+                         {0}};
+    offset_plain_rows(operands.offset, A_LOADS, tile.rows, args->a_row_bytes);
+    offset_plain_rows(operands.offset + A_LOADS, B_LOADS, tile.columns, args->b_row_bytes);
+
+    // With few tokens memory bounds the kernel, so any wait for the previous one is spent on its first weights.
+    enum { EARLY_PIECES = 32 * 64 / TILE_N };
+    const int pieces = lesser((tile.end_k - tile.first_k) / PIECE_ELEMENTS, EARLY_PIECES);
+    if (args->tile.rows <= TILE_M && thread_id() < tile.columns && pieces)
+        prefetch_pieces(operands.b + (thread_id() * args->b_row_bytes + 2U * tile.first_k), pieces);
+
+    TileSums sums = zero_sums(tile);
     await_previous_kernel();
     multiply_k(&sums, &operands, tile.first_k, tile.end_k, lds);
     admit_next_kernel();
-    store_tile(&args.tile, tile, &sums, lds);
+    store_tile(&args->tile, tile, &sums, lds);
 }
+
+#include "tile/kernel.h"

@@ -10,6 +10,7 @@ enum { SORT_THREADS = 512, PREPARE_THREADS = 128 };
 typedef struct {
     Routes routes;
     int32_t *ends, *order, *rows; // for each expert, for each row, and for each route
+    uint32_t *counter;            // the GEMMs', which is zeroed here
     int32_t count, workgroups;
 } SortArgs;
 

@@ -82,6 +82,7 @@ INLINE int place_routes(const SortArgs *args, int expert, int row, int end) {
 KERNEL(KERNEL_NAME, SORT_THREADS, SortArgs) {
     SHARED Lds lds;
     await_previous_kernel();
+    if (group_x() == 0 && thread_id() == 0) *args.counter = 0;
     NO_UNROLL
     for (int expert = group_x(); expert < args.routes.experts; expert += args.workgroups) {
         const Counts counts = count_routes(&args, expert);

@@ -7,19 +7,8 @@ enum { HALVES = WAVES_N == 1 ? 2 : 1 }; // of the tile, that a wave has sums in
 
 enum { LANE_ROWS = STRIPS * SUM_COLUMNS };
 
-// With wgmma, the lanes of a quad have sums of the same rows, and each loads the scale of one.
-#ifdef HAS_WARPGROUPS
-enum { SCALE_LOADS = 1 };
-INLINE int row_of_load(int i) { return lane_id() % LANE_ROWS; }
-INLINE uint32_t scale_of_row(const uint32_t *loaded, int i) { return from_place_in_quad(loaded[0], i); }
-#else
-enum { SCALE_LOADS = LANE_ROWS };
-INLINE int row_of_load(int i) { return i; }
-INLINE uint32_t scale_of_row(const uint32_t *loaded, int i) { return loaded[i]; }
-#endif
-
 typedef struct {
-    uint32_t offset[SCALE_LOADS], a[SCALE_LOADS];
+    uint32_t offset[LANE_ROWS], a[LANE_ROWS];
     WeightScales b;
 } BlockScales;
 
@@ -33,7 +22,7 @@ INLINE void fetch_block_scales(BlockScales *scales, const Steps *steps, int step
     if (!PROMOTES) return;
     const int index = step / (SCALE_BLOCK / STEP_K);
     UNROLL
-    for (int i = 0; i < SCALE_LOADS; i++)
+    for (int i = 0; i < LANE_ROWS; i++)
         scales->a[i] =
             item_or_zero(block_scale_base(&steps->a.scales, index), scales->offset[i], sizeof(float));
     fetch_weight_scales(&scales->b, HALVES, block_scale_base(&steps->b.scales, index));
@@ -47,9 +36,8 @@ INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
         weight_scales_of(steps->args, steps->tile, wave_first_column(wave) >= TILE_N / 2, PROMOTES * HALVES)};
     if (!PROMOTES) return scales;
     UNROLL
-    for (int i = 0; i < SCALE_LOADS; i++) {
-        const int own = row_of_load(i), row = wave_first_row(wave) + own / SUM_COLUMNS * STRIP_GAP +
-                                              sum_column(lane_id(), own % SUM_COLUMNS * 2);
+    for (int i = 0; i < LANE_ROWS; i++) {
+        const int row = wave_first_row(wave) + i / SUM_COLUMNS * STRIP_GAP + sum_column(lane_id(), i % SUM_COLUMNS * 2);
         scales.offset[i] = offset_if(steps->a.scaling == BLOCK_SCALED && row < steps->tile.rows,
                                      row_bytes(&steps->a.scales, row));
     }
@@ -71,7 +59,7 @@ INLINE Factors factors_of(const BlockScales *scales, const Steps *steps) {
     for (int i = 0; i < LANE_ROWS; i++) {
         float *factor = &factors.of[i / SUM_COLUMNS][i % SUM_COLUMNS];
         *factor =
-            float_from_bits(scale_of_row(scales->a, i) | (AS_IS ? 0 : unit_if_unscaled(&steps->a))) * shared;
+            float_from_bits(scales->a[i] | (AS_IS ? 0 : unit_if_unscaled(&steps->a))) * shared;
         HOLD(*factor); // so that the next loads can have the same registers
     }
     return factors;

@@ -1,4 +1,5 @@
-// The tile engine for scaled operands: this chip's feed and main loop for the variant, and the epilogue.
+// The tile engine for scaled operands, where all waves load and multiply: this chip's feed and main loop for
+// the variant.
 //
 // A feed has start_feed(), and these calls that a loop makes in each turn:
 //
@@ -11,14 +12,8 @@
 
 #include "scaled/stage.h"
 
-#ifdef HAS_WARPGROUPS
-enum { READS_LDS_LATE = true };
-#else
-enum { READS_LDS_LATE = false };
-#endif
-
 // OCP's e4m3 on a chip whose own is FNUZ. The codes stay, and are then worth half.
-#if PRODUCT == NATIVE_FP8 && !AS_IS && !defined(HAS_WARPGROUPS)
+#if PRODUCT == NATIVE_FP8 && !AS_IS
 enum { RECODES = NATIVE_E4M3 == E4M3_FNUZ };
 #else
 enum { RECODES = false };
@@ -49,12 +44,8 @@ enum { COPIES_PIECES = false };
 
 #include "scaled/block_scales.h"
 
-#ifdef HAS_WARPGROUPS
-#include "scaled/loop_warpgroups.h"
-#elif TAKES_QUARTERS
+#if TAKES_QUARTERS
 #include "scaled/loop_quarters.h"
 #else
 #include "scaled/loop_strips.h"
 #endif
-
-#include "tile/epilogue.h"

@@ -153,10 +153,10 @@ INLINE void exact_block(const ScaledArgs *args, const Factor *a, Tile block) {
     }
 }
 
-INLINE void exact_tile(const ScaledArgs *args, const Factor *a, Tile tile, int waves) {
+INLINE void exact_tile(const ScaledArgs *args, const Factor *a, Tile tile, int wave, int waves) {
     const int across = (tile.columns + MATRIX_SIDE - 1) / MATRIX_SIDE;
     NO_UNROLL
-    for (int index = wave_id(); index / across * MATRIX_SIDE < tile.rows; index += waves) {
+    for (int index = wave; index / across * MATRIX_SIDE < tile.rows; index += waves) {
         const int top = index / across * MATRIX_SIDE, left = index % across * MATRIX_SIDE;
         Tile block = tile;
         block.first_row += top;

@@ -93,27 +93,34 @@ INLINE Channel channel_of(const ScaledArgs *args, const Output *out, int column)
     return channel;
 }
 
-// Takes `count` sums down a column, from `row` and none from `end` on, and spoils them. An activated output
-// is the workspace's: 16-bit rows with unit stride.
-INLINE void store_activated(const ScaledArgs *args, const Output *out, Channel channel, int row, int end,
-                            int column, float *gates, float *ups, int count) {
-    const Routes *routes = &args->groups.routes;
-    if (args->groups.weighs_rows) {
-        UNROLL
-        for (int i = 0; i < count; i++) {
-            const Route route = route_at(&args->groups, lesser(row + i, end - 1));
-            const float weight =
-                load_element(routes->weight_type, routes->weights, route.token, route.choice);
-            gates[i] *= weight;
-            ups[i] *= weight;
-        }
-    }
+INLINE float router_weight(const Groups *groups, int row) {
+    const Route route = route_at(groups, row);
+    return load_element(groups->routes.weight_type, groups->routes.weights, route.token, route.choice);
+}
+
+// Turns each sum of a gate into the result.
+INLINE void activate_sums(const Activation *activation, Channel channel, float *gates, float *ups, int count) {
     UNROLL
     for (int i = 0; i < count; i++) {
         gates[i] = gates[i] * channel.scale[0] + channel.bias[0];
         ups[i] = ups[i] * channel.scale[1] + channel.bias[1];
     }
-    activate(&args->activation, gates, ups, count);
+    activate(activation, gates, ups, count);
+}
+
+// Takes `count` sums down a column, from `row` and none from `end` on, and spoils them. An activated output
+// is the workspace's: 16-bit rows with unit stride.
+INLINE void store_activated(const ScaledArgs *args, const Output *out, Channel channel, int row, int end,
+                            int column, float *gates, float *ups, int count) {
+    if (args->groups.weighs_rows) {
+        UNROLL
+        for (int i = 0; i < count; i++) {
+            const float weight = router_weight(&args->groups, lesser(row + i, end - 1));
+            gates[i] *= weight;
+            ups[i] *= weight;
+        }
+    }
+    activate_sums(&args->activation, channel, gates, ups, count);
     uint16_t *to = (uint16_t *)out->view.data + row * out->view.pixel_stride + column;
     UNROLL
     for (int i = 0; i < count; i++) {

@@ -4,12 +4,10 @@
 #include "scaled/copies.h"
 
 enum {
-    // When a turn refills, the turn that it loads is this far ahead. Warpgroups still read the present stage
-    // then.
-    TURNS_AHEAD = STAGES - READS_LDS_LATE,
+    TURNS_AHEAD = STAGES, // when a turn refills, the turn that it loads is this far ahead
     // With two stages, a wait for the next would be a wait for every copy. But B is in registers early in its
     // turn.
-    REFILLS_B_EARLY = !READS_LDS_LATE && STAGES == 2 && !B_DIRECT && IS_NATIVE,
+    REFILLS_B_EARLY = STAGES == 2 && !B_DIRECT && IS_NATIVE,
 };
 
 static_assert(TURNS_AHEAD >= 2, "one stage is read while another fills");
@@ -69,14 +67,5 @@ INLINE void refill_stage(Feed *feed, int stage, int turn) {
     if (REFILLS_B_EARLY)
         copy_side(feed, OF_A, refilled_step(feed, turn), stage);
     else
-        copy_step(feed, refilled_step(feed, turn), READS_LDS_LATE ? (stage ? stage - 1 : STAGES - 1) : stage);
-}
-
-// For warpgroups: refill_stage() in up to two shares, each short enough to hide under one product.
-INLINE void refill_share(Feed *feed, int stage, int turn, int share, int shares) {
-    const int spent = stage ? stage - 1 : STAGES - 1;
-    if (share == 0) copy_side(feed, OF_B, refilled_step(feed, turn), spent);
-    if (share < shares - 1) return;
-    copy_side(feed, OF_A, refilled_step(feed, turn), spent);
-    end_copy_batch();
+        copy_step(feed, refilled_step(feed, turn), stage);
 }

@@ -11,8 +11,6 @@ enum {
     WIDENS_SCALES = PRODUCT == WIDENED && !PROMOTES,
 };
 
-static_assert(!READS_LDS_LATE || STAGES >= 3, "a stage is written while the two before it may be read");
-
 typedef struct {
     const Steps *steps;
     Lds *lds;
@@ -134,9 +132,6 @@ INLINE void write_stage(Feed *feed, int stage) {
     if (splits_a(feed->steps)) keep_parts(feed, feed->fetched[OF_A], 1);
     write_as_fetched(feed, OF_A, to);
 #endif
-#ifdef HAS_WARPGROUPS
-    show_to_products(); // before the next loads start, as it would wait for them
-#endif
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
@@ -172,8 +167,4 @@ INLINE void acquire_next_stage(Feed *feed, bool refill) {
 
 INLINE void refill_stage(Feed *feed, int stage, int turn) {
     copy_a(feed, feed->steps->first + turn + TURNS_AHEAD - 1, 0, next_stage(next_stage(stage)));
-}
-
-INLINE void refill_share(Feed *feed, int stage, int turn, int share, int shares) {
-    if (share == 0) refill_stage(feed, stage, turn);
 }

@@ -1,67 +1,33 @@
 // The scaled GEMMs for many tokens, and the grouped GEMMs of an expert layer.
+#if RESIDENT
+#include "scaled/loop_ring.h"
+
+#include "scaled/finish_ring.h"
+#else
 #include "scaled/engine.h"
 
-enum {
-    CU_WORKGROUPS = TILE_M * TILE_N > (PROMOTES ? 64 : 128) * 128 ? 1 : 2,
-    CAN_MARK = PRODUCT == WIDENED || RECODES
-};
+#include "scaled/finish.h"
+#endif
+
+enum { CU_WORKGROUPS = TILE_M * TILE_N > (PROMOTES ? 64 : 128) * 128 ? 1 : 2 };
+
+typedef ScaledArgs Args;
 
 // A cluster's tiles lie one above the other. One that is past the end has no rows, and loads the first one's.
-INLINE Tile tile_of_group(const ScaledArgs *args) {
-    Tile tile = find_tile(args, group_x() / CLUSTER, CLUSTER * TILE_M, TILE_N);
-    const int top = group_x() % CLUSTER * TILE_M;
+INLINE Tile tile_of(const Args *args, int index) {
+    Tile tile = find_tile(args, index / CLUSTER, CLUSTER * TILE_M, RESIDENT ? args->tile.run * TILE_N : TILE_N);
+    const int top = index % CLUSTER * TILE_M;
     if (top < tile.rows) tile.first_row += top;
     tile.rows = lesser(tile.rows - top, TILE_M);
     return tile;
 }
 
-INLINE uint32_t marks_of_rows(const uint32_t *inexact_rows, Tile tile) {
-    static_assert(!CAN_MARK || THREADS >= TILE_M, "a thread for each row");
-    return inexact_rows && thread_id() < tile.rows ? inexact_rows[tile.first_row + thread_id()] : 0;
-}
-
-INLINE void activate_batch(const ScaledArgs *args, const Output *out, Tile batch, const uint32_t *lds) {
-    enum { HALF = TILE_N / 2, AT_ONCE = 4 };
-    const int up = args->activation.up_rows ? HALF : 0;
-    NO_UNROLL
-    for (int column = thread_id() % HALF; column < batch.columns; column += HALF) {
-        const Channel channel = channel_of(args, out, batch.first_column + column);
-        NO_UNROLL
-        for (int row = thread_id() / HALF * AT_ONCE; row < batch.rows; row += THREADS / HALF * AT_ONCE) {
-            float gates[AT_ONCE], ups[AT_ONCE];
-            UNROLL
-            for (int i = 0; i < AT_ONCE; i++) {
-                gates[i] = float_from_bits(lds[sum_slot(row + i, column)]);
-                ups[i] = float_from_bits(lds[sum_slot(row + i, column + up)]);
-            }
-            store_activated(args, out, channel, batch.first_row + row, batch.first_row + batch.rows,
-                            batch.first_column + column, gates, ups, AT_ONCE);
-        }
-    }
-}
-
-INLINE void store_sums(const ScaledArgs *args, Tile tile, const TileSums *sums, Lds *lds) {
-    const Output out = output_of(args, tile);
-    const Columns columns = own_columns(&out, tile);
-    const int wave = wave_id();
-    NO_UNROLL
-    for (int top = 0; has_batch(tile, top); top += BATCH_ROWS) {
-        const Tile batch = share_batch(tile, top, sums, wave, lds);
-        if (args->activation.kind)
-            activate_batch(args, &out, batch, lds->sums);
-        else
-            store_batch(&out, batch, &columns, lds->sums);
-    }
-}
-
-KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, ScaledArgs) {
-    LARGE_SHARED(Lds, lds);
-    const Tile tile = tile_of_group(&args);
+INLINE void compute_one(const Args *args, Tile tile, Lds *lds) {
     if (CLUSTER == 1 && tile.rows <= 0) return;
-    Steps steps = steps_of(&args, tile);
-    TileSums sums = {0};
+    Steps steps = steps_of(args, tile);
+    TileSums sums = zero_sums(tile);
     await_previous_kernel();
-    uint32_t marks = CAN_MARK ? marks_of_rows(args.inexact_rows, tile) : 0;
+    uint32_t marks = CAN_MARK ? marks_of_rows(args->inexact_rows, tile, lds) : 0;
     NO_UNROLL
     for (int parts = splits_a(&steps) ? 2 : 1; parts; parts--) {
         if (PRODUCT == WIDENED) { // or what follows from them is computed once, and waits in registers
@@ -73,8 +39,19 @@ KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, ScaledArgs) {
         steps.takes_low_parts = true;
     }
     admit_next_kernel();
-    if (CAN_MARK && group_has_marks(marks, lds->sums, WAVES_M * WAVES_N))
-        exact_tile(&args, &args.given_a, tile, WAVES_M * WAVES_N);
-    else
-        store_sums(&args, tile, &sums, lds);
+    finish_tile(args, tile, &sums, marks, lds);
 }
+
+INLINE void compute_tile(const Args *args, Tile run, Lds *lds) {
+    const int width = args->activation.up_rows ? TILE_N / 2 : TILE_N;
+    NO_UNROLL
+    do {
+        Tile tile = run;
+        if (RESIDENT) tile.columns = lesser(run.columns, width);
+        compute_one(args, tile, lds);
+        run.first_column += width;
+        run.columns -= width;
+    } while (RESIDENT && run.columns > 0);
+}
+
+#include "tile/kernel.h"

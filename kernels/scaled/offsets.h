@@ -50,13 +50,26 @@ INLINE TileRow row_of_a(const ScaledArgs *args, Tile tile, int place) {
     return row;
 }
 
-// A gated tile has its gates in its first half, and their ups in its second.
+// A gated tile has its gates in its first half, and their ups in its second. In a resident workgroup each
+// block has, so that a gate's sums and its up's are in one lane.
 INLINE TileRow row_of_b(const ScaledArgs *args, Tile tile, int place) {
+#if RESIDENT
+    const bool is_up = args->activation.up_rows && place / 8 % 2;
+    const int column = args->activation.up_rows ? place / MATRIX_SIDE * 8 + place % 8 : place;
+#else
     const bool is_up = args->activation.up_rows && place >= TILE_N / 2;
     const int column = is_up ? place - TILE_N / 2 : place;
+#endif
     const TileRow row = {weight_row(&args->activation, lesser(column, tile.columns - 1), is_up),
                          column < tile.columns};
     return row;
+}
+
+// Of the block scales of a gated tile's two halves.
+INLINE uint32_t offset_of_half(const ScaledArgs *args, Tile tile, bool is_second) {
+    const int64_t gates = scale_row(&args->b, weight_row(&args->activation, tile.first_column, false)),
+                  ups = scale_row(&args->b, weight_row(&args->activation, tile.first_column, true));
+    return is_second ? (uint32_t)(ups - gates) * (uint32_t)args->b.scales.row_stride : 0;
 }
 
 INLINE const char *piece_base(const ItemView *codes, int piece) {

@@ -224,7 +224,7 @@ KERNEL_UP_TO(KERNEL_NAME, MOST_WAVES *WAVE_SIZE, ScaledArgs) {
     uint32_t marks = 0;
     const WaveSums sums = stream_k(&args, tile, whole_k, &marks);
     if (B_BITS < 16 && group_has_marks(marks, lds.votes, args.waves)) {
-        exact_tile(&args, &args.a, tile, args.waves);
+        exact_tile(&args, &args.a, tile, wave_id(), args.waves);
         return;
     }
     write_partials(&lds, &sums, wave_id());

@@ -5,12 +5,6 @@
 
 #include "scaled/offsets.h"
 
-INLINE uint32_t offset_of_half(const ScaledArgs *args, Tile tile, bool is_second) {
-    const int64_t gates = scale_row(&args->b, weight_row(&args->activation, tile.first_column, false)),
-                  ups = scale_row(&args->b, weight_row(&args->activation, tile.first_column, true));
-    return is_second ? (uint32_t)(ups - gates) * (uint32_t)args->b.scales.row_stride : 0;
-}
-
 #ifdef HAS_WARPGROUPS
 // Here a load stays in flight past a branch, so float32, which nearly every checkpoint has, gets one of its
 // own.

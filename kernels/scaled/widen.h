@@ -79,11 +79,12 @@ INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool 
     enum { BOTH = 0x10001, MANTISSA = 7 };
     const int shift = MANTISSA - codec.mantissa;
     const uint32_t kept = (0x8000U | ((1U << (bits - 1)) - 1) << shift) * BOTH;
+    const uint32_t power = opaque_offset(1U << shift); // a multiplication leaves the unit that shifts to the rest
     const uint32_t rebias = (uint32_t)(2 * FLOAT_BIAS - codec.bias) * (BOTH << MANTISSA);
     UNROLL
     for (int i = 0; i < 16 / bits; i++) {
         const uint32_t pair = bits == 4 ? signed_pair(word << 4, i, word, i) << (shift - 4)
-                                        : signed_pair(word, 2 * i, word, 2 * i + 1) * (1U << shift);
+                                        : signed_pair(word, 2 * i, word, 2 * i + 1) * power;
         pairs[i] = bf16_product(pair & kept, rebias);
         if (scales) pairs[i] = bf16_product(pairs[i], scale * (BOTH << MANTISSA));
     }
@@ -155,7 +156,7 @@ typedef struct {
 // constant.
 INLINE bool has_own_branch(Codec codec) {
 #ifdef HAS_FP8
-    return codec.format == E4M3;
+    return __builtin_expect(codec.format == E4M3, true);
 #else
     return false;
 #endif

@@ -36,7 +36,10 @@ typedef struct {
     Output out;
     int32_t rows, columns, k; // of one group
     int32_t splits, split_k;
+    int32_t tiles;        // of one group and split; resident workgroups are fewer
+    int32_t run;          // of tiles side by side that count as one, and share one search for their expert
     int64_t split_stride; // elements from one split's output to the next one's
+    uint32_t *counter;    // may be null; a zero, which they use to share out tiles of unequal cost, and put back
 } TileArgs;
 
 // Adds the splits' fp32 outputs, which are dense and have the orientation of `out`.
@@ -70,5 +73,10 @@ typedef struct {
     PackJob a, b;
     int32_t workgroups;
 } PackArgs;
+
+// Of each of the `resident` workgroups on an sm_90a CU, which keeps a kilobyte for each.
+#define RESIDENT_LDS_BYTES(resident) ((228 / (resident) - 1) << 10)
+
+enum { LOADER_WAVES = 4 }; // that a resident workgroup has besides
 
 enum { PASS_THREADS = 256 }; // of a workgroup that packs or reduces

@@ -14,6 +14,9 @@
 // One that defines TURNS_A, before it includes anything, has its A loaded as turn.h says.
 #pragma once
 
+#if RESIDENT
+#include "tile/loop_ring.h"
+#else
 #include "tile/steps.h"
 
 #if defined(HAS_COPY_TO_LDS) && !defined(TURNS_A)
@@ -28,6 +31,7 @@
 #include "tile/loop_ping_pong.h"
 #else
 #include "tile/loop_fragments.h"
+#endif
 #endif
 
 #include "tile/epilogue.h"

@@ -1,4 +1,5 @@
-// The main loop for wgmma, which reads its operands from LDS and runs on while the waves that issued it load.
+// The main loop for wgmma on operands that come through registers. It reads a stage from LDS, and runs on while
+// the waves that issued it write the next.
 #pragma once
 
 enum { SLICE_PIECES = 2, SLICES = STEP_PIECES / SLICE_PIECES };
@@ -20,7 +21,6 @@ INLINE void start_step(TileSums *sums, const Piece *stage, int warpgroup) {
     end_product_batch();
 }
 
-#ifdef TURNS_A // through registers: the waves write the next stage while this one is multiplied
 static_assert(STAGES == 2, "a product reads its stage until it ends");
 
 INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, int end_k, Lds *lds) {
@@ -37,26 +37,3 @@ INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, in
     }
     hold_sums(sums->of[0], STRIPS * BLOCKS);
 }
-#else
-INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, int end_k, Lds *lds) {
-    const Steps steps = steps_of(operands, first_k, end_k);
-    const int warpgroup = warpgroup_id();
-    const Feed feed = start_feed(steps, lds);
-    hold_sums(sums->of[0], STRIPS * BLOCKS);
-    start_step(sums, feed.stages, warpgroup);
-    NO_UNROLL
-    for (int turn = 1, spent = 0; turn < steps.count; turn++, spent = next_stage(spent)) {
-        const Piece *stage = feed.stages + next_stage(spent) * STAGE_PIECES;
-        const int ahead = turn - 1 + TURNS_AHEAD;
-        await_next_stage(ahead <= steps.count);
-        copy_barrier(); // every wave has its part of this stage
-        start_step(sums, stage, warpgroup);
-        AWAIT_PRODUCTS(1);
-        lds_barrier(); // every warpgroup has read the stage before
-        if (ahead < steps.count) copy_step(&feed, sources_at(steps, ahead), spent, false);
-    }
-    AWAIT_PRODUCTS(0);
-    hold_sums(sums->of[0], STRIPS * BLOCKS);
-    lds_barrier(); // every warpgroup has done with LDS
-}
-#endif

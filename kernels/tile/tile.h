@@ -5,11 +5,11 @@
 #include "tile/scalar.h"
 
 enum {
-    LOAD_ROWS = THREADS / STEP_PIECES, // what one load of every thread covers
+    LOAD_ROWS = LOAD_THREADS / STEP_PIECES, // what one load of every thread covers
     A_LOADS = TILE_M / LOAD_ROWS,
     B_LOADS = TILE_N / LOAD_ROWS,
     LOADS = A_LOADS + B_LOADS,
-    STAGE_PIECES = LOADS * THREADS,
+    STAGE_PIECES = LOADS * LOAD_THREADS,
     CU_WORKGROUPS = TILE_M * TILE_N > 128 * 128 ? 1 : 2, // with two, one multiplies while the other stores
     SCALES_COLUMNS = false,
 };
@@ -19,14 +19,21 @@ static_assert(A_LOADS * LOAD_ROWS == TILE_M && B_LOADS * LOAD_ROWS == TILE_N,
 static_assert(LOAD_ROWS % MATRIX_SIDE == 0, "all of a thread's rows must have one swizzle");
 
 // A stage is one step of K: A's rows and then B's, each with its pieces swizzled.
+#if RESIDENT
+enum { STAGE_SCALE_WORDS = 0, PATCH_ROWS = TILE_M < 64 ? 32 : 64 };
+#include "tile/ring.h"
+#else
 typedef union {
     Piece stages[STAGES * STAGE_PIECES];
     uint32_t sums[STAGES * STAGE_PIECES * 4]; // the bits of floats on their way out
 } Lds;
 
+INLINE bool is_loader(const Lds *lds) { return true; }
+#endif
+
 INLINE int stage_slot(int row, int piece) { return row * STEP_PIECES + (piece ^ row_swizzle(row)); }
 
-// A thread's ith load fills slot i * THREADS + thread_id(), since a copy straight to LDS can only write a
+// A thread's ith load fills slot i * LOAD_THREADS + thread_id(), since a copy straight to LDS can only write a
 // wave's pieces in a row. So the swizzle is applied to the piece that it reads.
 INLINE int own_piece(void) { return thread_id() % STEP_PIECES ^ row_swizzle(thread_id() / STEP_PIECES); }
 INLINE uint32_t own_piece_bytes(void) { return (uint32_t)own_piece() * PIECE_BYTES; }
@@ -58,8 +65,4 @@ INLINE void offset_plain_rows(uint32_t *offsets, int loads, int rows, uint32_t r
     UNROLL
     for (int i = 0; i < loads; i++)
         offsets[i] = own_row(i) < rows ? (uint32_t)own_row(i) * row_bytes + own_piece_bytes() : BUFFER_REACH;
-}
-
-INLINE Tile tile_of_group(const TileArgs *args) {
-    return tile_in_order(args, (uint32_t)group_x(), TILE_M, TILE_N);
 }

@@ -46,6 +46,14 @@ static int stream_waves(TileProblem problem, const TileShape *shape, const Devic
     return waves;
 }
 
+// Finding a tile takes as long as some 2048 of K, but each workgroup needs several runs to even out their costs.
+static int tile_run(TileProblem problem, const TileShape *shape, const Device *device) {
+    enum { LEAST_K = 2048, LEAST_RUNS = 8 };
+    const int64_t across = ceil_div(problem.columns, shape->columns);
+    const int64_t most = problem.groups * across / ((int64_t)LEAST_RUNS * shape->resident * device->units);
+    return (int)larger(smaller(smaller(LEAST_K / problem.k, most), across), 1);
+}
+
 bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant,
                   ExpertsPlan *plan, Error *error) {
     const ScaledGemm *gemm = &gemms->gemm;
@@ -64,6 +72,7 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     plan->tiles.splits = 1;
     plan->tiles = plan_tiles(typical, device, plan->tiles);
     plan->waves = plan->variant->kind == STREAMED ? stream_waves(typical, plan->tiles.shape, device) : 0;
+    plan->run = plan->tiles.shape->resident ? tile_run(typical, plan->tiles.shape, device) : 1;
     return true;
 }
 
@@ -78,6 +87,8 @@ bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *
         .a = gemms->gemm.a, .groups = groups, .activation = gemms->activation, .given_a = gemms->gemm.a};
     args.groups.strides = gemms->strides;
     TileLaunch launch = scaled_launch(&gemms->gemm, plan->variant, plan->tiles, &args);
+    launch.counter = gemms->counter;
+    launch.run = plan->run;
     args.waves = launch.waves = plan->waves;
     const int64_t rows = tile_rows(&launch), columns = output_columns(gemms), grid = queue->device.max_grid;
     const int64_t slots = groups.ends.view.data ? groups.rows / rows + groups.count : groups.rows;

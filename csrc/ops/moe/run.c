@@ -1,9 +1,9 @@
 #include "core/log.h"
 #include "ops/moe/moe.h"
 
-static bool sort(const Groups *groups, int32_t *rows, const Queue *queue, Error *error) {
+static bool sort(const Groups *groups, int32_t *rows, uint32_t *counter, const Queue *queue, Error *error) {
     SortArgs args = {groups->routes, groups->ends.view.data, (int32_t *)groups->order,
-                     rows,           groups->rows,           workgroups_for(groups->count, queue)};
+                     rows, counter, groups->rows,           workgroups_for(groups->count, queue)};
     return launch_pass("moe_sort", args.workgroups, SORT_THREADS, &args, sizeof args, queue, error);
 }
 
@@ -79,18 +79,20 @@ static bool run_chunk(const ExpertLayer *layer, const MoePlan *plan, char *works
     Groups groups = {
         .count = routes->experts, .rows = (int32_t)(layer->tokens * routes->top_k.value), .routes = *routes};
     int32_t *rows = NULL;
+    ExpertGemms first = layer->first, second = layer->second;
     if (plan->sorts) {
         groups.ends.view = (MatrixView){workspace, 0, 1};
         groups.order = (int32_t *)workspace + groups.count;
         rows = (int32_t *)workspace + groups.count + groups.rows;
-        if (!sort(&groups, rows, queue, error)) return false;
+        first.counter = second.counter = (uint32_t *)(rows + groups.rows);
+        if (!sort(&groups, rows, first.counter, queue, error)) return false;
     }
     Groups of_tokens = groups;
     of_tokens.gathers = true;
     of_tokens.weighs_rows = layer->weighs_input;
-    return run_stage(layer->first, &plan->first, (Inputs){layer->x, layer->tokens, layer->type, hidden.data},
+    return run_stage(first, &plan->first, (Inputs){layer->x, layer->tokens, layer->type, hidden.data},
                      intermediate, of_tokens, queue, error) &&
-           run_stage(layer->second, &plan->second,
+           run_stage(second, &plan->second,
                      (Inputs){intermediate, groups.rows, layer->type, intermediate.data}, hidden, groups,
                      queue, error) &&
            combine(layer, rows, hidden.data, queue, error);

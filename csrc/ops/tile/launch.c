@@ -58,12 +58,27 @@ static Text kernel_name(TilePlan plan, ElementType type) {
     return name;
 }
 
+static unsigned lds_bytes(const TileShape *shape) {
+    return (unsigned)(shape->resident ? RESIDENT_LDS_BYTES(shape->resident)
+                                      : shape->stages * (shape->rows + shape->columns) * STEP_PIECES * PIECE_BYTES);
+}
+
+// A resident workgroup keeps to one layer of the grid. Grouped tiles differ in cost, so with no counter they are
+// left to the hardware to share out.
+static int64_t groups_across(const TileLaunch *product, int64_t tiles, int64_t layers, const Device *device) {
+    const int64_t resident = product->plan.shape->resident;
+    return resident && layers == 1 && (product->counter || !product->is_grouped) ? smaller(tiles, resident * device->units) : tiles;
+}
+
 bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     const TileProblem problem = product->problem;
     const TilePlan plan = product->plan;
     const TileShape *shape = plan.shape;
     Output out = with_store_order(product->out, problem);
     if (product->is_grouped && out.along_rows) out.in_pieces = false;
+    const int64_t cluster = plan.variant->cluster, run = larger(product->run, 1);
+    const int64_t tiles = round_up(ceil_div(problem.rows, tile_rows(product)), cluster) *
+                          ceil_div(problem.columns, run * tile_columns(product));
     *product->args =
         (TileArgs){.out = plan.splits > 1 ? partial_output(product->partial_sums, problem, &out) : out,
                    .rows = (int32_t)problem.rows,
@@ -71,21 +86,20 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
                    .k = (int32_t)problem.k,
                    .splits = plan.splits,
                    .split_k = plan.split_k,
-                   .split_stride = problem.groups * problem.rows * problem.columns};
+                   .tiles = (int32_t)tiles, .run = (int32_t)run,
+                   .split_stride = problem.groups * problem.rows * problem.columns,
+ .counter = product->counter};
 
     const Text kernel = kernel_name(plan, product->type);
-    const int64_t cluster = plan.variant->cluster;
-    const int64_t tiles = round_up(ceil_div(problem.rows, tile_rows(product)), cluster) *
-                          ceil_div(problem.columns, tile_columns(product));
+    const int64_t layers = problem.groups * plan.splits;
+    const int waves = product->waves ? product->waves : group_waves(shape);
     const Launch launch = {.kernel = kernel.chars,
-                           .grid = {(unsigned)tiles, (unsigned)(problem.groups * plan.splits)},
-                           .threads = (unsigned)((product->waves ? product->waves : shape->waves) *
-                                                 queue->device.target->wave_size),
+                           .grid = {(unsigned)groups_across(product, tiles, layers, &queue->device), (unsigned)layers},
+                           .threads = (unsigned)(waves * queue->device.target->wave_size),
                            .cluster = (unsigned)cluster,
                            .args = product->args,
                            .args_bytes = product->args_bytes,
-                           .large_lds_bytes = (unsigned)(shape->stages * (shape->rows + shape->columns) *
-                                                         STEP_PIECES * PIECE_BYTES)};
+                           .large_lds_bytes = lds_bytes(shape)};
     return gpu_launch(queue->gpu, &launch, queue->stream, error) &&
            (plan.splits == 1 || launch_reduce(product, out, plan.splits, queue, error));
 }

@@ -5,8 +5,8 @@
 #include "ops/tile/tile.h"
 
 static const TileShape shapes[] = {
-#define TILE(family, rows, columns, waves_m, waves_n, stages, sets)                                          \
-    {family, #rows "x" #columns, sets, rows, columns, (waves_m) * (waves_n), stages},
+#define TILE(family, rows, columns, waves_m, waves_n, stages, resident, sets)                                        \
+    {family, #rows "x" #columns, sets, rows, columns, (waves_m) * (waves_n), stages, resident},
 #include "tile/tiles.def"
 #undef TILE
 };

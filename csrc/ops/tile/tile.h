@@ -12,8 +12,10 @@ enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 }
 typedef struct {
     Family family;
     const char *name, *sets;
-    int rows, columns, waves, stages;
+    int rows, columns, waves, stages, resident;
 } TileShape;
+
+static inline int group_waves(const TileShape *shape) { return shape->waves + (shape->resident ? LOADER_WAVES : 0); }
 
 // One launch, with at most `max_grid` groups, and as many of the smallest tiles in each.
 typedef struct {
@@ -70,6 +72,8 @@ typedef struct {
     TileArgs *args; // the start of the operation's argument struct, for launch_tiles() to fill
     size_t args_bytes;
     void *partial_sums;
+    uint32_t *counter; // see TileArgs
+    int run; // if it is more than one
     int waves;                        // if they are fewer than the shape's
     bool halves_rows, halves_columns; // where two of a tile's make one of the output's
     bool is_grouped;                  // so that a tile may start at any row

@@ -1,0 +1,117 @@
+// What lets sm_90a's warpgroups take different roles: copies to LDS that signal their end, barriers of one
+// warpgroup, and registers that move from one to another.
+#pragma once
+
+// The thread's place in its warpgroup. What follows from it is worked out here, and does not wait in registers
+// through the loops around.
+INLINE int thread_afresh(void) {
+    uint32_t thread = (uint32_t)thread_id();
+    asm volatile("" : "+r"(thread));
+    return (int)(thread % WARPGROUP_THREADS);
+}
+
+// Zeros, if the offset has the bit BUFFER_REACH.
+INLINE void copy_piece(Piece *to, const char *base, uint32_t offset) {
+    asm volatile("{ .reg .pred p; setp.lt.s32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
+                 :
+                 : "r"(lds_address(to)), "l"(base + offset), "r"(offset)
+                 : "memory");
+}
+
+// These read so many `bytes`, and fill the rest with zeros.
+INLINE void copy_start_of_piece(Piece *to, const char *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(lds_address(to)), "l"(from), "r"(bytes)
+                 : "memory");
+}
+
+INLINE void copy_start_of_word(uint32_t *to, const char *from, int bytes) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+                 :
+                 : "r"(lds_address(to)), "l"(from), "r"(bytes)
+                 : "memory");
+}
+
+INLINE void end_copy_batch(void) { asm volatile("cp.async.commit_group;" : : : "memory"); }
+INLINE void await_all_copies(void) { asm volatile("cp.async.wait_all;" : : : "memory"); }
+
+#define AWAIT_COPY_BATCHES(left) asm volatile("cp.async.wait_group %0;" : : "n"((int)(left)) : "memory")
+
+// In LDS. Each time that it has been given as often as it was opened for, its phase flips.
+typedef uint64_t Signal;
+
+INLINE void open_signal(Signal *signal, int count) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" : : "r"(lds_address(signal)), "r"(count) : "memory");
+}
+
+INLINE void give_signal(Signal *signal) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(lds_address(signal)) : "memory");
+}
+
+INLINE void wave_barrier(void) { asm volatile("bar.warp.sync -1;" : : : "memory"); }
+
+// Its lanes must have met since they last read what this gives away, as they do when they await products.
+INLINE void give_signal_for_wave(Signal *signal, bool does) {
+    asm volatile("{ .reg .pred p; setp.eq.b32 p, %1, 0; "
+                 "@p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+                 :
+                 : "r"(lds_address(signal)), "r"(lane_id() | !does)
+                 : "memory");
+}
+
+// Returns at once.
+INLINE void give_signal_after_copies(Signal *signal) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
+                 :
+                 : "r"(lds_address(signal))
+                 : "memory");
+}
+
+// Until the phase is another than this. It is 0 at first.
+INLINE void await_signal(Signal *signal, uint32_t phase) {
+    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
+                 :
+                 : "r"(lds_address(signal)), "r"(phase)
+                 : "memory");
+}
+
+// For any warpgroup but the first, whose number is that of lds_barrier().
+INLINE void warpgroup_barrier(int warpgroup) {
+    asm volatile("bar.sync %0, 128;" : : "r"(warpgroup) : "memory");
+}
+
+// For all of those, which are so many.
+INLINE void barrier_of_parts(int count) {
+    asm volatile("bar.sync 15, %0;" : : "r"(count * WARPGROUP_THREADS) : "memory");
+}
+
+INLINE bool any_in_warpgroup(int warpgroup, uint32_t value) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; bar.red.or.pred p, %1, 128, p; selp.b32 %0, 1, 0, p; }"
+                 : "+r"(value)
+                 : "r"(warpgroup)
+                 : "memory");
+    return same_in_wave((int)value);
+}
+
+// Returns what the counter held. It goes back to zero at the `period`th call.
+INLINE int count_up(uint32_t *counter, int period) {
+    int count;
+    asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(count) : "l"(counter), "r"(period - 1) : "memory");
+    return count;
+}
+
+#define SHRINK_TO_REGISTERS(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"((int)(count)))
+#define GROW_TO_REGISTERS(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"((int)(count)))
+
+#define STMATRIX(turn, row, squares)                                                                         \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" turn ".shared.b16 [%0], {%1, %2, %3, %4};"                  \
+                 :                                                                                           \
+                 : "r"(lds_address(row)), "r"((squares).x), "r"((squares).y), "r"((squares).z),              \
+                   "r"((squares).w)                                                                          \
+                 : "memory")
+
+// Each word is a square of 8 by 8 elements, in which a quad of lanes has a row. Lane l says where row l % 8
+// of square l / 8 goes, or that column.
+INLINE void write_square_rows(Piece *row, Piece squares) { STMATRIX("", row, squares); }
+INLINE void write_square_columns(Piece *column, Piece squares) { STMATRIX(".trans", column, squares); }

@@ -1,0 +1,30 @@
+// A kernel of the tile engine. The includer defines its Args, tile_of(args, index) and
+// compute_tile(args, tile, lds).
+#pragma once
+
+#if RESIDENT
+#include "tile/deal.h"
+
+KERNEL_SHARING_CU(KERNEL_NAME, LOAD_THREADS + THREADS, RESIDENT, Args) {
+    enum { MOVES_REGISTERS = PARTS == 2 && TILE_M >= 128, LOADER_REGISTERS = 88, PART_REGISTERS = 208 };
+    LARGE_SHARED(Ring, ring);
+    open_ring(ring);
+    const int warpgroup = warpgroup_id();
+    if (warpgroup == 0) {
+        if (MOVES_REGISTERS) SHRINK_TO_REGISTERS(LOADER_REGISTERS);
+        const Lds lds = {ring, true, 0, ring->patches[0], 0, 0};
+        compute_tiles(&args, lds);
+        await_all_copies();
+    } else {
+        if (MOVES_REGISTERS) GROW_TO_REGISTERS(PART_REGISTERS);
+        const int own = PARTS == 1 ? 1 : warpgroup;
+        const Lds lds = {ring, false, own, ring->patches[own - 1], 0, 0};
+        compute_tiles(&args, lds);
+    }
+}
+#else
+KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, Args) {
+    LARGE_SHARED(Lds, lds);
+    compute_tile(&args, tile_of(&args, group_x()), lds);
+}
+#endif
