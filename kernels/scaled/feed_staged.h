@@ -43,7 +43,7 @@ INLINE void copy_a(const Feed *feed, int step, uint32_t mask, int stage) {
     for (int i = 0; i < A_LOADS; i++)
         copy_to_lds(pieces + i * THREADS, step_base(feed->steps, OF_A, step),
                     feed->pieces[OF_A].of[i] | mask);
-    end_copy_batch();
+    keep_order();
 #endif
 }
 
@@ -119,7 +119,7 @@ INLINE void keep_parts(const Feed *feed, Piece *pieces, int stride) {
     }
 }
 
-INLINE void write_stage(Feed *feed, int stage) {
+INLINE void write_stage(Feed *feed, int stage, bool has_later_copies) {
     char *to = stage_at(feed->lds, stage);
     if (PRODUCT != WIDENED)
         write_as_fetched(feed, OF_B, to);
@@ -128,7 +128,10 @@ INLINE void write_stage(Feed *feed, int stage) {
     else
         write_widened(feed, false, to);
 #ifdef HAS_COPY_TO_LDS
-    AWAIT_COPIES(0, A_LOADS);
+    if (has_later_copies)
+        AWAIT_COPIES(1, A_LOADS);
+    else
+        AWAIT_COPIES(0, A_LOADS);
     if (splits_a(feed->steps)) keep_parts(feed, (Piece *)to + thread_id(), THREADS);
 #else
     if (splits_a(feed->steps)) keep_parts(feed, feed->fetched[OF_A], 1);
@@ -151,28 +154,37 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
                  {0},
                  0};
     fetch_tail(&feed);
-    write_stage(&feed, 0);
+    write_stage(&feed, 0, false);
     if (steps->count > 1) fetch_step(&feed, steps->first);
     lds_barrier();
     if (steps->count > 1) copy_a(&feed, steps->first, 0, 1);
     return feed;
 }
 
+INLINE void feed_barrier(void) {
+#ifdef HAS_COPY_TO_LDS
+    copy_barrier();
+#else
+    lds_barrier();
+#endif
+}
+
 INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {}
 
+// A's copies start before the wait for the last ones, so that some are always in flight.
 INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {
-    if (STAGES == 1) lds_barrier(); // every wave has read the stage
-    write_stage(feed, next_stage(stage));
-    if (refill) fetch_step(feed, feed->steps->first + turn + TURNS_AHEAD - 1);
+    const int step = feed->steps->first + turn + TURNS_AHEAD - 1;
+    if (STAGES == 1 || (STAGES == 2 && refill)) feed_barrier(); // every wave has read the stage
+    if (refill) copy_a(feed, step, 0, next_stage(next_stage(stage)));
+    write_stage(feed, next_stage(stage), refill);
+    if (refill) fetch_step(feed, step);
 }
 
 INLINE void acquire_next_stage(Feed *feed, bool refill) {
-    lds_barrier(); // every wave has written its part
+    feed_barrier(); // every wave has written its part
 }
 
-INLINE void refill_stage(Feed *feed, int stage, int turn) {
-    copy_a(feed, feed->steps->first + turn + TURNS_AHEAD - 1, 0, next_stage(next_stage(stage)));
-}
+INLINE void refill_stage(Feed *feed, int stage, int turn) {}
 
 INLINE void refill_share(Feed *feed, int stage, int turn, int share, int shares) {
     if (share == 0) refill_stage(feed, stage, turn);
