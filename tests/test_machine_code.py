@@ -257,7 +257,7 @@ SCRATCH = "WaveSums sums = {0}; volatile int a[64]; a[lane_id()] = 1;"
             "gfx950",
             "dense_tile_128x128_bf16",
             "tile/feed_direct.h",
-            "end_copy_batch();",
+            "AWAIT_COPIES(1, LOADS);",
             "AWAIT_COPIES(0, LOADS);",
             WAITED,
         ),

@@ -220,6 +220,11 @@ INLINE float dot2(ElementType type, uint32_t a, uint32_t b, float sum) {
     BIT_CAST(float, __builtin_amdgcn_update_dpp(0, BIT_CAST(int, value), control, rows, 0xF, true))
 enum { ALL_ROWS = 0xF };
 
+// This takes the LDS unit, and none of its memory.
+INLINE uint32_t from_lane(uint32_t value, uint32_t lane) {
+    return (uint32_t)__builtin_amdgcn_ds_bpermute((int)(lane * sizeof value), (int)value);
+}
+
 // Lane l gets the value of lane l ^ distance, which is 1 or 2.
 INLINE uint32_t from_lane_in_quad(uint32_t value, int distance) {
     enum { SWAP_NEIGHBOURS = 0xB1, SWAP_PAIRS = 0x4E };

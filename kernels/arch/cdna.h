@@ -82,24 +82,55 @@ INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
 
 #ifdef __gfx950__ // earlier chips copy only 4 bytes a lane
 #define HAS_COPY_TO_LDS
+#define HAS_SCALAR_COPY_PLACE
+
+// A buffer's descriptor. Moving one takes two instructions, and making one anew up to five.
+typedef Piece Cursor;
+
+INLINE Cursor cursor_at(const char *base) {
+    const uint64_t address = (uintptr_t)base;
+    const Cursor cursor = {(uint32_t)address, (uint16_t)(address >> 32), BUFFER_REACH - PIECE_BYTES,
+                           BUFFER_FLAGS};
+    return cursor;
+}
+
+INLINE void advance_cursor(Cursor *cursor, uint32_t bytes) {
+    const uint64_t address = ((uint64_t)cursor->y << 32 | cursor->x) + bytes;
+    cursor->x = (uint32_t)address;
+    cursor->y = (uint32_t)(address >> 32);
+    HOLD_SCALAR(*cursor); // or the compiler keeps its words apart, and moves them together for each use
+}
+
+#ifdef __HIP__ // clang's builtin takes only an opaque descriptor, which cannot be moved
+__attribute__((device)) void buffer_load_lds(Cursor from, IN_LDS void *first, int bytes, uint32_t offset,
+                                             int scalar_offset, int immediate,
+                                             int cache) __asm("llvm.amdgcn.raw.buffer.load.lds");
+#endif
 
 // A lane that is out of range writes zeros.
+INLINE void copy_at_cursor(Piece *first, Cursor from, uint32_t offset) {
+    buffer_load_lds(from, (IN_LDS void *)first, PIECE_BYTES, offset, 0, 0, CACHE_DEFAULT);
+}
+
 INLINE void copy_to_lds(Piece *first, const char *base, uint32_t offset) {
-    __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer_at(base), (IN_LDS void *)first, PIECE_BYTES, (int)offset,
-                                             0, 0, CACHE_DEFAULT);
+    copy_at_cursor(first, cursor_at(base), offset);
+}
+
+INLINE uint32_t row_copy_offset(uint32_t offset) { return offset; }
+INLINE void copy_row_at_cursor(Piece *first, Cursor from, const uint32_t *offset) {
+    copy_at_cursor(first, from, *offset);
 }
 
 // Lane l fills first[l] with one byte, widened.
-INLINE void copy_byte_to_lds(uint32_t *first, const char *base, uint32_t offset) {
-    __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer_at(base), (IN_LDS void *)first, 1, (int)offset, 0, 0,
-                                             CACHE_DEFAULT);
+INLINE void copy_byte_at_cursor(uint32_t *first, Cursor from, uint32_t offset) {
+    buffer_load_lds(from, (IN_LDS void *)first, 1, offset, 0, 0, CACHE_DEFAULT);
 }
-
-INLINE void end_copy_batch(void) {}
 
 // s_waitcnt's fields: the count of loads is split in two, and all ones in a field wait for nothing.
 #define LEAVE_LOADS(count) (0x0F70 | (count) % 16 | (count) / 16 << 14)
 enum { LEAVE_NO_LDS_ACCESS = 0xC07F };
+
+INLINE void end_copy_batch(void) {}
 
 #define AWAIT_COPIES(batches_left, batch_size)                                                               \
     __builtin_amdgcn_s_waitcnt(LEAVE_LOADS((batches_left) * (batch_size)))

@@ -59,23 +59,35 @@ INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
 
 #define HAS_COPY_TO_LDS
 
+typedef const char *Cursor;
+
+INLINE Cursor cursor_at(const char *base) { return base; }
+INLINE void advance_cursor(Cursor *cursor, uint32_t bytes) {
+    *cursor += bytes;
+    HOLD_SCALAR(*cursor); // or the compiler adds to each lane's address instead
+}
+
 // This copy has no range check. Skipping a masked lane could skip a whole instruction and upset the count of
 // those in flight, so it copies zeros instead.
 INLINE void copy_to_lds(Piece *first, const char *base, uint32_t offset) {
     typedef int Int4 __attribute__((vector_size(PIECE_BYTES)));
-    static const Int4 zeros = {0, 0, 0, 0};
-    const void *from = offset < BUFFER_REACH ? (const void *)(base + offset) : (const void *)&zeros;
+    static const Int4 zeros[WAVE_SIZE] = {{0}}; // with both addresses in lanes, one instruction chooses
+    const char *own = base + offset % BUFFER_REACH;
+    HOLD(own); // or the offset, with its mask, is widened in every step
+    const void *from = offset < BUFFER_REACH ? (const void *)own : (const void *)&zeros[lane_id()];
     __builtin_amdgcn_global_load_async_to_lds_b128((IN_MEMORY Int4 *)from, (IN_LDS Int4 *)(first + lane_id()),
                                                    0, CACHE_DEFAULT);
 }
 
+INLINE void copy_at_cursor(Piece *first, Cursor from, uint32_t offset) { copy_to_lds(first, from, offset); }
+
 // A masked lane copies from the base, which spares the VALU a choice between two 64-bit addresses.
-#define HAS_UNMASKED_COPY
-INLINE void copy_row_to_lds(Piece *first, const char *base, uint32_t offset) {
+INLINE uint32_t row_copy_offset(uint32_t offset) { return offset % BUFFER_REACH; }
+
+INLINE void copy_row_at_cursor(Piece *first, Cursor from, uint32_t *offset) {
     typedef int Int4 __attribute__((vector_size(PIECE_BYTES)));
-    offset %= BUFFER_REACH;
-    HOLD(offset); // or it is widened before the loop, and takes two registers and a 64-bit addition
-    __builtin_amdgcn_global_load_async_to_lds_b128((IN_MEMORY Int4 *)(base + offset),
+    HOLD(*offset); // or it is widened before the loop, and takes two registers and a 64-bit addition
+    __builtin_amdgcn_global_load_async_to_lds_b128((IN_MEMORY Int4 *)(from + *offset),
                                                    (IN_LDS Int4 *)(first + lane_id()), 0, CACHE_DEFAULT);
 }
 

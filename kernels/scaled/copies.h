@@ -10,16 +10,37 @@ enum {
     COPIES = A_LOADS + A_SCALE_LOADS + B_COPIES,
 };
 
+// Where a step is in memory.
+typedef struct {
+    Cursor codes[2], scales[2];
+    int k;
+    bool is_tail;
+} Step;
+
 typedef struct {
     const Steps *steps;
     Lds *lds;
-    int wave;
+    int pieces_place, scales_place; // of the wave's share of a copy, from the first wave's
     Offsets pieces[2], scales[2];
     uint32_t marks;
-#if TAKES_QUARTERS
-    Steps ahead; // with its operands moved to the step that is refilled next
-#endif
+    Step ahead; // the one that is refilled next
 } Feed;
+
+INLINE Step whole_step(const Steps *steps, int index) {
+    const Step step = {{cursor_at(step_base(steps, OF_A, index)), cursor_at(step_base(steps, OF_B, index))},
+                       {cursor_at(scale_base(&steps->a.scales, index * STEP_SCALES)),
+                        cursor_at(scale_base(&steps->b.scales, index * STEP_SCALES))},
+                       STEP_K,
+                       false};
+    return step;
+}
+
+INLINE Step last_step(const Steps *steps) {
+    Step step = whole_step(steps, tail_step(steps));
+    step.k = steps->tail_k;
+    step.is_tail = true;
+    return step;
+}
 
 INLINE int scale_loads(Side side) { return side == OF_A ? (int)A_SCALE_LOADS : (int)B_SCALE_LOADS; }
 
@@ -40,52 +61,39 @@ INLINE Feed feed_of(const Steps *steps, Lds *lds) {
     const Feed feed = {
         steps,
         lds,
-        wave_id(),
+        wave_id() * WAVE_SIZE * PIECE_BYTES,
+        wave_id() * WAVE_SIZE * (int)sizeof(uint32_t),
         {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)},
         {scale_offsets(steps, OF_A), scale_offsets(steps, OF_B)},
         0,
-#if TAKES_QUARTERS
-        *steps,
-#endif
+        whole_step(steps, step_at(steps, STAGES)),
     };
     return feed;
 }
 
-// Which step to copy, and of what.
-typedef struct {
-    const Steps *steps;
-    int index;
-    bool is_tail;
-} Step;
-
-INLINE Step whole_step(const Steps *steps, int index) {
-    const Step step = {steps, index, false};
-    return step;
+// Adding takes fewer instructions than finding a step afresh.
+INLINE void advance(Feed *feed, Side side) {
+    const Factor *factor = factor_of(feed->steps, side);
+    advance_cursor(&feed->ahead.codes[side], piece_offset(&factor->codes, 0, memory_pieces(side)));
+    if (scale_loads(side))
+        advance_cursor(&feed->ahead.scales[side], scale_offset(&factor->scales, 0, STEP_SCALES));
 }
-
-INLINE Step last_step(const Steps *steps) {
-    const Step step = {steps, tail_step(steps), true};
-    return step;
-}
-
-INLINE uint32_t mask_in(Step step, int k) { return mask_past(k, step.is_tail ? step.steps->tail_k : STEP_K); }
 
 INLINE void copy_pieces(const Feed *feed, Side side, Step step, int stage, int i) {
-    Piece *pieces = (Piece *)(stage_at(feed->lds, stage) + row_place(side, 0)) + feed->wave * WAVE_SIZE;
-    const uint32_t mask = mask_in(step, loaded_piece(side) * piece_k(side));
-    const char *base = step_base(step.steps, side, step.index);
+    Piece *pieces = (Piece *)(stage_at(feed->lds, stage) + row_place(side, 0) + feed->pieces_place);
+    const uint32_t mask = mask_past(loaded_piece(side) * piece_k(side), step.k);
+    uint32_t offset = row_copy_offset(feed->pieces[side].of[i]);
     if (step.is_tail)
-        copy_to_lds(pieces + i * THREADS, base, feed->pieces[side].of[i] | mask);
+        copy_at_cursor(pieces + i * THREADS, step.codes[side], feed->pieces[side].of[i] | mask);
     else
-        copy_row_to_lds(pieces + i * THREADS, base, feed->pieces[side].of[i]);
+        copy_row_at_cursor(pieces + i * THREADS, step.codes[side], &offset);
 }
 
 INLINE void copy_scales(const Feed *feed, Side side, Step step, int stage, int i) {
 #if PRODUCT == NATIVE_MX
     uint32_t *scales =
-        (uint32_t *)(stage_at(feed->lds, stage) + scale_row_place(side, 0)) + feed->wave * WAVE_SIZE;
-    copy_byte_to_lds(scales + i * THREADS,
-                     scale_base(&factor_of(step.steps, side)->scales, step.index * STEP_SCALES),
-                     feed->scales[side].of[i] | mask_in(step, thread_id() % STEP_SCALES * MX_BLOCK));
+        (uint32_t *)(stage_at(feed->lds, stage) + scale_row_place(side, 0) + feed->scales_place);
+    copy_byte_at_cursor(scales + i * THREADS, step.scales[side],
+                        feed->scales[side].of[i] | mask_past(thread_id() % STEP_SCALES * MX_BLOCK, step.k));
 #endif
 }

@@ -15,16 +15,6 @@ enum {
 static_assert(STAGES == 2 && !STRIPS_ADJOIN && A_LOADS % 2 == 0 && A_SCALE_LOADS % 2 == 0,
               "no copy may straddle the halves of A");
 
-// Adding takes half the instructions of multiplying, and this wave has no other to hide them behind.
-INLINE void advance(Feed *feed, Side side, int steps) {
-    Factor *factor = side == OF_A ? &feed->ahead.a : &feed->ahead.b;
-    factor->codes.data = step_base(&feed->ahead, side, steps);
-    HOLD_SCALAR(factor->codes.data); // or the compiler keeps a second sum for each stage
-    if (!A_SCALES_IN_LDS) return;
-    factor->scales.data = scale_base(&factor->scales, steps * STEP_SCALES);
-    HOLD_SCALAR(factor->scales.data);
-}
-
 // They are numbered through B, the top of A and its bottom, with the scales of each after its pieces.
 INLINE void copy_one(const Feed *feed, Step step, int stage, int index) {
     const int half = index >= EARLY_COPIES, in_half = index - B_COPIES - half * LATE_COPIES;
@@ -54,9 +44,7 @@ INLINE void await_oldest_part(bool is_full) {
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
-    Feed feed = feed_of(steps, lds);
-    advance(&feed, OF_A, step_at(steps, TURNS_AHEAD));
-    advance(&feed, OF_B, step_at(steps, TURNS_AHEAD));
+    const Feed feed = feed_of(steps, lds);
     copy_step(&feed, last_step(steps), 0);
     if (steps->count > 1) copy_step(&feed, whole_step(steps, step_at(steps, 1)), 1);
     await_oldest_part(steps->count > 1);
@@ -64,7 +52,8 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
 }
 
 INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {
-    HOLD_SCALAR(feed->wave);   // or each copy's place in LDS gets a register, and they run out
+    HOLD_SCALAR(feed->pieces_place); // or each copy's place in LDS gets a register, and they run out
+    HOLD_SCALAR(feed->scales_place);
     await_oldest_part(refill); // every wave has read the early part, and has its share of the late one
 }
 
@@ -81,7 +70,7 @@ INLINE void refill_beside(Feed *feed, int stage, int turn, int quarter, int prod
     enum { PRODUCTS = STRIPS * BLOCKS / 4 };
     const int index = quarter == 3 ? EARLY_COPIES + product : (quarter - 1) * PRODUCTS + product;
     if (!quarter || index >= (quarter == 3 ? (int)COPIES : (int)EARLY_COPIES)) return;
-    copy_one(feed, whole_step(&feed->ahead, 0), stage, index);
-    if (index == B_COPIES - 1) advance(feed, OF_B, 1);
-    if (index == COPIES - 1) advance(feed, OF_A, 1);
+    copy_one(feed, feed->ahead, stage, index);
+    if (index == B_COPIES - 1) advance(feed, OF_B);
+    if (index == COPIES - 1) advance(feed, OF_A);
 }

@@ -27,10 +27,11 @@ typedef struct {
     bool refills;
 } Turn;
 
+// The band that is multiplied first is read last, so that one wait serves both.
 INLINE Pair read_pair(const Wave *own, Side side, int stage, int index) {
     Pair pair = {{{{{0}}, 0}}};
     UNROLL
-    for (int i = 0; i < 2; i++)
+    for (int i = 1; i >= 0; i--)
         read_band(&pair.of[i], stage_at(own->lds, stage), side, own->places[side], 0,
                   (2 * index + i) * (side == OF_A ? (int)STRIP_GAP : (int)MATRIX_SIDE));
     return pair;
@@ -96,7 +97,7 @@ INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
     int turn = 0, stage = 0;
     // With a turn for each stage in one trip, no address in LDS takes any arithmetic.
     NO_UNROLL
-    for (; turn + STAGES - 1 + TURNS_AHEAD < steps->count; turn += STAGES) {
+    for (; turn < steps->count - TURNS_AHEAD - (STAGES - 1); turn += STAGES) {
         UNROLL
         for (int each = 0; each < STAGES; each++) take_turn(sums, &own, turn + each, each, true);
     }

@@ -18,6 +18,12 @@ enum {
 
 static_assert(STRIPS >= 2, "a stage is released one strip before the next is read");
 
+// What goes from memory straight to registers.
+typedef struct {
+    Direct direct;
+    BlockScales block_scales;
+} Fetched;
+
 // What a wave keeps from one turn to the next.
 typedef struct {
     const Steps *steps;
@@ -27,8 +33,7 @@ typedef struct {
     uint32_t a_scale[STRIPS];
     Sums unpromoted;
     Factors factors;
-    Direct direct;
-    BlockScales block_scales;
+    Fetched next;
 } Wave;
 
 INLINE void read_strip(Band *band, const Wave *own, int stage, int phase, int strip) {
@@ -48,14 +53,13 @@ INLINE void read_block(Wave *own, int stage, int phase, int block) {
         HOLD(from);                                                                                          \
     } while (0)
 
-// Takes what was loaded into registers for a turn, and starts the same for `next_step`.
-INLINE void take_registers(Wave *own, Feed *feed, int next_step) {
+INLINE void take_registers(Wave *own, Feed *feed, Fetched *fetched) {
     UNROLL
     for (int block = 0; block < BLOCKS; block++) {
         UNROLL
         for (int i = 0; i < B_DIRECT * lane_pieces(B_PIECES); i++)
-            TAKE(own->b[block].piece[i], own->direct.b[block].piece[i]);
-        if (FETCHES_B_SCALES) TAKE(own->b[block].scale, own->direct.b[block].scale);
+            TAKE(own->b[block].piece[i], fetched->direct.b[block].piece[i]);
+        if (FETCHES_B_SCALES) TAKE(own->b[block].scale, fetched->direct.b[block].scale);
     }
     if (B_DIRECT && RECODES && own->steps->b.format == E4M3) {
         UNROLL
@@ -65,12 +69,21 @@ INLINE void take_registers(Wave *own, Feed *feed, int next_step) {
     }
     UNROLL
     for (int strip = 0; strip < FETCHES_A_SCALES * STRIPS; strip++)
-        TAKE(own->a_scale[strip], own->direct.a_scale[strip]);
-    own->factors = factors_of(&own->block_scales, own->steps);
+        TAKE(own->a_scale[strip], fetched->direct.a_scale[strip]);
+    own->factors = factors_of(&fetched->block_scales, own->steps);
+}
+
+INLINE void fetch_registers(Wave *own, int step) {
     keep_order();
-    fetch_direct(&own->direct, own->steps, next_step);
-    fetch_block_scales(&own->block_scales, own->steps, next_step);
+    fetch_direct(&own->next.direct, own->steps, step);
+    fetch_block_scales(&own->next.block_scales, own->steps, step);
     keep_order();
+}
+
+// Takes what was fetched for a turn, and starts the same for `next_step`.
+INLINE void renew_registers(Wave *own, Feed *feed, int next_step) {
+    take_registers(own, feed, &own->next);
+    fetch_registers(own, next_step);
 }
 
 INLINE void promote_block(TileSums *sums, const Wave *own, int index) {
@@ -145,10 +158,10 @@ INLINE void take_turn(TileSums *sums, Wave *own, Feed *feed, int stage, int turn
     acquire_next_stage(feed, refill);
     // While turns refill, no load can pass the end, and addresses then advance by additions.
     const int next_step = refill ? own->steps->first + turn + 1 : step_at(own->steps, turn + 2);
-    if (FETCHES_FIRST) take_registers(own, feed, next_step);
+    if (FETCHES_FIRST) renew_registers(own, feed, next_step);
     if (refill) refill_stage(feed, stage, turn);
     change_phase(sums, own, !TURNS_LATE, next_stage(stage), 0);
-    if (!FETCHES_FIRST) take_registers(own, feed, next_step);
+    if (!FETCHES_FIRST) renew_registers(own, feed, next_step);
 }
 
 // Adds the tile's range of K. Returns the thread's marks.
@@ -163,10 +176,16 @@ INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
         {0},
         {{0}},
         {{{0}}, {0}},
-        start_direct(steps, wave),
-        start_block_scales(steps, wave)};
+        {start_direct(steps, wave), start_block_scales(steps, wave)}};
+    // The compiler counts a wait for the worse of the ways into the loop. So fetches go ahead of copies here
+    // too, or every turn would wait for all of its copies.
+    Fetched first = own.next;
+    if (FETCHES_FIRST) fetch_registers(&own, step_at(steps, 1));
     Feed feed = start_feed(steps, lds);
-    take_registers(&own, &feed, step_at(steps, 1));
+    if (FETCHES_FIRST)
+        take_registers(&own, &feed, &first);
+    else
+        renew_registers(&own, &feed, step_at(steps, 1));
     change_phase(sums, &own, false, 0, 0);
     int turn = 0, stage = 0;
     NO_UNROLL

@@ -12,29 +12,51 @@ typedef struct {
 
 enum { TURNS_AHEAD = 2 }; // at a turn's end, the turn whose loads start is this far ahead
 
-#ifdef TURNS_A
-enum { FIRST_PLAIN_LOAD = A_LOADS };
+// A's registers are refilled before B's are written, so that some loads are always in flight. With one stage
+// that would hold up the barrier that all waves wait at, and warpgroups must wait for every load anyway.
+#ifdef HAS_WARPGROUPS
+enum { REFILLS_A_EARLY = false };
 #else
-enum { FIRST_PLAIN_LOAD = 0 };
+enum { REFILLS_A_EARLY = STAGES == 2 };
 #endif
 
-INLINE void fetch_step(Feed *feed, Sources sources) {
+INLINE void fetch_a(Feed *feed, Sources sources) {
+    UNROLL
+    for (int i = 0; i < A_LOADS; i++) {
 #ifdef TURNS_A
-    UNROLL
-    for (int i = 0; i < A_LOADS; i++) feed->fetched[i] = fetch_runs(&sources, i);
+        feed->fetched[i] = fetch_runs(&sources, i);
+#else
+        feed->fetched[i] = piece_or_zeros(sources.a, sources.offset[i]);
 #endif
-    UNROLL
-    for (int i = FIRST_PLAIN_LOAD; i < LOADS; i++)
-        feed->fetched[i] = piece_or_zeros(base_of(&sources, i), sources.offset[i]);
+    }
+    if (REFILLS_A_EARLY) keep_order();
 }
 
-INLINE void write_stage(const Feed *feed, int stage) {
+INLINE void fetch_b(Feed *feed, Sources sources) {
+    UNROLL
+    for (int i = A_LOADS; i < LOADS; i++) feed->fetched[i] = piece_or_zeros(sources.b, sources.offset[i]);
+}
+
+INLINE void fetch_step(Feed *feed, Sources sources) {
+    fetch_a(feed, sources);
+    fetch_b(feed, sources);
+}
+
+INLINE void write_a(const Feed *feed, int stage) {
     Piece *first = feed->stages + stage * STAGE_PIECES;
 #ifdef TURNS_A
     write_turned(first, feed->fetched);
-#endif
+#else
     UNROLL
-    for (int i = FIRST_PLAIN_LOAD; i < LOADS; i++) first[i * THREADS + thread_id()] = feed->fetched[i];
+    for (int i = 0; i < A_LOADS; i++) first[i * THREADS + thread_id()] = feed->fetched[i];
+#endif
+    if (REFILLS_A_EARLY) keep_order();
+}
+
+INLINE void write_b(const Feed *feed, int stage) {
+    Piece *first = feed->stages + stage * STAGE_PIECES;
+    UNROLL
+    for (int i = A_LOADS; i < LOADS; i++) first[i * THREADS + thread_id()] = feed->fetched[i];
 #ifdef HAS_WARPGROUPS
     show_to_products(); // before the next loads start, as it would wait for them
 #endif
@@ -44,7 +66,8 @@ INLINE void write_stage(const Feed *feed, int stage) {
 INLINE Feed start_feed(Steps steps, Lds *lds) {
     Feed feed = {steps, lds->stages, {{0}}};
     fetch_step(&feed, tail_sources(steps));
-    write_stage(&feed, 0);
+    write_a(&feed, 0);
+    write_b(&feed, 0);
     mend_tail(steps, feed.stages);
     if (steps.count > 1) fetch_step(&feed, sources_at(steps, 1));
     lds_barrier();
@@ -53,8 +76,13 @@ INLINE Feed start_feed(Steps steps, Lds *lds) {
 
 INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {
     if (STAGES == 1) lds_barrier(); // every wave has read the stage
-    write_stage(feed, next_stage(stage));
-    if (refill) fetch_step(feed, sources_at(feed->steps, turn + TURNS_AHEAD));
+    write_a(feed, next_stage(stage));
+    if (refill && REFILLS_A_EARLY) fetch_a(feed, sources_at(feed->steps, turn + TURNS_AHEAD));
+    write_b(feed, next_stage(stage));
+    if (!refill) return;
+    const Sources sources = sources_at(feed->steps, turn + TURNS_AHEAD);
+    if (!REFILLS_A_EARLY) fetch_a(feed, sources);
+    fetch_b(feed, sources);
 }
 
 INLINE void acquire_next_stage(Feed *feed, int stage, int turn, bool refill) {

@@ -19,12 +19,11 @@ typedef struct {
 } Fragments;
 
 // B goes with the top of A.
-INLINE void copy_half(const Feed *feed, int turn, int stage, Half half) {
+INLINE void copy_half(Feed *feed, int turn, int stage, Half half) {
     const Sources sources = sources_at(feed->steps, turn);
-    Piece *first = feed->stages + stage * STAGE_PIECES + feed->wave * WAVE_SIZE;
     UNROLL
     for (int i = 0; i < LOADS; i++)
-        if ((i >= TOP_LOADS && i < A_LOADS) == (half == BOTTOM)) copy_load(first, &sources, i, false);
+        if ((i >= TOP_LOADS && i < A_LOADS) == (half == BOTTOM)) copy_load(feed, &sources, stage, i);
 }
 
 INLINE void read_half(Fragments *own, const Piece *lds, const Places *places, Half half) {
@@ -53,8 +52,8 @@ INLINE void multiply_half(TileSums *sums, const Fragments *own, Half half) {
     keep_order();
 }
 
-INLINE void take_half(TileSums *sums, Fragments *own, const Feed *feed, const Places *places, int stage,
-                      int turn, Half half, bool refill) {
+INLINE void take_half(TileSums *sums, Fragments *own, Feed *feed, const Places *places, int stage, int turn,
+                      Half half, bool refill) {
     read_half(own, feed->stages, places, half);
     if (half == BOTTOM && refill) copy_half(feed, turn + TURNS_AHEAD, stage, TOP);
     if (half == TOP && (refill || turn + 1 < feed->steps.count))
@@ -68,7 +67,7 @@ INLINE void take_half(TileSums *sums, Fragments *own, const Feed *feed, const Pl
     copy_barrier(); // the other wave has read, and has its share of what is read next
 }
 
-INLINE void take_turn(TileSums *sums, const Feed *feed, Places places, int stage, int turn, bool refill) {
+INLINE void take_turn(TileSums *sums, Feed *feed, Places places, int stage, int turn, bool refill) {
     Fragments own;
     take_half(sums, &own, feed, &places, stage, turn, TOP, refill);
     take_half(sums, &own, feed, &places, stage, turn, BOTTOM, refill);
@@ -76,9 +75,9 @@ INLINE void take_turn(TileSums *sums, const Feed *feed, Places places, int stage
 
 INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, int end_k, Lds *lds) {
     const Steps steps = steps_of(operands, first_k, end_k);
-    const Feed feed = {steps, lds->stages, wave_id()};
+    Feed feed = feed_of(steps, lds);
     const bool lags = feed.wave >= WAVES_M * WAVES_N / 2;
-    copy_step(&feed, tail_sources(steps), 0, true);
+    copy_tail(&feed);
     if (steps.count > 1) {
         copy_half(&feed, 1, 1, TOP);
         AWAIT_COPIES(1, LOADS - TOP_LOADS);
@@ -92,7 +91,7 @@ INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, in
     int turn = 0;
     // With a turn for each stage in one trip, no address in LDS takes any arithmetic.
     NO_UNROLL
-    for (; turn + 1 + TURNS_AHEAD < steps.count; turn += 2) {
+    for (; turn < steps.count - TURNS_AHEAD - 1; turn += 2) {
         take_turn(sums, &feed, even, 0, turn, true);
         take_turn(sums, &feed, odd, 1, turn + 1, true);
     }

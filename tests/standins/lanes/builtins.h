@@ -35,6 +35,8 @@
 
 #define __builtin_amdgcn_readfirstlane(value) (int)model_read_lane(value, 0, __LINE__)
 #define __builtin_amdgcn_readlane(value, lane) model_read_lane(value, lane, __LINE__)
+#define __builtin_amdgcn_ds_bpermute(address, value)                                                         \
+    (int)model_read_lane(value, (int)((uint32_t)(address) / 4), __LINE__)
 #define __builtin_amdgcn_update_dpp(...) model_dpp(__VA_ARGS__, __LINE__)
 #define __builtin_amdgcn_permlanex16(old, value, low, high, fetch_inactive, bound)                           \
     model_permlanex16(value, low, high, __LINE__)
@@ -116,9 +118,9 @@ typedef uint32_t ModelWords4 __attribute__((ext_vector_type(4)));
 #define __builtin_amdgcn_raw_buffer_load_b32(...) MODEL_LOAD(uint32_t, __VA_ARGS__)
 #define __builtin_amdgcn_raw_buffer_load_b64(...) MODEL_LOAD(ModelWords2, __VA_ARGS__)
 #define __builtin_amdgcn_raw_buffer_load_b128(...) MODEL_LOAD(ModelWords4, __VA_ARGS__)
-#define __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer, lds, bytes, offset, scalar_offset, immediate,       \
-                                                 cache)                                                      \
-    model_buffer_copy(buffer, lds, bytes, offset, (scalar_offset) | (immediate), __LINE__)
+#define buffer_load_lds(words, lds, bytes, offset, scalar_offset, immediate, cache)                          \
+    model_buffer_copy(model_gfx9_buffer(&(words)), lds, bytes, offset, (scalar_offset) | (immediate),        \
+                      __LINE__)
 #define __builtin_amdgcn_global_load_async_to_lds_b128(from, lds, immediate, cache)                          \
     model_async_copy(from, lds, immediate, __LINE__)
 #define __builtin_amdgcn_tensor_load_to_lds_d2(ends, shape, cache)                                           \

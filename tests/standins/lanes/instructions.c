@@ -130,6 +130,15 @@ ModelBuffer model_buffer(const void *base, int stride, uint64_t bytes, uint32_t 
     return (ModelBuffer){base, bytes};
 }
 
+ModelBuffer model_gfx9_buffer(const void *descriptor) {
+    struct {
+        uint64_t base : 48, stride : 16;
+        uint32_t bytes, flags;
+    } fields;
+    memcpy(&fields, descriptor, sizeof fields);
+    return model_buffer((const void *)(uintptr_t)fields.base, fields.stride, fields.bytes, fields.flags);
+}
+
 // Sources disagree on a scalar offset and on an access across the end, so kernels may use neither.
 void model_buffer_load(ModelBuffer buffer, uint32_t offset, int scalar_offset, void *to, size_t bytes) {
     if (scalar_offset) fault("a buffer load has a scalar offset");

@@ -61,6 +61,7 @@ typedef struct {
 } ModelBuffer;
 
 ModelBuffer model_buffer(const void *base, int stride, uint64_t bytes, uint32_t flags);
+ModelBuffer model_gfx9_buffer(const void *descriptor);
 void model_buffer_load(ModelBuffer buffer, uint32_t offset, int scalar_offset, void *to, size_t bytes);
 
 // Copies straight to LDS, which land only at the wait that covers them.
