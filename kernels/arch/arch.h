@@ -24,6 +24,7 @@
 //   quick_exp2(value), quick_reciprocal(value)
 //   same_in_wave(value)            tells the compiler so; every lane must call it
 //   has_dot2(type), dot2(type, a, b, sum), wave_sum(value), from_lane_in_quad(value, distance)
+//   from_lane(value, lane)         each lane names its own source; every lane must call it
 //
 // and one matrix step, 16 x 16 sums over 32 of K, whichever instructions that takes:
 //
@@ -59,10 +60,13 @@
 //
 //   copy_to_lds(first, base, offset)
 //                                  lane l fills first[l]; with zeros, if its offset has the bit BUFFER_REACH
-//   copy_row_to_lds(first, base, offset)
+//   Cursor, cursor_at(base), advance_cursor(&cursor, bytes), copy_at_cursor(first, cursor, offset)
+//                                  the same from a base that is cheap to move on
+//   row_copy_offset(offset), copy_row_at_cursor(first, cursor, &that_offset)
 //                                  the same for rows whose sums are unused if masked: that bit may be ignored
-//   end_copy_batch(), AWAIT_COPIES(batches_left, batch_size)
+//   AWAIT_COPIES(batches_left, batch_size)
 //   copy_barrier()                 an lds_barrier() that leaves copies in flight
+//   HAS_SCALAR_COPY_PLACE          defined if a copy's place in LDS takes no vector register
 //
 // With HAS_WARPGROUPS, the products of arch/wgmma.h. Without:
 //
@@ -114,8 +118,4 @@ enum { MATRIX_SIDE = 16, MATRIX_STEP_PIECES = 4 };
 #include "arch/gfx11.h"
 #else
 #error "amdkern has no arch header for this target"
-#endif
-
-#if defined(HAS_COPY_TO_LDS) && !defined(HAS_UNMASKED_COPY)
-#define copy_row_to_lds copy_to_lds
 #endif

@@ -130,8 +130,6 @@ INLINE void copy_byte_at_cursor(uint32_t *first, Cursor from, uint32_t offset) {
 #define LEAVE_LOADS(count) (0x0F70 | (count) % 16 | (count) / 16 << 14)
 enum { LEAVE_NO_LDS_ACCESS = 0xC07F };
 
-INLINE void end_copy_batch(void) {}
-
 #define AWAIT_COPIES(batches_left, batch_size)                                                               \
     __builtin_amdgcn_s_waitcnt(LEAVE_LOADS((batches_left) * (batch_size)))
 

@@ -91,8 +91,6 @@ INLINE void copy_row_at_cursor(Piece *first, Cursor from, uint32_t *offset) {
                                                    (IN_LDS Int4 *)(first + lane_id()), 0, CACHE_DEFAULT);
 }
 
-INLINE void end_copy_batch(void) {}
-
 #define AWAIT_COPIES(batches_left, batch_size) __builtin_amdgcn_s_wait_asynccnt((batches_left) * (batch_size))
 
 INLINE void copy_barrier(void) { lds_barrier(); }

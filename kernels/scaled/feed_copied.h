@@ -9,7 +9,7 @@ enum {
     TURNS_AHEAD = STAGES - READS_LDS_LATE,
     // With two stages, a wait for the next would be a wait for every copy. But B is in registers early in its
     // turn.
-    REFILLS_B_EARLY = !READS_LDS_LATE && STAGES == 2 && !B_DIRECT && IS_NATIVE,
+    REFILLS_B_EARLY = !READS_LDS_LATE && STAGES == 2 && !B_DIRECT,
 };
 
 static_assert(TURNS_AHEAD >= 2, "one stage is read while another fills");
@@ -24,7 +24,6 @@ INLINE void copy_side(const Feed *feed, Side side, Step step, int stage) {
 INLINE void copy_step(const Feed *feed, Step step, int stage) {
     copy_side(feed, OF_B, step, stage);
     copy_side(feed, OF_A, step, stage);
-    end_copy_batch();
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
@@ -42,14 +41,15 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     return feed;
 }
 
-INLINE Step refilled_step(const Feed *feed, int turn) {
-    return whole_step(feed->steps, feed->steps->first + turn + TURNS_AHEAD - 1);
+INLINE void refill_side(Feed *feed, Side side, int stage) {
+    copy_side(feed, side, feed->ahead, stage);
+    advance(feed, side);
 }
 
 INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {
     if (!REFILLS_B_EARLY || !refill) return;
     copy_barrier(); // every wave has read this stage's B
-    copy_side(feed, OF_B, refilled_step(feed, turn), stage);
+    refill_side(feed, OF_B, stage);
 }
 
 INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {}
@@ -66,17 +66,6 @@ INLINE void acquire_next_stage(Feed *feed, bool refill) {
 }
 
 INLINE void refill_stage(Feed *feed, int stage, int turn) {
-    if (REFILLS_B_EARLY)
-        copy_side(feed, OF_A, refilled_step(feed, turn), stage);
-    else
-        copy_step(feed, refilled_step(feed, turn), READS_LDS_LATE ? (stage ? stage - 1 : STAGES - 1) : stage);
-}
-
-// For warpgroups: refill_stage() in up to two shares, each short enough to hide under one product.
-INLINE void refill_share(Feed *feed, int stage, int turn, int share, int shares) {
-    const int spent = stage ? stage - 1 : STAGES - 1;
-    if (share == 0) copy_side(feed, OF_B, refilled_step(feed, turn), spent);
-    if (share < shares - 1) return;
-    copy_side(feed, OF_A, refilled_step(feed, turn), spent);
-    end_copy_batch();
+    if (!REFILLS_B_EARLY && !B_DIRECT) refill_side(feed, OF_B, stage);
+    refill_side(feed, OF_A, stage);
 }
