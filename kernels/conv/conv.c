@@ -2,21 +2,36 @@
 #include "conv/window.h"
 #include "tile/tile.h"
 
-enum { CUTS_PIECES = false, PADS_A = true, MASK_TAPS = 32 };
+enum { CUTS_PIECES = false, PADS_A = true, TAP_BITS = 5, MASK_TAPS = 1 << TAP_BITS };
 
 typedef struct {
     TapWalk walk;
     Sources origin;            // of the first tap's first channels
     uint32_t padding[A_LOADS]; // a bit for each tap that falls in the padding, from the top bit down
+    uint32_t jump;             // to one of those taps, which this lane keeps for its wave
 } Operands;
+
+// How much further a tap is in the input than along K.
+INLINE uint32_t jump_to(const TapWalk *walk, uint32_t tap) {
+    return tap * walk->tap_jump + divide(tap, walk->line_taps) * walk->line_jump +
+           divide(tap, walk->slice_taps) * walk->slice_jump;
+}
+
+// The tap of this lane's piece, modulo MASK_TAPS. In fixed point a step costs the lane an addition and a
+// shift. That is exact up to 2^26 pieces, and a tile's filters lie within BUFFER_REACH, so they have fewer.
+INLINE uint32_t own_tap(Divisor pieces, uint32_t first_piece) {
+    const uint64_t factor = pieces.multiplier + ((uint64_t)1 << 32);
+    const uint32_t shared = (uint32_t)(first_piece * factor >> (pieces.shift + TAP_BITS)),
+                   own = (uint32_t)((uint32_t)own_piece() * factor >> (pieces.shift + TAP_BITS)) + 1;
+    return (shared + own) >> (32 - TAP_BITS);
+}
 
 INLINE Sources sources_of(const Operands *operands, int step) {
     const TapWalk *walk = &operands->walk;
-    const uint32_t piece = (uint32_t)(step * STEP_PIECES + (MIXED ? own_piece() : 0));
-    const uint32_t tap = divide(piece, walk->tap_pieces);
-    const uint32_t distance = step_bytes(step) + tap * walk->tap_jump +
-                              divide(tap, walk->line_taps) * walk->line_jump +
-                              divide(tap, walk->slice_taps) * walk->slice_jump;
+    const uint32_t piece = (uint32_t)(step * STEP_PIECES);
+    const uint32_t tap = MIXED ? own_tap(walk->tap_pieces, piece) : divide(piece, walk->tap_pieces);
+    const uint32_t distance =
+        MIXED ? from_lane(step_bytes(step) + operands->jump, tap) : step_bytes(step) + jump_to(walk, tap);
     Sources sources = operands->origin;
     sources.a += MIXED ? 0 : distance;
     sources.b += step_bytes(step);
@@ -41,7 +56,8 @@ INLINE Operands operands_of(const ConvArgs *args, Tile tile, int first) {
              ((int64_t)tile.group * args->walk.tap_pieces.value * PIECE_BYTES - args->padding_bytes),
          args->weight + (int64_t)tile.first_column * args->filter_bytes,
          {0}},
-        {0}};
+        {0},
+        jump_to(&args->walk, (uint32_t)(first + lane_id() % MASK_TAPS))};
     offset_plain_rows(operands.origin.offset + A_LOADS, B_LOADS, tile.columns, args->filter_bytes);
 
     Window windows[A_LOADS];
