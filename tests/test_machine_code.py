@@ -155,9 +155,7 @@ def test_decode_kernels_stream_whole_pieces_and_keep_32_kib_of_them_in_flight(ta
     for kernel in filter(hot_loops.streams, tables.kernels(amd.TARGETS[target])):
         code = hot_loops.machine_code(target, kernel)
         assert wide_loads(streamed_loads(code.loop)) == len(streamed_loads(code.loop)), kernel.name
-        # The smaller gfx11 chips have registers for only five of this kernel's waves on a SIMD.
-        is_short = (target, kernel.name) == ("gfx11-generic", "scaled_stream_mx4_16x32")
-        assert hot_loops.kib_in_flight(target, code) >= (20 if is_short else 32), kernel.name
+        assert hot_loops.kib_in_flight(target, code) >= 32, kernel.name
 
 
 @pytest.mark.parametrize("target", [name for name, chip in amd.TARGETS.items() if chip.family == "RDNA"])
