@@ -125,23 +125,39 @@ def test_scaled_loops_use_the_chips_own_products(target):
 @pytest.mark.parametrize(
     ("target", "name", "valu", "in_all"),
     [
-        ("gfx950", "dense_tile_256x256_bf16", 0.05, 2.2),
-        ("gfx950", "conv_uniform_256x256_bf16", 0.5, 3.0),
-        ("gfx950", "scaled_unscaled_256x256_bf16", 0.05, 2.2),
-        ("gfx950", "scaled_e4m3_e4m3_256x256", 0.05, 3.5),
-        ("gfx950", "scaled_e4m3_e2m1_256x256", 0.05, 3.5),
-        ("gfx950", "scaled_e2m1_e2m1_256x256", 0.05, 2.4),
+        ("gfx950", "dense_tile_256x256_bf16", 0.05, 2.1),
+        ("gfx950", "dense_tile_256x128_bf16", 0.05, 2.2),
+        ("gfx950", "dense_tile_128x128_bf16", 0.05, 2.5),
+        ("gfx950", "conv_uniform_256x256_bf16", 0.15, 2.6),
+        ("gfx950", "conv_uniform_256x128_bf16", 0.3, 3.1),
+        ("gfx950", "conv_mixed_128x128_bf16", 0.5, 3.1),
+        ("gfx950", "conv_pointwise_128x128_bf16", 0.5, 3.9),
+        ("gfx950", "scaled_unscaled_256x256_bf16", 0.05, 1.7),
+        ("gfx950", "scaled_e4m3_e4m3_256x256", 0.05, 2.7),
+        ("gfx950", "scaled_e4m3_e2m1_256x256", 0.05, 2.5),
+        ("gfx950", "scaled_e2m1_e2m1_256x256", 0.05, 2.2),
+        ("gfx950", "scaled_e4m3_e4m3_128x128", 0.05, 5.7),
         ("gfx1250", "scaled_e4m3_e4m3_256x256", 0.05, 3.0),
+        ("gfx1250", "dense_tile_256x128_bf16", 0.05, 3.5),
+        ("gfx1250", "conv_uniform_256x128_bf16", 1.25, 6.3),
+        ("gfx1250", "scaled_unscaled_128x128_bf16", 0.05, 3.7),
     ],
 )
-def test_the_largest_tiles_loops_are_lean_and_never_drain(target, name, valu, in_all):
+def test_the_large_tiles_loops_are_lean(target, name, valu, in_all):
     loop = loop_of(target, name)
     counts = count_classes(loop)
-    to_lds = r"buffer_load_\w+ .* lds$|tensor_load_to_lds"
-    assert counts["loads"] == sum(bool(re.match(to_lds, line)) for line in loop) > 0
-    assert not any(re.search(r"vmcnt\(0\)|s_wait_tensorcnt 0x0", line) for line in loop)
+    to_lds = r"buffer_load_\w+ .* lds$|tensor_load_to_lds|global_load_async_to_lds"
+    if "pointwise" not in name:  # which turns its input in registers
+        assert counts["loads"] == sum(bool(re.match(to_lds, line)) for line in loop) > 0
     assert counts["VALU"] <= valu * counts["matrix"]
     assert len(loop) <= in_all * counts["matrix"]
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx1250"])
+def test_no_loop_drains_the_queue_that_its_copies_are_in(target):
+    for kernel in filter(hot_loops.is_pipelined, tables.kernels(amd.TARGETS[target])):
+        loop = "\n".join(loop_of(target, kernel.name))
+        assert not re.search(r"vmcnt\(0\)|s_wait_(tensor|async)cnt 0x0", loop), kernel.name
 
 
 def test_gfx942s_block_scale_loop_is_lean():
@@ -159,7 +175,9 @@ def test_decode_kernels_stream_whole_pieces_and_keep_32_kib_of_them_in_flight(ta
 
 
 @pytest.mark.parametrize("target", [name for name, chip in amd.TARGETS.items() if chip.family == "RDNA"])
-@pytest.mark.parametrize("name", ["dense_tile", "conv_uniform", "conv_pointwise", "scaled_unscaled"])
+@pytest.mark.parametrize(
+    "name", ["dense_tile", "conv_uniform", "conv_mixed", "conv_pointwise", "scaled_unscaled"]
+)
 def test_rdnas_large_tiles_leave_the_valu_to_wmma(target, name):
     counts = count_classes(loop_of(target, f"{name}_128x128_bf16"))
     assert counts["VALU"] <= 0.5 * counts["matrix"]

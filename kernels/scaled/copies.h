@@ -44,6 +44,13 @@ INLINE Step last_step(const Steps *steps) {
 
 INLINE int scale_loads(Side side) { return side == OF_A ? (int)A_SCALE_LOADS : (int)B_SCALE_LOADS; }
 
+INLINE Offsets row_offsets(const Steps *steps, Side side) {
+    Offsets offsets = piece_offsets(steps, side);
+    UNROLL
+    for (int i = 0; i < load_count(side); i++) offsets.of[i] = row_copy_offset(offsets.of[i]);
+    return offsets;
+}
+
 // A byte a lane, which suits any strides and never reads past a row.
 INLINE Offsets scale_offsets(const Steps *steps, Side side) {
     Offsets offsets = {{0}};
@@ -63,7 +70,7 @@ INLINE Feed feed_of(const Steps *steps, Lds *lds) {
         lds,
         wave_id() * WAVE_SIZE * PIECE_BYTES,
         wave_id() * WAVE_SIZE * (int)sizeof(uint32_t),
-        {piece_offsets(steps, OF_A), piece_offsets(steps, OF_B)},
+        {row_offsets(steps, OF_A), row_offsets(steps, OF_B)},
         {scale_offsets(steps, OF_A), scale_offsets(steps, OF_B)},
         0,
         whole_step(steps, step_at(steps, STAGES)),
@@ -79,14 +86,13 @@ INLINE void advance(Feed *feed, Side side) {
         advance_cursor(&feed->ahead.scales[side], scale_offset(&factor->scales, 0, STEP_SCALES));
 }
 
-INLINE void copy_pieces(const Feed *feed, Side side, Step step, int stage, int i) {
+INLINE void copy_pieces(Feed *feed, Side side, Step step, int stage, int i) {
     Piece *pieces = (Piece *)(stage_at(feed->lds, stage) + row_place(side, 0) + feed->pieces_place);
     const uint32_t mask = mask_past(loaded_piece(side) * piece_k(side), step.k);
-    uint32_t offset = row_copy_offset(feed->pieces[side].of[i]);
     if (step.is_tail)
         copy_at_cursor(pieces + i * THREADS, step.codes[side], feed->pieces[side].of[i] | mask);
     else
-        copy_row_at_cursor(pieces + i * THREADS, step.codes[side], &offset);
+        copy_row_at_cursor(pieces + i * THREADS, step.codes[side], &feed->pieces[side].of[i]);
 }
 
 INLINE void copy_scales(const Feed *feed, Side side, Step step, int stage, int i) {

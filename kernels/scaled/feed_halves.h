@@ -16,7 +16,7 @@ static_assert(STAGES == 2 && !STRIPS_ADJOIN && A_LOADS % 2 == 0 && A_SCALE_LOADS
               "no copy may straddle the halves of A");
 
 // They are numbered through B, the top of A and its bottom, with the scales of each after its pieces.
-INLINE void copy_one(const Feed *feed, Step step, int stage, int index) {
+INLINE void copy_one(Feed *feed, Step step, int stage, int index) {
     const int half = index >= EARLY_COPIES, in_half = index - B_COPIES - half * LATE_COPIES;
     if (index < B_LOADS)
         copy_pieces(feed, OF_B, step, stage, index);
@@ -28,7 +28,7 @@ INLINE void copy_one(const Feed *feed, Step step, int stage, int index) {
         copy_scales(feed, OF_A, step, stage, half * A_SCALE_LOADS / 2 + in_half - TOP_LOADS);
 }
 
-INLINE void copy_step(const Feed *feed, Step step, int stage) {
+INLINE void copy_step(Feed *feed, Step step, int stage) {
     UNROLL
     for (int index = 0; index < COPIES; index++) copy_one(feed, step, stage, index);
 }
@@ -44,7 +44,7 @@ INLINE void await_oldest_part(bool is_full) {
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
-    const Feed feed = feed_of(steps, lds);
+    Feed feed = feed_of(steps, lds);
     copy_step(&feed, last_step(steps), 0);
     if (steps->count > 1) copy_step(&feed, whole_step(steps, step_at(steps, 1)), 1);
     await_oldest_part(steps->count > 1);

@@ -14,6 +14,10 @@ enum {
     // There they also go ahead of the copies. Elsewhere they go last, as a branch after them would wait for
     // them.
     FETCHES_FIRST = TURNS_LATE && COPIES_PIECES,
+    // With a turn for each stage in one trip, no address in LDS takes any arithmetic. That gains little
+    // beside widening or promotion, and beside boxes a direct B has no registers to spare for it.
+    UNROLLS_STAGES =
+        STAGES > 1 && TILE_M == 128 && PRODUCT != WIDENED && !PROMOTES && (COPIES_PIECES || !B_DIRECT),
 };
 
 static_assert(STRIPS >= 2, "a stage is released one strip before the next is read");
@@ -188,6 +192,11 @@ INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
         renew_registers(&own, &feed, step_at(steps, 1));
     change_phase(sums, &own, false, 0, 0);
     int turn = 0, stage = 0;
+    NO_UNROLL
+    for (; UNROLLS_STAGES && turn < steps->count - TURNS_AHEAD - (STAGES - 1); turn += STAGES) {
+        UNROLL
+        for (int each = 0; each < STAGES; each++) take_turn(sums, &own, &feed, each, turn + each, true);
+    }
     NO_UNROLL
     for (; turn + TURNS_AHEAD < steps->count; turn++, stage = next_stage(stage))
         take_turn(sums, &own, &feed, stage, turn, true);
