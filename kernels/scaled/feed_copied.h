@@ -14,21 +14,21 @@ enum {
 
 static_assert(TURNS_AHEAD >= 2, "one stage is read while another fills");
 
-INLINE void copy_side(const Feed *feed, Side side, Step step, int stage) {
+INLINE void copy_side(Feed *feed, Side side, Step step, int stage) {
     UNROLL
     for (int i = 0; i < load_count(side); i++) copy_pieces(feed, side, step, stage, i);
     UNROLL
     for (int i = 0; i < scale_loads(side); i++) copy_scales(feed, side, step, stage, i);
 }
 
-INLINE void copy_step(const Feed *feed, Step step, int stage) {
+INLINE void copy_step(Feed *feed, Step step, int stage) {
     copy_side(feed, OF_B, step, stage);
     copy_side(feed, OF_A, step, stage);
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
-    const Feed feed = feed_of(steps, lds);
+    Feed feed = feed_of(steps, lds);
     copy_step(&feed, last_step(steps), 0);
     UNROLL
     for (int turn = 1; turn < TURNS_AHEAD; turn++)
