@@ -63,6 +63,14 @@ FAULTS = {
         "",
         "no cluster barrier",
     ),
+    "no barrier before a refill that starts first": (
+        "gfx950",
+        "dense_tile_128x128_bf16",
+        "tile/feed_direct.h",
+        "if (REFILLS_FIRST && refill) copy_barrier();",
+        "",
+        "LDS race",
+    ),
     "a split barrier signalled too soon": (
         "gfx1250",
         amd.MX,

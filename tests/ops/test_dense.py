@@ -30,6 +30,8 @@ def test_every_variant_is_exact_at_the_edges_of_its_tile(backend, dtype, dense_v
         ]
     if dtype == BF16 and (rows, columns) == (256, 256):  # a trip of its loop takes two steps
         cases += [(rows - 1, 40, 64 * steps - 3) for steps in (1, 2, 3, 5, 7)]
+    elif dtype == BF16 and columns == 128 and stages in (2, 3):  # and here a step from each stage
+        cases += [(rows - 1, 40, 64 * steps - 3) for steps in (2 * stages, 4 * stages - 1)]
     for tokens, features, k in cases:
         x, weight = (backend.place_aligned(integers(count, k, dtype=dtype)) for count in (tokens, features))
         bias, out = (

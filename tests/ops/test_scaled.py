@@ -23,7 +23,7 @@ def test_every_kernel_at_the_edges_of_its_pipeline(backend, scaled_variant):
     for steps in (1, variant.stages + 2) if backend.is_simulated else range(1, 2 * variant.stages + 3):
         a, b = variant.operands(backend, 3, 19, max(steps * variant.step - variant.k_unit, variant.k_unit))
         assert_exact(variant(a, b, **F32), a, b)
-    if variant.name == "e4m3_e4m3_256x256":  # a trip of its loop takes a step from each stage
+    if variant.name in ("e4m3_e4m3_128x128", "e4m3_e4m3_256x256"):  # a trip takes a step from each stage
         for steps in range(2, 3 * variant.stages + 1):
             a, b = variant.operands(backend, variant.tokens - 1, 19, steps * variant.step - variant.k_unit)
             assert_exact(variant(a, b, **F32), a, b)
