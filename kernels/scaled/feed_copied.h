@@ -4,12 +4,10 @@
 #include "scaled/copies.h"
 
 enum {
-    // When a turn refills, the turn that it loads is this far ahead. Warpgroups still read the present stage
-    // then.
-    TURNS_AHEAD = STAGES - READS_LDS_LATE,
+    TURNS_AHEAD = STAGES, // when a turn refills, the turn that it loads is this far ahead
     // With two stages, a wait for the next would be a wait for every copy. But B is in registers early in its
     // turn.
-    REFILLS_B_EARLY = !READS_LDS_LATE && STAGES == 2 && !B_DIRECT,
+    REFILLS_B_EARLY = STAGES == 2 && !B_DIRECT,
 };
 
 static_assert(TURNS_AHEAD >= 2, "one stage is read while another fills");

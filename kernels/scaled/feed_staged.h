@@ -11,8 +11,6 @@ enum {
     WIDENS_SCALES = PRODUCT == WIDENED && !PROMOTES,
 };
 
-static_assert(!READS_LDS_LATE || STAGES >= 3, "a stage is written while the two before it may be read");
-
 typedef struct {
     const Steps *steps;
     Lds *lds;
@@ -137,9 +135,6 @@ INLINE void write_stage(Feed *feed, int stage, bool has_later_copies) {
     if (splits_a(feed->steps)) keep_parts(feed, feed->fetched[OF_A], 1);
     write_as_fetched(feed, OF_A, to);
 #endif
-#ifdef HAS_WARPGROUPS
-    show_to_products(); // before the next loads start, as it would wait for them
-#endif
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
@@ -185,7 +180,3 @@ INLINE void acquire_next_stage(Feed *feed, bool refill) {
 }
 
 INLINE void refill_stage(Feed *feed, int stage, int turn) {}
-
-INLINE void refill_share(Feed *feed, int stage, int turn, int share, int shares) {
-    if (share == 0) refill_stage(feed, stage, turn);
-}
