@@ -181,6 +181,11 @@ INLINE uint32_t signed_pair(uint32_t low, int low_byte, uint32_t high, int high_
 INLINE bool has_dot2(ElementType type) { return false; }
 INLINE float dot2(ElementType type, uint32_t a, uint32_t b, float sum) { __builtin_unreachable(); }
 
+INLINE uint32_t from_lane(uint32_t value, uint32_t lane) {
+    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane));
+    return value;
+}
+
 INLINE uint32_t from_lane_in_quad(uint32_t value, int distance) {
     asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(distance));
     return value;
