@@ -7,27 +7,26 @@ enum {
     TURNS_AHEAD = STAGES, // when a turn refills, the turn that it loads is this far ahead
     // With two stages, a wait for the next would be a wait for every copy. But B is in registers early in its
     // turn.
-    REFILLS_B_EARLY = STAGES == 2 && !B_DIRECT && IS_NATIVE,
+    REFILLS_B_EARLY = STAGES == 2 && !B_DIRECT,
 };
 
 static_assert(TURNS_AHEAD >= 2, "one stage is read while another fills");
 
-INLINE void copy_side(const Feed *feed, Side side, Step step, int stage) {
+INLINE void copy_side(Feed *feed, Side side, Step step, int stage) {
     UNROLL
     for (int i = 0; i < load_count(side); i++) copy_pieces(feed, side, step, stage, i);
     UNROLL
     for (int i = 0; i < scale_loads(side); i++) copy_scales(feed, side, step, stage, i);
 }
 
-INLINE void copy_step(const Feed *feed, Step step, int stage) {
+INLINE void copy_step(Feed *feed, Step step, int stage) {
     copy_side(feed, OF_B, step, stage);
     copy_side(feed, OF_A, step, stage);
-    end_copy_batch();
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
-    const Feed feed = feed_of(steps, lds);
+    Feed feed = feed_of(steps, lds);
     copy_step(&feed, last_step(steps), 0);
     UNROLL
     for (int turn = 1; turn < TURNS_AHEAD; turn++)
@@ -40,14 +39,15 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     return feed;
 }
 
-INLINE Step refilled_step(const Feed *feed, int turn) {
-    return whole_step(feed->steps, feed->steps->first + turn + TURNS_AHEAD - 1);
+INLINE void refill_side(Feed *feed, Side side, int stage) {
+    copy_side(feed, side, feed->ahead, stage);
+    advance(feed, side);
 }
 
 INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {
     if (!REFILLS_B_EARLY || !refill) return;
     copy_barrier(); // every wave has read this stage's B
-    copy_side(feed, OF_B, refilled_step(feed, turn), stage);
+    refill_side(feed, OF_B, stage);
 }
 
 INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {}
@@ -64,8 +64,6 @@ INLINE void acquire_next_stage(Feed *feed, bool refill) {
 }
 
 INLINE void refill_stage(Feed *feed, int stage, int turn) {
-    if (REFILLS_B_EARLY)
-        copy_side(feed, OF_A, refilled_step(feed, turn), stage);
-    else
-        copy_step(feed, refilled_step(feed, turn), stage);
+    if (!REFILLS_B_EARLY && !B_DIRECT) refill_side(feed, OF_B, stage);
+    refill_side(feed, OF_A, stage);
 }
