@@ -86,6 +86,10 @@ INLINE void barrier_of_parts(int count) {
     asm volatile("bar.sync 15, %0;" : : "r"(count * WARPGROUP_THREADS) : "memory");
 }
 
+// Two warpgroups pass one turn back and forth. Each has a barrier, at which it waits and the other does not.
+INLINE void await_own_turn(int warpgroup) { asm volatile("bar.sync %0, 256;" : : "r"(8 + warpgroup) : "memory"); }
+INLINE void give_turn_to(int warpgroup) { asm volatile("bar.arrive %0, 256;" : : "r"(8 + warpgroup) : "memory"); }
+
 INLINE bool any_in_warpgroup(int warpgroup, uint32_t value) {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; bar.red.or.pred p, %1, 128, p; selp.b32 %0, 1, 0, p; }"
                  : "+r"(value)

@@ -52,12 +52,22 @@ INLINE OwnBlock read_block(const OwnRows *own, const Steps *steps, int turn, con
     return of_fp8;
 }
 
-INLINE Piece widen_block(OwnRows *own, const Steps *steps, OwnBlock block) {
+INLINE Piece widen_block(OwnRows *own, const Steps *steps, bool is_e4m3, OwnBlock block) {
     const Piece read = block.codes;
     const Piece codes = {B_BITS == 4 ? byte_of_each_word(read, own->pair) : pair_of_halves(read.x, read.y, false),
                          B_BITS == 4 ? 0 : pair_of_halves(read.z, read.w, false), 0, 0};
     const uint32_t unit = steps->b.scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
-    return widen_piece(own->codec, false, B_BITS, codes, !PROMOTES, block.scale | unit, &own->marks).piece[0];
+    return widen_piece(own->codec, is_e4m3, B_BITS, codes, !PROMOTES, block.scale | unit, &own->marks).piece[0];
+}
+
+INLINE void widen_step(Piece *slices, OwnRows *own, const Steps *steps, bool is_e4m3, const OwnBlock (*read)[SUM_COLUMNS]) {
+    UNROLL
+    for (int block = 0; block < STEP_SCALES; block++) {
+        const Piece top = widen_block(own, steps, is_e4m3, read[block][0]), bottom = widen_block(own, steps, is_e4m3, read[block][1]);
+        const Piece low = {top.x, bottom.x, top.y, bottom.y}, high = {top.z, bottom.z, top.w, bottom.w};
+        slices[2 * block] = low;
+        slices[2 * block + 1] = high;
+    }
 }
 
 // Queues the products of one step. Unless they promote, the stage before is released on the way.
@@ -69,20 +79,19 @@ INLINE void start_widened(Sums *sums, OwnRows *own, const Steps *steps, int turn
     if (!PROMOTES) AWAIT_PRODUCTS(0); // so that their registers are free
     if (!PROMOTES) release_stage_before(lds, turn);
     Piece slices[2 * STEP_SCALES];
-    UNROLL
-    for (int block = 0; block < STEP_SCALES; block++) {
-        const Piece top = widen_block(own, steps, read[block][0]), bottom = widen_block(own, steps, read[block][1]);
-        const Piece low = {top.x, bottom.x, top.y, bottom.y}, high = {top.z, bottom.z, top.w, bottom.w};
-        slices[2 * block] = low;
-        slices[2 * block + 1] = high;
-    }
+    if (B_BITS == 8 && has_own_branch(own->codec))
+        widen_step(slices, own, steps, true, read);
+    else
+        widen_step(slices, own, steps, false, read);
     UNROLL
     for (int i = 0; i < 2 * STEP_SCALES; i++) hold_piece(&slices[i]);
+    await_turn(lds);
     begin_product_batch();
     UNROLL
     for (int i = 0; i < 2 * STEP_SCALES; i++)
         start_held_product(strips, !PROMOTES || i, slices[i], stage, i / 4 * PANEL_PIECES + i % 4 * SLICE_PIECES, sums);
     end_product_batch();
+    pass_turn(lds);
 }
 
 INLINE void multiply_widened(TileSums *sums, OwnRows *own, const Steps *steps, Lds *lds, int strips) {

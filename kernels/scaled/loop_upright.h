@@ -52,5 +52,10 @@ INLINE void multiply_upright(TileSums *sums, const OwnRows *own, const Steps *st
         for (int each = 0; each < STRIPS * LANE_SUMS; each++)
             upright[each / LANE_SUMS].value[each % LANE_SUMS] += step[each / LANE_SUMS].value[each % LANE_SUMS] * factors[each / 4 % 2][each / 2 % 2];
     }
+#ifdef NOHAND
+    UNROLL
+    for (int i = 0; i < STRIPS; i++) sums->of[i][0] = upright[i];
+#else
     add_handed_over(sums, upright, lds);
+#endif
 }

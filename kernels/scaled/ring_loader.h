@@ -58,6 +58,9 @@ INLINE void copy_mx_scales(const Steps *steps, uint32_t offset, int step, int co
 
 INLINE void copy_block_scales(const Steps *steps, const Offsets *offsets, int step, uint32_t *own) {
     static_assert(!PROMOTES || TILE_M <= LOAD_THREADS, "a thread has one row");
+#ifdef NOROW
+    if (step % 4 == 0)
+#endif
     if (steps->a.scaling == BLOCK_SCALED && thread_id() < TILE_M)
         copy_start_of_word(own, block_scale_base(&steps->a.scales, step) + offsets->scale,
                            offsets->scale < BUFFER_REACH ? sizeof(float) : 0);

@@ -12,6 +12,7 @@ enum {
     // strides. MX scales lie block after block. Block scales are those of A's rows and then of B's two halves.
     HAS_MX_SCALES = PRODUCT == WIDENED && !PROMOTES,
     STAGE_SCALE_WORDS = PROMOTES ? TILE_M + 2 : HAS_MX_SCALES * TILE_N * STEP_SCALES,
+    PARTS_TAKE_TURNS = PRODUCT == WIDENED,
     PATCH_ROWS = PRODUCT == WIDENED || TILE_M <= 64 ? 32 : 64,
 };
 

@@ -5,8 +5,14 @@
 #if RESIDENT
 #include "tile/deal.h"
 
+// Where an equal share of registers is too small for a part, the loader gives up some of its own.
+enum {
+    MOVES_REGISTERS = RESIDENT == 3 || (PARTS == 2 && TILE_M >= 128),
+    LOADER_REGISTERS = RESIDENT == 3 ? 48 : 88,
+    PART_REGISTERS = RESIDENT == 3 ? 112 : 208,
+};
+
 KERNEL_SHARING_CU(KERNEL_NAME, LOAD_THREADS + THREADS, RESIDENT, Args) {
-    enum { MOVES_REGISTERS = PARTS == 2 && TILE_M >= 128, LOADER_REGISTERS = 88, PART_REGISTERS = 208 };
     LARGE_SHARED(Ring, ring);
     open_ring(ring);
     const int warpgroup = warpgroup_id();
@@ -19,6 +25,7 @@ KERNEL_SHARING_CU(KERNEL_NAME, LOAD_THREADS + THREADS, RESIDENT, Args) {
         if (MOVES_REGISTERS) GROW_TO_REGISTERS(PART_REGISTERS);
         const int own = PARTS == 1 ? 1 : warpgroup;
         const Lds lds = {ring, false, own, ring->patches[own - 1], 0, 0};
+        if (own == 2) pass_turn(&lds);
         compute_tiles(&args, lds);
     }
 }

@@ -4,7 +4,7 @@
 // Each of those warpgroups has a part of the tile: 64 columns, by all its rows. B is then wgmma's first
 // operand, which may come from registers, and the rows are its second, of which it can take few or many.
 //
-// The includer defines STAGE_PIECES, STAGE_SCALE_WORDS, and PATCH_ROWS: of a part's sums on their way out.
+// The includer defines STAGE_PIECES, STAGE_SCALE_WORDS, PARTS_TAKE_TURNS, and PATCH_ROWS: of a part's sums on their way out.
 #pragma once
 
 #define LESSER(a, b) ((int)(a) < (int)(b) ? (int)(a) : (int)(b))
@@ -88,6 +88,16 @@ INLINE void release_stage(const Lds *lds) { give_signal_for_wave(&lds->ring->spe
 // With no branch, which would make the compiler wait for each product.
 INLINE void release_stage_before(const Lds *lds, bool exists) {
     give_signal_for_wave(&lds->ring->spent[lds->stage ? lds->stage - 1 : RING_STAGES - 1], exists);
+}
+
+// Where a part has other work between its products, two parts take turns to queue theirs. Left alone they would
+// fall into step, and both do that work while the matrix unit idles.
+INLINE void await_turn(const Lds *lds) {
+    if (PARTS_TAKE_TURNS && PARTS == 2) await_own_turn(lds->warpgroup);
+}
+
+INLINE void pass_turn(const Lds *lds) {
+    if (PARTS_TAKE_TURNS && PARTS == 2) give_turn_to(3 - lds->warpgroup);
 }
 
 INLINE int part_first_column(const Lds *lds) { return (lds->warpgroup - 1) * PART_COLUMNS; }

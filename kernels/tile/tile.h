@@ -20,7 +20,7 @@ static_assert(LOAD_ROWS % MATRIX_SIDE == 0, "all of a thread's rows must have on
 
 // A stage is one step of K: A's rows and then B's, each with its pieces swizzled.
 #if RESIDENT
-enum { STAGE_SCALE_WORDS = 0, PATCH_ROWS = TILE_M < 64 ? 32 : 64 };
+enum { STAGE_SCALE_WORDS = 0, PARTS_TAKE_TURNS = false, PATCH_ROWS = TILE_M < 64 ? 32 : 64 };
 #include "tile/ring.h"
 #else
 typedef union {

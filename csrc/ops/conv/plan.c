@@ -15,13 +15,13 @@ enum {
 };
 
 static const TileVariant variants[] = {
-#define VARIANT(name, body, tiles, mixed) {"conv", #name, tiles, true, STEP_ELEMENTS, STEP_ELEMENTS, 1},
+#define VARIANT(name, body, tiles, mixed) PLAIN_VARIANT("conv", name, tiles, true, STEP_ELEMENTS),
 #include "conv/variants.def"
 #undef VARIANT
-#define VARIANT(name, body, tiles) {"conv", #name, tiles, true, STEP_ELEMENTS, STEP_ELEMENTS, 1},
+#define VARIANT(name, body, tiles) PLAIN_VARIANT("conv", name, tiles, true, STEP_ELEMENTS),
 #include "conv/pointwise_variants.def"
 #undef VARIANT
-#define VARIANT(name, body, tiles, types) {"conv", #name, tiles, false, STEP_ELEMENTS, FIRST_LAYER_K, 1},
+#define VARIANT(name, body, tiles, types) PLAIN_VARIANT("conv", name, tiles, false, FIRST_LAYER_K),
 #include "conv/first_layer_variants.def"
 #undef VARIANT
 };

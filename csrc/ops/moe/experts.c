@@ -31,27 +31,12 @@ bool has_native_experts(const ExpertGemms *gemms, const Device *device) {
     return has_native_variant(&problem, device);
 }
 
-// Small workgroups on a CU hide each other's starts and ends. So one gets as few waves as fill the chip, and
-// as leave each a moderate run of K.
-static int stream_waves(TileProblem problem, const TileShape *shape, const Device *device) {
-    enum { FULL_WAVES = 4, MOST_STEPS = 12, LEAST_STEPS = 2 };
-    const int64_t tiles = problem.groups * ceil_div(problem.columns, shape->columns),
-                  steps = ceil_div(problem.k, SCALE_BLOCK);
-    int waves = shape->waves;
-    for (; waves > 1; waves /= 2) {
-        const bool half_fill = tiles * waves / 2 >= (int64_t)FULL_WAVES * device->units;
-        const bool half_suffice = steps <= (waves > 2 ? MOST_STEPS : LEAST_STEPS) * waves / 2;
-        if (waves / 2 < steps && !(half_fill && half_suffice)) break;
-    }
-    return waves;
-}
-
 // Finding a tile takes as long as some 2048 of K, but each workgroup needs several runs to even out their costs.
 static int tile_run(TileProblem problem, const TileShape *shape, const Device *device) {
     enum { LEAST_K = 2048, LEAST_RUNS = 8 };
     const int64_t across = ceil_div(problem.columns, shape->columns);
     const int64_t most = problem.groups * across / ((int64_t)LEAST_RUNS * shape->resident * device->units);
-    return (int)larger(smaller(smaller(LEAST_K / problem.k, most), across), 1);
+    return (int)larger(smaller(smaller(LEAST_K / larger(problem.k, 1), most), across), 1);
 }
 
 bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant,
@@ -61,6 +46,7 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     const double mean = (double)rows / (double)busy;
     const TileProblem typical = {busy, (int64_t)(mean + sqrt(mean)), larger(gemm->rows, 1), gemm->k};
     ScaledProblem problem = problem_of(gemms);
+    problem.is_unsorted = !is_sorted;
     // Tiles stream 16-bit weights as well as the decode kernel does, once there are enough of them.
     const bool has_few_tiles = !is_sorted || busy * ceil_div(gemm->rows, SCALE_BLOCK) < 2L * device->units;
     problem.streams_best = typical.rows <= STREAM_TOKENS && (is_narrow(gemm->b.format) || has_few_tiles);
@@ -71,8 +57,9 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     if (plan->variant->kind != TILED) plan->tiles.shape = fixed_shape(plan->variant, device);
     plan->tiles.splits = 1;
     plan->tiles = plan_tiles(typical, device, plan->tiles);
-    plan->waves = plan->variant->kind == STREAMED ? stream_waves(typical, plan->tiles.shape, device) : 0;
-    plan->run = plan->tiles.shape->resident ? tile_run(typical, plan->tiles.shape, device) : 1;
+    const TileShape *shape = plan->tiles.shape;
+    if (plan->variant->kind == STREAMED) plan->tiles.waves = stream_waves(busy * ceil_div(typical.columns, shape->columns), gemm->k, shape, device);
+    if (shape->resident) plan->tiles.run = tile_run(typical, shape, device);
     return true;
 }
 
@@ -88,8 +75,6 @@ bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *
     args.groups.strides = gemms->strides;
     TileLaunch launch = scaled_launch(&gemms->gemm, plan->variant, plan->tiles, &args);
     launch.counter = gemms->counter;
-    launch.run = plan->run;
-    args.waves = launch.waves = plan->waves;
     const int64_t rows = tile_rows(&launch), columns = output_columns(gemms), grid = queue->device.max_grid;
     const int64_t slots = groups.ends.view.data ? groups.rows / rows + groups.count : groups.rows;
     const int64_t launch_columns = smaller(larger(columns, 1), grid * tile_columns(&launch));

@@ -28,8 +28,6 @@ Factor rows_as_factor(MatrixView rows, ElementType type);
 typedef struct {
     const ScaledVariant *variant;
     TilePlan tiles;
-    int waves; // of a decode kernel's workgroup
-    int run; // see TileArgs
 } ExpertsPlan;
 
 // Whether kernels can reach `a` from its row 0, as a gather must.

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "ops/scaled/scaled.h"
+#include "ops/tile/cost.h"
 #include "ops/workspace.h"
 
 // What one grid and the workspace can take. A part of the weight keeps to its bands and its blocks of scales.
@@ -21,10 +22,24 @@ static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPl
 
 // A split costs a second launch, so each must have a long K to itself, and a CU that would idle.
 static int stream_splits(const ScaledGemm *gemm, const Device *device, const TileShape *shape) {
-    enum { LEAST_K = 2048 };
+    enum { LEAST_K = 1024 };
     const int64_t groups =
         larger(ceil_div(gemm->tokens, shape->rows) * ceil_div(gemm->rows, shape->columns), 1);
     return (int)larger(smaller(smaller(device->units / groups, gemm->k / LEAST_K), MAX_SPLIT_K), 1);
+}
+
+// Small workgroups on a CU hide each other's starts and ends. So one gets as few waves as fill the chip, and
+// as leave each a moderate run of K.
+int stream_waves(int64_t workgroups, int64_t k, const TileShape *shape, const Device *device) {
+    enum { FULL_WAVES = 4, MOST_STEPS = 12, LEAST_STEPS = 2 };
+    const int64_t steps = ceil_div(k, SCALE_BLOCK);
+    int waves = shape->waves;
+    for (; waves > 1; waves /= 2) {
+        const bool half_fill = workgroups * waves / 2 >= (int64_t)FULL_WAVES * device->units;
+        const bool half_suffice = steps <= (waves > 2 ? MOST_STEPS : LEAST_STEPS) * waves / 2;
+        if (waves / 2 < steps && !(half_fill && half_suffice)) break;
+    }
+    return waves;
 }
 
 static TileProblem one_launch(const ScaledGemm *gemm, const ScaledPlan *plan) {
@@ -62,6 +77,8 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     }
     plan_launches(gemm, device, plan);
     plan->tiles = plan_tiles(one_launch(gemm, plan), device, plan->tiles);
+    if (plan->variant->kind == STREAMED)
+        plan->tiles.waves = stream_waves(tile_count(size, plan->tiles.shape) * plan->tiles.splits, plan->tiles.split_k, plan->tiles.shape, device);
     plan_workspace(gemm, plan);
     if (plan->workspace_bytes <= MAX_SCALED_WORKSPACE) return true;
     plan->tiles.splits = 1; // they were the plan's own idea, and the widened tokens leave them no room

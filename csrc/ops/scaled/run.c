@@ -60,7 +60,7 @@ TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, T
                          ScaledArgs *args) {
     const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm->tokens, gemm->out.row_stride}};
     args->b = gemm->b;
-    args->waves = tiles.shape->waves;
+    args->waves = group_waves(tiles);
     return (TileLaunch){.plan = tiles,
                         .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
                         .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),

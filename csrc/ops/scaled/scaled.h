@@ -29,6 +29,7 @@ typedef struct {
     ScaledGemm gemm;
     Repeats repeats;
     bool is_grouped;   // so that `a` must be taken as it is
+    bool is_unsorted;  // and each route streams its expert
     bool needs_gather; // for a reason that `gemm` does not show
     bool cuts_bands;   // a gated tile's halves are not whole bands of the weight's rows
     bool streams_best; // the tokens are few enough for a decode kernel
@@ -66,6 +67,9 @@ bool has_native_variant(const ScaledProblem *problem, const Device *device);
 
 // The one shape of a kernel that is not TILED.
 const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device);
+
+// Of a decode kernel's workgroup, where there are so many of them, each with so much of K.
+int stream_waves(int64_t workgroups, int64_t k, const TileShape *shape, const Device *device);
 
 // All but the tile engine's problem, and the partial sums.
 TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles,

@@ -3,13 +3,14 @@
 
 #include "ops/scaled/scaled.h"
 
-#define TILE_VARIANT(name, tiles, types, product, cluster)                                                   \
+#define WORK_OF(product, promotes) ((product) == PLAIN ? MULTIPLIES : (product) != WIDENED ? MULTIPLIES_FP8 : (promotes) ? WIDENS_AND_PROMOTES : WIDENS_WEIGHTS)
+#define TILE_VARIANT(name, tiles, types, product, promotes, b_format, cluster)                                                   \
     {"scaled",    #name,  tiles, sizeof(types) > 1, (product) >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS,   \
-     SCALE_BLOCK, cluster}
+     SCALE_BLOCK, cluster, WORK_OF(product, promotes), FORMAT_BITS(b_format)}
 
 const ScaledVariant scaled_variants[] = {
 #define VARIANT(name, body, tiles, types, b_format, scaling)                                                 \
-    {TILE_VARIANT(name, tiles, types, WIDENED, 1),                                                           \
+    {TILE_VARIANT(name, tiles, types, WIDENED, false, b_format, 1),                                                           \
      STREAMED,                                                                                               \
      WIDENED,                                                                                                \
      AS_BF16,                                                                                                \
@@ -22,7 +23,7 @@ const ScaledVariant scaled_variants[] = {
 #undef VARIANT
 #define VARIANT(name, body, tiles, types, product, a_format, b_format, promotes, b_direct, scales_direct,    \
                 cluster, as_is)                                                                              \
-    {TILE_VARIANT(name, tiles, types, product, cluster),                                                     \
+    {TILE_VARIANT(name, tiles, types, product, promotes, b_format, cluster),                                                     \
      TILED,                                                                                                  \
      product,                                                                                                \
      a_format,                                                                                               \
@@ -35,7 +36,7 @@ const ScaledVariant scaled_variants[] = {
      as_is},
 #include "scaled/variants.def"
 #undef VARIANT
-    {.tile = TILE_VARIANT(gather, "", "", WIDENED, 1), .kind = GATHERED},
+    {.tile = TILE_VARIANT(gather, "", "", WIDENED, false, AS_BF16, 1), .kind = GATHERED},
 };
 const int scaled_variant_count = sizeof scaled_variants / sizeof *scaled_variants;
 
@@ -172,6 +173,19 @@ static bool has_larger_tile_through_lds(const ScaledVariant *direct, const Scale
     return false;
 }
 
+// A resident tile of few rows also reads each weight once, and overlaps the ends of K, where a decode kernel
+// idles. That outweighs neither a pass over the tokens nor, on a long K, its slower widening of fp4.
+static bool ring_streams_better(const ScaledProblem *problem, const Device *device) {
+    enum { LONG_K = 2048 };
+    const ScaledGemm *gemm = &problem->gemm;
+    const int bits = FORMAT_BITS(gemm->b.format);
+    if (problem->is_unsorted || (bits == 16 && !problem->is_grouped) || (bits == 4 && gemm->k >= LONG_K)) return false;
+    for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count; variant++)
+        if (variant->kind == TILED && can_take(variant, problem, device) && smallest_tile(&variant->tile, device)->resident && !needs_widening(problem, variant) && !splits_tokens(gemm->a.format, gemm->b.format))
+            return true;
+    return false;
+}
+
 // The higher the better. Zero is for the experiments, which hardware has yet to judge.
 static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, TileProblem size,
                    const Device *device) {
@@ -189,7 +203,7 @@ static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, T
     };
     if (is_experiment(variant)) return EXPERIMENT;
     if (variant->kind == GATHERED) return GATHERS;
-    if (variant->kind == STREAMED) return problem->streams_best ? STREAMS_ONCE : STREAMS_AGAIN;
+    if (variant->kind == STREAMED) return problem->streams_best && !ring_streams_better(problem, device) ? STREAMS_ONCE : STREAMS_AGAIN;
     if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
     if (!variant->b_direct) return variant->as_is ? AS_IS : NATIVE;
     return has_larger_tile_through_lds(variant, problem, size, device) ? DIRECT_AGAIN : DIRECT;

@@ -76,7 +76,7 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     const TileShape *shape = plan.shape;
     Output out = with_store_order(product->out, problem);
     if (product->is_grouped && out.along_rows) out.in_pieces = false;
-    const int64_t cluster = plan.variant->cluster, run = larger(product->run, 1);
+    const int64_t cluster = plan.variant->cluster, run = larger(plan.run, 1);
     const int64_t tiles = round_up(ceil_div(problem.rows, tile_rows(product)), cluster) *
                           ceil_div(problem.columns, run * tile_columns(product));
     *product->args =
@@ -92,10 +92,9 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
 
     const Text kernel = kernel_name(plan, product->type);
     const int64_t layers = problem.groups * plan.splits;
-    const int waves = product->waves ? product->waves : group_waves(shape);
     const Launch launch = {.kernel = kernel.chars,
                            .grid = {(unsigned)groups_across(product, tiles, layers, &queue->device), (unsigned)layers},
-                           .threads = (unsigned)(waves * queue->device.target->wave_size),
+                           .threads = (unsigned)(group_waves(plan) * queue->device.target->wave_size),
                            .cluster = (unsigned)cluster,
                            .args = product->args,
                            .args_bytes = product->args_bytes,

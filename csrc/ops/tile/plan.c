@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "ops/tile/tile.h"
+#include "ops/tile/cost.h"
 
 static const TileShape shapes[] = {
 #define TILE(family, rows, columns, waves_m, waves_n, stages, resident, sets)                                        \
@@ -42,7 +42,7 @@ bool parse_tile_variant(const char *name, const TileVariant *variant, const Devi
         const char *suffix = after_prefix(tile, shape->name);
         int splits = 0;
         if (!suffix || !is_built(shape, variant, device) || !parse_splits(suffix, &splits)) continue;
-        *plan = (TilePlan){variant, shape, splits, 0};
+        *plan = (TilePlan){.variant = variant, .shape = shape, .splits = splits};
         return true;
     }
     return false;
@@ -52,12 +52,6 @@ void list_tile_variants(Text *names, const TileVariant *variant, const Device *d
     for (const TileShape *shape = shapes; shape < shapes_end; shape++)
         if (is_built(shape, variant, device))
             append(names, "%s%s_%s", *names->chars ? ", " : "", variant->name, shape->name);
-}
-
-static int64_t output_count(TileProblem problem) { return problem.groups * problem.rows * problem.columns; }
-
-static int64_t tile_count(TileProblem problem, const TileShape *shape) {
-    return problem.groups * ceil_div(problem.rows, shape->rows) * ceil_div(problem.columns, shape->columns);
 }
 
 // As near to `splits` as leaves none empty, and lets both the product and its reduction fit one grid.
@@ -70,36 +64,19 @@ static TilePlan with_splits(TileProblem problem, const Device *device, TilePlan 
     return plan;
 }
 
-// In cycles of a nominal CU, of which only the ratios matter; fitted on an H100. A step pays for its products
-// and for its loads, so large tiles win until they leave CUs idle. A workgroup alone on a CU also waits for
-// its loads, and less so if it has many stages. Filling the pipeline and storing the tile cost a few steps
-// more.
-static double estimated_cycles(TileProblem problem, const Device *device, TilePlan plan) {
-    enum { EXTRA_STEPS = 4, REDUCE_LAUNCH_CYCLES = 2000, SPLIT_CYCLES = 150, PARTIAL_SUMS_PER_CYCLE = 2 };
-    const TileShape *shape = plan.shape;
-    const double area = shape->rows * shape->columns, step = area / 96 + (shape->rows + shape->columns) * 2;
-    const double rounds = (double)ceil_div(tile_count(problem, shape) * plan.splits, device->units);
-    const double waiting = 600 / fmax(shape->stages, 4);
-    const double product =
-        fmax(rounds * step, step + waiting) * ((double)plan.split_k / plan.variant->step_k + EXTRA_STEPS);
-    const double partial_sums = (double)output_count(problem) * plan.splits / device->units;
-    if (plan.splits == 1) return product;
-    return product + REDUCE_LAUNCH_CYCLES + plan.splits * SPLIT_CYCLES +
-           partial_sums / PARTIAL_SUMS_PER_CYCLE;
-}
-
 TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
     if (plan.shape && plan.splits) return with_splits(problem, device, plan, plan.splits);
     TilePlan best = plan;
     double least = INFINITY;
     for (const TileShape *shape = shapes; shape < shapes_end; shape++) {
         if (plan.shape ? shape != plan.shape : !is_built(shape, plan.variant, device)) continue;
-        // K is split only up to two workgroups a CU, which also bounds the partial sums' memory.
-        const int64_t room = larger(smaller(2L * device->units / tile_count(problem, shape), MAX_SPLITS), 1);
+        // K is split only up to a few workgroups a CU, which also bounds the partial sums' memory.
+        const int64_t slots = larger(shape->resident, 2) * device->units;
+        const int64_t room = larger(smaller(slots / tile_count(problem, shape), MAX_SPLITS), 1);
         for (int64_t splits = plan.splits ? plan.splits : room; splits >= larger(plan.splits, 1);
-             splits /= 2) {
+             splits = splits * 3 / 4) {
             const TilePlan tried =
-                with_splits(problem, device, (TilePlan){plan.variant, shape, 0, 0}, splits);
+                with_splits(problem, device, (TilePlan){.variant = plan.variant, .shape = shape}, splits);
             const double cycles = estimated_cycles(problem, device, tried);
             if (cycles >= least) continue;
             best = tried;
@@ -117,6 +94,6 @@ void describe_tiles(Text *text, TileProblem problem, TilePlan plan) {
     append(text, "variant %s", plan.variant->name);
     if (plan.shape->name) append(text, "_%s", plan.shape->name);
     if (plan.splits > 1) append(text, "_split%d", plan.splits);
-    append(text, ", %" PRId64 " workgroups of %d waves", tile_count(problem, plan.shape) * plan.splits,
-           plan.shape->waves);
+    append(text, ", %" PRId64 " %s of %d waves", tile_count(problem, plan.shape) * plan.splits,
+           plan.shape->resident ? "tiles for resident workgroups" : "workgroups", group_waves(plan));
 }

@@ -5,7 +5,8 @@
 #include "ops/queue.h"
 #include "tile/args.h"
 
-// Bounds on tiles.def, for sizing a launch before its tile is chosen. Kernels count K in 32 bits.
+// Bounds on tiles.def, for sizing a launch before its tile is chosen. sm_90a has tiles with fewer rows, and CUDA a
+// grid far wider than `max_grid`. Kernels count K in 32 bits.
 enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 };
 
 // A row of kernels/tile/tiles.def; or, with no name, the one shape of some other kernel.
@@ -15,12 +16,13 @@ typedef struct {
     int rows, columns, waves, stages, resident;
 } TileShape;
 
-static inline int group_waves(const TileShape *shape) { return shape->waves + (shape->resident ? LOADER_WAVES : 0); }
-
 // One launch, with at most `max_grid` groups, and as many of the smallest tiles in each.
 typedef struct {
     int64_t groups, rows, columns, k;
 } TileProblem;
+
+// What a main loop does, as far as its cost goes.
+typedef enum { MULTIPLIES, WIDENS_WEIGHTS, WIDENS_AND_PROMOTES, MULTIPLIES_FP8 } TileWork;
 
 // A row of an operation's variants.def.
 typedef struct {
@@ -29,14 +31,23 @@ typedef struct {
     int step_k;     // elements in 128 bytes of what is multiplied
     int split_unit; // elements of K that no split cuts
     int cluster;    // workgroups that start together, one above the other
+    TileWork work;
+    int weight_bits;
 } TileVariant;
+
+// On 16-bit operands.
+#define PLAIN_VARIANT(operation, name, tiles, is_typed, split_unit) {operation, #name, tiles, is_typed, STEP_ELEMENTS, split_unit, 1, MULTIPLIES, 16}
 
 // A null shape, or no splits, leaves that to plan_tiles().
 typedef struct {
     const TileVariant *variant;
     const TileShape *shape;
     int splits, split_k;
+    int waves; // of a workgroup, if a decode kernel has fewer than its shape
+    int run;   // see TileArgs; zero stands for one
 } TilePlan;
+
+static inline int group_waves(TilePlan plan) { return plan.waves ? plan.waves : plan.shape->waves + (plan.shape->resident ? LOADER_WAVES : 0); }
 
 // Whether `name` is one of the variant's on this device, such as uniform_128x64 or uniform_128x64_split4.
 bool parse_tile_variant(const char *name, const TileVariant *variant, const Device *device, TilePlan *plan);
@@ -73,8 +84,6 @@ typedef struct {
     size_t args_bytes;
     void *partial_sums;
     uint32_t *counter; // see TileArgs
-    int run; // if it is more than one
-    int waves;                        // if they are fewer than the shape's
     bool halves_rows, halves_columns; // where two of a tile's make one of the output's
     bool is_grouped;                  // so that a tile may start at any row
 } TileLaunch;

@@ -19,7 +19,7 @@ const WvsplitkVariant wvsplitk_variants[] = {
 const int wvsplitk_variant_count = sizeof wvsplitk_variants / sizeof *wvsplitk_variants;
 
 static const TileVariant dense =
-#define VARIANT(name, body, tiles) {"dense", #name, tiles, true, STEP_ELEMENTS, STEP_ELEMENTS, 1}
+#define VARIANT(name, body, tiles) PLAIN_VARIANT("dense", name, tiles, true, STEP_ELEMENTS)
 #include "dense/variants.def"
 #undef VARIANT
     ;
