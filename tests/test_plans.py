@@ -51,9 +51,9 @@ def test_a_narrow_weight_is_spread_over_all_compute_units():
 
 
 def tiles_of(text):
-    rows, columns, splits, groups = re.search(r"_(\d+)x(\d+)(?:_split(\d+))?, (\d+) (?:workgroups|tiles)", text).groups(
-        "1"
-    )
+    rows, columns, splits, groups = re.search(
+        r"_(\d+)x(\d+)(?:_split(\d+))?, (\d+) (?:workgroups|tiles)", text
+    ).groups("1")
     return int(rows) * int(columns), int(splits), int(groups)
 
 

@@ -50,8 +50,18 @@ def variant(call, target):
 @each_target
 @pytest.mark.parametrize("product", [mx, blocks])
 def test_up_to_16_tokens_stream_the_weight(target, product):
-    streams = [variant(product(m, 8192, 8192), target.name).startswith("stream") for m in (1, 16, 17, 4096)]
+    """sm_90a streams fp8 through a resident tile of 16 rows."""
+    wanted = "fp8_16x" if (target.name, product) == ("sm_90a", blocks) else "stream"
+    streams = [variant(product(m, 8192, 8192), target.name).startswith(wanted) for m in (1, 16, 17, 4096)]
     assert streams == [True, True, False, False]
+
+
+@each_target
+def test_a_decode_workgroup_has_fewer_waves_where_there_are_many_and_k_is_short(target):
+    def waves(n, k):
+        return int(re.search(r"of (\d+) waves", explain(*mx(4, n, k), target=target.name))[1])
+
+    assert [waves(2048, 16384), waves(2**17, 16384), waves(2**17, 2048), waves(2048, 128)] == [8, 8, 2, 1]
 
 
 @each_target

@@ -32,7 +32,7 @@ typedef struct {
     Activation activation;
     int32_t experts;
     Format quantizes_to; // for its activations, or AS_BF16 to leave them
-    uint32_t *counter; // see TileArgs
+    uint32_t *counter;   // see TileArgs
 } ExpertGemms;
 
 static inline int64_t output_columns(const ExpertGemms *gemms) {

@@ -2,8 +2,8 @@
 // warpgroup, and registers that move from one to another.
 #pragma once
 
-// The thread's place in its warpgroup. What follows from it is worked out here, and does not wait in registers
-// through the loops around.
+// The thread's place in its warpgroup. What follows from it is worked out here, and does not wait in
+// registers through the loops around.
 INLINE int thread_afresh(void) {
     uint32_t thread = (uint32_t)thread_id();
     asm volatile("" : "+r"(thread));
@@ -12,10 +12,11 @@ INLINE int thread_afresh(void) {
 
 // Zeros, if the offset has the bit BUFFER_REACH.
 INLINE void copy_piece(Piece *to, const char *base, uint32_t offset) {
-    asm volatile("{ .reg .pred p; setp.lt.s32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
-                 :
-                 : "r"(lds_address(to)), "l"(base + offset), "r"(offset)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred p; setp.lt.s32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
+        :
+        : "r"(lds_address(to)), "l"(base + offset), "r"(offset)
+        : "memory");
 }
 
 // These read so many `bytes`, and fill the rest with zeros.
@@ -42,7 +43,10 @@ INLINE void await_all_copies(void) { asm volatile("cp.async.wait_all;" : : : "me
 typedef uint64_t Signal;
 
 INLINE void open_signal(Signal *signal, int count) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" : : "r"(lds_address(signal)), "r"(count) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+                 :
+                 : "r"(lds_address(signal)), "r"(count)
+                 : "memory");
 }
 
 INLINE void give_signal(Signal *signal) {
@@ -70,10 +74,11 @@ INLINE void give_signal_after_copies(Signal *signal) {
 
 // Until the phase is another than this. It is 0 at first.
 INLINE void await_signal(Signal *signal, uint32_t phase) {
-    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
-                 :
-                 : "r"(lds_address(signal)), "r"(phase)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
+        :
+        : "r"(lds_address(signal)), "r"(phase)
+        : "memory");
 }
 
 // For any warpgroup but the first, whose number is that of lds_barrier().
@@ -87,21 +92,29 @@ INLINE void barrier_of_parts(int count) {
 }
 
 // Two warpgroups pass one turn back and forth. Each has a barrier, at which it waits and the other does not.
-INLINE void await_own_turn(int warpgroup) { asm volatile("bar.sync %0, 256;" : : "r"(8 + warpgroup) : "memory"); }
-INLINE void give_turn_to(int warpgroup) { asm volatile("bar.arrive %0, 256;" : : "r"(8 + warpgroup) : "memory"); }
+INLINE void await_own_turn(int warpgroup) {
+    asm volatile("bar.sync %0, 256;" : : "r"(8 + warpgroup) : "memory");
+}
+INLINE void give_turn_to(int warpgroup) {
+    asm volatile("bar.arrive %0, 256;" : : "r"(8 + warpgroup) : "memory");
+}
 
 INLINE bool any_in_warpgroup(int warpgroup, uint32_t value) {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; bar.red.or.pred p, %1, 128, p; selp.b32 %0, 1, 0, p; }"
-                 : "+r"(value)
-                 : "r"(warpgroup)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %0, 0; bar.red.or.pred p, %1, 128, p; selp.b32 %0, 1, 0, p; }"
+        : "+r"(value)
+        : "r"(warpgroup)
+        : "memory");
     return same_in_wave((int)value);
 }
 
 // Returns what the counter held. It goes back to zero at the `period`th call.
 INLINE int count_up(uint32_t *counter, int period) {
     int count;
-    asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(count) : "l"(counter), "r"(period - 1) : "memory");
+    asm volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(count)
+                 : "l"(counter), "r"(period - 1)
+                 : "memory");
     return count;
 }
 

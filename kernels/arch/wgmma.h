@@ -36,7 +36,9 @@ INLINE void hold_sums(Sums *sums, int count) {
 
 // The compiler may make a branch of `? :`.
 INLINE float either(bool is_first, float first, float second) {
-    asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.f32 %0, %0, %1, p; }" : "+f"(first) : "f"(second), "r"((int)is_first));
+    asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.f32 %0, %0, %1, p; }"
+        : "+f"(first)
+        : "f"(second), "r"((int)is_first));
     return first;
 }
 
@@ -74,7 +76,8 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
 #define OPERANDS_8(form) form(FIRST_60 ",%60,%61,%62,%63", 64, 65, 66, 67, 68, 69, 70)
 #define OPERANDS_12(form) form(FIRST_90 ",%90,%91,%92,%93,%94,%95", 96, 97, 98, 99, 100, 101, 102)
 #define OPERANDS_16(form)                                                                                    \
-    form(FIRST_90 TEN(9) TEN(10) TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127", 128, 129, 130, 131, 132, 133, 134)
+    form(FIRST_90 TEN(9) TEN(10) TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127", 128, 129, 130, 131,     \
+         132, 133, 134)
 
 // The ones negate neither operand, and the zeros transpose neither.
 #define FP8_IN_LDS(sums, adds, b, a, x, y, z, w) "{" sums "}, %" #a ", %" #b ", %" #adds ", 1, 1"
@@ -96,8 +99,10 @@ typedef struct {
                  : "n"(adds), "l"((product).b), "l"((product).a), "r"((product).held_a.x),                   \
                    "r"((product).held_a.y), "r"((product).held_a.z), "r"((product).held_a.w))
 #define WGMMA(columns, count, shape, form, product, sums)                                                    \
-    if ((product).blocks == (count) && (product).adds) WGMMA_THAT(1, columns, count, shape, form, product, sums); \
-    if ((product).blocks == (count) && !(product).adds) WGMMA_THAT(0, columns, count, shape, form, product, sums)
+    if ((product).blocks == (count) && (product).adds)                                                       \
+        WGMMA_THAT(1, columns, count, shape, form, product, sums);                                           \
+    if ((product).blocks == (count) && !(product).adds)                                                      \
+    WGMMA_THAT(0, columns, count, shape, form, product, sums)
 #define WGMMA_OF_ANY_WIDTH(...)                                                                              \
     WGMMA(16, 1, __VA_ARGS__);                                                                               \
     WGMMA(32, 2, __VA_ARGS__);                                                                               \
@@ -129,7 +134,8 @@ INLINE void start_held_product(int blocks, bool adds, Piece a, const Piece *b, i
 
 INLINE void start_product(Format format, int blocks, bool adds, const Piece *a, const Piece *b, int a_offset,
                           int b_offset, Sums *sums) {
-    const Product product = {blocks, adds, matrix_descriptor(a, a_offset), matrix_descriptor(b, b_offset), {0}};
+    const Product product = {
+        blocks, adds, matrix_descriptor(a, a_offset), matrix_descriptor(b, b_offset), {0}};
     if (format == E4M3) start_fp8_product(product, sums);
     if (format == AS_FP16) start_fp16_product(product, sums);
     if (format == AS_BF16) start_bf16_product(product, sums);

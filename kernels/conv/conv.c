@@ -106,7 +106,9 @@ INLINE Operands operands_of(const ConvArgs *args, Tile tile, int first_tap) {
 
 typedef ConvArgs Args;
 
-INLINE Tile tile_of(const Args *args, int index) { return tile_in_order(&args->tile, (uint32_t)index, TILE_M, TILE_N); }
+INLINE Tile tile_of(const Args *args, int index) {
+    return tile_in_order(&args->tile, (uint32_t)index, TILE_M, TILE_N);
+}
 
 INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
     const int tap_k = (int)args->walk.tap_pieces.value * PIECE_ELEMENTS;

@@ -18,7 +18,9 @@ INLINE Sources sources_of(const Operands *operands, int step) {
 
 typedef DenseArgs Args;
 
-INLINE Tile tile_of(const Args *args, int index) { return tile_in_order(&args->tile, (uint32_t)index, TILE_M, TILE_N); }
+INLINE Tile tile_of(const Args *args, int index) {
+    return tile_in_order(&args->tile, (uint32_t)index, TILE_M, TILE_N);
+}
 
 INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
     Operands operands = {args->a + (int64_t)tile.first_row * args->a_row_bytes,
@@ -27,7 +29,8 @@ INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
     offset_plain_rows(operands.offset, A_LOADS, tile.rows, args->a_row_bytes);
     offset_plain_rows(operands.offset + A_LOADS, B_LOADS, tile.columns, args->b_row_bytes);
 
-    // With few tokens memory bounds the kernel, so any wait for the previous one is spent on its first weights.
+    // With few tokens memory bounds the kernel, so any wait for the previous one is spent on its first
+    // weights.
     enum { EARLY_PIECES = 32 * 64 / TILE_N };
     const int pieces = lesser((tile.end_k - tile.first_k) / PIECE_ELEMENTS, EARLY_PIECES);
     if (args->tile.rows <= TILE_M && thread_id() < tile.columns && pieces)

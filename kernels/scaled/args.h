@@ -7,7 +7,7 @@
 
 // What the matrix instructions are given. Macros, since they also choose a kernel's feed.
 #define PLAIN 0      // 16-bit operands
-#define WIDENED 1    // a 16-bit A, and a B that becomes bf16 on its way to LDS
+#define WIDENED 1    // a 16-bit A, and a B that becomes bf16 in the kernel
 #define NATIVE_FP8 2 // e4m3
 #define NATIVE_MX 3  // fp8 or fp4, and the scales
 

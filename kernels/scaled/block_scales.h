@@ -37,7 +37,8 @@ INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
     if (!PROMOTES) return scales;
     UNROLL
     for (int i = 0; i < LANE_ROWS; i++) {
-        const int row = wave_first_row(wave) + i / SUM_COLUMNS * STRIP_GAP + sum_column(lane_id(), i % SUM_COLUMNS * 2);
+        const int row =
+            wave_first_row(wave) + i / SUM_COLUMNS * STRIP_GAP + sum_column(lane_id(), i % SUM_COLUMNS * 2);
         scales.offset[i] = offset_if(steps->a.scaling == BLOCK_SCALED && row < steps->tile.rows,
                                      row_bytes(&steps->a.scales, row));
     }
@@ -58,8 +59,7 @@ INLINE Factors factors_of(const BlockScales *scales, const Steps *steps) {
     UNROLL
     for (int i = 0; i < LANE_ROWS; i++) {
         float *factor = &factors.of[i / SUM_COLUMNS][i % SUM_COLUMNS];
-        *factor =
-            float_from_bits(scales->a[i] | (AS_IS ? 0 : unit_if_unscaled(&steps->a))) * shared;
+        *factor = float_from_bits(scales->a[i] | (AS_IS ? 0 : unit_if_unscaled(&steps->a))) * shared;
         HOLD(*factor); // so that the next loads can have the same registers
     }
     return factors;

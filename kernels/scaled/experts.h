@@ -99,7 +99,8 @@ INLINE float router_weight(const Groups *groups, int row) {
 }
 
 // Turns each sum of a gate into the result.
-INLINE void activate_sums(const Activation *activation, Channel channel, float *gates, float *ups, int count) {
+INLINE void activate_sums(const Activation *activation, Channel channel, float *gates, float *ups,
+                          int count) {
     UNROLL
     for (int i = 0; i < count; i++) {
         gates[i] = gates[i] * channel.scale[0] + channel.bias[0];

@@ -17,19 +17,24 @@ INLINE uint32_t marks_of_rows(const uint32_t *inexact_rows, Tile tile, const Lds
 INLINE void weigh_rows(const Groups *groups, Tile batch, ColumnSums *sums) {
     UNROLL
     for (int i = 0; i < COLUMN_SUMS; i++) {
-        const float weight = router_weight(groups, batch.first_row + lesser(row_of_column_sum(i), batch.rows - 1));
+        const float weight =
+            router_weight(groups, batch.first_row + lesser(row_of_column_sum(i), batch.rows - 1));
         sums->of[0][i] *= weight;
         sums->of[1][i] *= weight;
     }
 }
 
-// A lane has a gate and its up, or else two gates. The output is the workspace's, whose rows are whole pieces.
-INLINE void store_activated_part(const ScaledArgs *args, Output out, Tile part, const TileSums *sums, const Lds *lds) {
+// A lane has a gate and its up, or else two gates. The output is the workspace's, whose rows are whole
+// pieces.
+INLINE void store_activated_part(const ScaledArgs *args, Output out, Tile part, const TileSums *sums,
+                                 const Lds *lds) {
     const int outputs = args->activation.up_rows ? 1 : SUM_COLUMNS, first_octet = wave_in_part() * outputs;
     Channel channels[SUM_COLUMNS];
     UNROLL
     for (int j = 0; j < SUM_COLUMNS; j++)
-        channels[j] = channel_of(args, &out, part.first_column + lesser(8 * first_octet + sum_column(store_lane(), 2 * j), part.columns - 1));
+        channels[j] = channel_of(
+            args, &out,
+            part.first_column + lesser(8 * first_octet + sum_column(store_lane(), 2 * j), part.columns - 1));
     out.along_rows = false;
     NO_UNROLL
     for (int top = 0; top < part.rows; top += NARROW_ROWS) {

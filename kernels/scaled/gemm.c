@@ -15,7 +15,8 @@ typedef ScaledArgs Args;
 
 // A cluster's tiles lie one above the other. One that is past the end has no rows, and loads the first one's.
 INLINE Tile tile_of(const Args *args, int index) {
-    Tile tile = find_tile(args, index / CLUSTER, CLUSTER * TILE_M, RESIDENT ? args->tile.run * TILE_N : TILE_N);
+    Tile tile =
+        find_tile(args, index / CLUSTER, CLUSTER * TILE_M, RESIDENT ? args->tile.run * TILE_N : TILE_N);
     const int top = index % CLUSTER * TILE_M;
     if (top < tile.rows) tile.first_row += top;
     tile.rows = lesser(tile.rows - top, TILE_M);

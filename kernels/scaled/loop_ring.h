@@ -9,14 +9,16 @@ typedef struct {
     Codec codec;
     int row, pair;               // the first; and its place in its quad
     uint32_t scale[SUM_COLUMNS]; // the low bits of the address of the first scale of each
-    int scale_gap; // in LDS, from one block's to the next one's
+    int scale_gap;               // in LDS, from one block's to the next one's
     uint32_t marks;
 } OwnRows;
 
 INLINE OwnRows own_rows_of(const Steps *steps, const Lds *lds) {
     const int thread = thread_afresh();
-    OwnRows own = {codec_of(steps->b.format), part_first_column(lds) + thread / WAVE_SIZE * MATRIX_SIDE +
-                                                  sum_column(thread % WAVE_SIZE, 0), thread % 4};
+    OwnRows own = {codec_of(steps->b.format),
+                   part_first_column(lds) + thread / WAVE_SIZE * MATRIX_SIDE +
+                       sum_column(thread % WAVE_SIZE, 0),
+                   thread % 4};
     UNROLL
     for (int j = 0; j < SUM_COLUMNS; j++)
         own.scale[j] = (uint32_t)(uintptr_t)steps->b.scales.data +
@@ -37,11 +39,13 @@ typedef struct {
     uint32_t scale;
 } OwnBlock;
 
-INLINE OwnBlock read_block(const OwnRows *own, const Steps *steps, int turn, const Lds *lds, int j, int block) {
+INLINE OwnBlock read_block(const OwnRows *own, const Steps *steps, int turn, const Lds *lds, int j,
+                           int block) {
     const Piece *rows = lds->ring->stages[lds->stage] + 8 * j * B_PIECES;
     const uint32_t *scales = lds->ring->scales[lds->stage] + own->row + 8 * j + block * own->scale_gap;
     const int first_scale = STEP_SCALES % sizeof *scales ? (steps->first + turn) * STEP_SCALES : 0;
-    const uint32_t scale = PROMOTES ? 0 : ((const uint8_t *)scales)[byte_of_scale(steps, own->scale[j], first_scale + block)];
+    const uint32_t scale =
+        PROMOTES ? 0 : ((const uint8_t *)scales)[byte_of_scale(steps, own->scale[j], first_scale + block)];
     if (B_BITS == 4) {
         const OwnBlock of_fp4 = {rows[b_slot(own->row, block)], scale};
         return of_fp4;
@@ -54,16 +58,20 @@ INLINE OwnBlock read_block(const OwnRows *own, const Steps *steps, int turn, con
 
 INLINE Piece widen_block(OwnRows *own, const Steps *steps, bool is_e4m3, OwnBlock block) {
     const Piece read = block.codes;
-    const Piece codes = {B_BITS == 4 ? byte_of_each_word(read, own->pair) : pair_of_halves(read.x, read.y, false),
+    const Piece codes = {B_BITS == 4 ? byte_of_each_word(read, own->pair)
+                                     : pair_of_halves(read.x, read.y, false),
                          B_BITS == 4 ? 0 : pair_of_halves(read.z, read.w, false), 0, 0};
     const uint32_t unit = steps->b.scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
-    return widen_piece(own->codec, is_e4m3, B_BITS, codes, !PROMOTES, block.scale | unit, &own->marks).piece[0];
+    return widen_piece(own->codec, is_e4m3, B_BITS, codes, !PROMOTES, block.scale | unit, &own->marks)
+        .piece[0];
 }
 
-INLINE void widen_step(Piece *slices, OwnRows *own, const Steps *steps, bool is_e4m3, const OwnBlock (*read)[SUM_COLUMNS]) {
+INLINE void widen_step(Piece *slices, OwnRows *own, const Steps *steps, bool is_e4m3,
+                       const OwnBlock (*read)[SUM_COLUMNS]) {
     UNROLL
     for (int block = 0; block < STEP_SCALES; block++) {
-        const Piece top = widen_block(own, steps, is_e4m3, read[block][0]), bottom = widen_block(own, steps, is_e4m3, read[block][1]);
+        const Piece top = widen_block(own, steps, is_e4m3, read[block][0]),
+                    bottom = widen_block(own, steps, is_e4m3, read[block][1]);
         const Piece low = {top.x, bottom.x, top.y, bottom.y}, high = {top.z, bottom.z, top.w, bottom.w};
         slices[2 * block] = low;
         slices[2 * block + 1] = high;
@@ -71,11 +79,13 @@ INLINE void widen_step(Piece *slices, OwnRows *own, const Steps *steps, bool is_
 }
 
 // Queues the products of one step. Unless they promote, the stage before is released on the way.
-INLINE void start_widened(Sums *sums, OwnRows *own, const Steps *steps, int turn, const Lds *lds, int strips) {
+INLINE void start_widened(Sums *sums, OwnRows *own, const Steps *steps, int turn, const Lds *lds,
+                          int strips) {
     const Piece *stage = lds->ring->stages[lds->stage];
     OwnBlock read[STEP_SCALES][SUM_COLUMNS];
     UNROLL
-    for (int i = 0; i < STEP_SCALES * SUM_COLUMNS; i++) read[i / 2][i % 2] = read_block(own, steps, turn, lds, i % 2, i / 2);
+    for (int i = 0; i < STEP_SCALES * SUM_COLUMNS; i++)
+        read[i / 2][i % 2] = read_block(own, steps, turn, lds, i % 2, i / 2);
     if (!PROMOTES) AWAIT_PRODUCTS(0); // so that their registers are free
     if (!PROMOTES) release_stage_before(lds, turn);
     Piece slices[2 * STEP_SCALES];
@@ -89,7 +99,8 @@ INLINE void start_widened(Sums *sums, OwnRows *own, const Steps *steps, int turn
     begin_product_batch();
     UNROLL
     for (int i = 0; i < 2 * STEP_SCALES; i++)
-        start_held_product(strips, !PROMOTES || i, slices[i], stage, i / 4 * PANEL_PIECES + i % 4 * SLICE_PIECES, sums);
+        start_held_product(strips, !PROMOTES || i, slices[i], stage,
+                           i / 4 * PANEL_PIECES + i % 4 * SLICE_PIECES, sums);
     end_product_batch();
     pass_turn(lds);
 }
@@ -118,13 +129,15 @@ INLINE float weight_scale(const OwnRows *own, const Steps *steps, int turn, cons
     return either(steps->b.scaling == BLOCK_SCALED, value, 1);
 }
 
-// What a lane's sums of one step are multiplied by: for its rows, and then for its two columns if they differ.
+// What a lane's sums of one step are multiplied by: for its rows, and then for its two columns if they
+// differ.
 typedef struct {
     float of_row[STRIPS][LANE_SUMS / SUM_COLUMNS], of_column[SUM_COLUMNS];
 } Factors;
 
 INLINE Factors factors_of(const OwnRows *own, const Steps *steps, int turn, const Lds *lds, int strips) {
-    Factors factors = {{{0}}, {weight_scale(own, steps, turn, lds, 0), weight_scale(own, steps, turn, lds, 1)}};
+    Factors factors = {{{0}},
+                       {weight_scale(own, steps, turn, lds, 0), weight_scale(own, steps, turn, lds, 1)}};
     const float shared = steps->args->activation.up_rows ? 1 : factors.of_column[0];
     const uint64_t *pairs = (const uint64_t *)lds->ring->scales[lds->stage] + own->pair;
     UNROLL
@@ -138,19 +151,23 @@ INLINE Factors factors_of(const OwnRows *own, const Steps *steps, int turn, cons
     return factors;
 }
 
-INLINE void promote(Sums *sums, Sums *step, const Factors *factors, const OwnRows *own, const Steps *steps, const Lds *lds, int strips) {
+INLINE void promote(Sums *sums, Sums *step, const Factors *factors, const OwnRows *own, const Steps *steps,
+                    const Lds *lds, int strips) {
     if (IS_NATIVE ? steps->args->activation.up_rows : steps->a.scaling == BLOCK_SCALED) {
         const uint32_t *of_rows = lds->ring->scales[lds->stage];
         UNROLL
         for (int each = 0; each < strips * LANE_SUMS; each++) {
             const int strip = each / LANE_SUMS, i = each % LANE_SUMS;
-            step[strip].value[i] *= IS_NATIVE ? factors->of_column[i / 2 % SUM_COLUMNS] : float_from_bits(of_rows[strip * MATRIX_SIDE + sum_row(own->pair, i)]);
+            step[strip].value[i] *=
+                IS_NATIVE ? factors->of_column[i / 2 % SUM_COLUMNS]
+                          : float_from_bits(of_rows[strip * MATRIX_SIDE + sum_row(own->pair, i)]);
         }
     }
     UNROLL
     for (int each = 0; each < strips * LANE_SUMS; each++) {
         const int strip = each / LANE_SUMS, i = each % LANE_SUMS;
-        sums[strip].value[i] += step[strip].value[i] * (IS_NATIVE ? factors->of_row[strip][i / 4 * 2 + i % 2] : factors->of_column[i / 2 % SUM_COLUMNS]);
+        sums[strip].value[i] += step[strip].value[i] * (IS_NATIVE ? factors->of_row[strip][i / 4 * 2 + i % 2]
+                                                                  : factors->of_column[i / 2 % SUM_COLUMNS]);
     }
 }
 
@@ -186,8 +203,12 @@ INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
         return 0;
     }
     OwnRows own = own_rows_of(steps, lds);
-#if PRODUCT == WIDENED // it takes all strips, since the compiler would keep registers for each width's weights
-    if (PROMOTES) multiply_promoted(sums, &own, steps, lds, STRIPS); else multiply_widened(sums, &own, steps, lds, STRIPS);
+#if PRODUCT ==                                                                                               \
+    WIDENED // it takes all strips, since the compiler would keep registers for each width's weights
+    if (PROMOTES)
+        multiply_promoted(sums, &own, steps, lds, STRIPS);
+    else
+        multiply_widened(sums, &own, steps, lds, STRIPS);
 #elif PROMOTES && TILE_M > 64
     multiply_upright(sums, &own, steps, lds);
 #elif PROMOTES

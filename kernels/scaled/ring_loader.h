@@ -25,7 +25,8 @@ INLINE uint32_t offset_of_scales(const Steps *steps, int place) {
 
 INLINE Offsets offsets_of(const Steps *steps) {
     const int thread = thread_afresh();
-    Offsets offsets = {.scale = offset_of_scales(steps, thread), .half = offset_of_half(steps->args, steps->tile, thread)};
+    Offsets offsets = {.scale = offset_of_scales(steps, thread),
+                       .half = offset_of_half(steps->args, steps->tile, thread)};
     UNROLL
     for (int i = 0; i < A_LOADS; i++) {
         const TileRow at = row_at(steps, OF_A, (i * LOAD_THREADS + thread) / STEP_PIECES);
@@ -53,14 +54,12 @@ INLINE void copy_mx_scales(const Steps *steps, uint32_t offset, int step, int co
     }
     NO_UNROLL
     for (int i = 0; i < STEP_SCALES; i++)
-        copy_scales(own + i * TILE_N, scale_base(scales, step * STEP_SCALES + i) + offset, 1, offset < BUFFER_REACH && i < count);
+        copy_scales(own + i * TILE_N, scale_base(scales, step * STEP_SCALES + i) + offset, 1,
+                    offset < BUFFER_REACH && i < count);
 }
 
 INLINE void copy_block_scales(const Steps *steps, const Offsets *offsets, int step, uint32_t *own) {
     static_assert(!PROMOTES || TILE_M <= LOAD_THREADS, "a thread has one row");
-#ifdef NOROW
-    if (step % 4 == 0)
-#endif
     if (steps->a.scaling == BLOCK_SCALED && thread_id() < TILE_M)
         copy_start_of_word(own, block_scale_base(&steps->a.scales, step) + offsets->scale,
                            offsets->scale < BUFFER_REACH ? sizeof(float) : 0);
@@ -86,7 +85,8 @@ INLINE void copy_step(const Steps *steps, const Offsets *offsets, int step, bool
         copy_codes(own + PANELS * PANEL_PIECES + i * LOAD_THREADS, b, offsets->b[i], is_tail, own_b_piece(),
                    step_k * B_BITS / 8);
     uint32_t *scales = lds->ring->scales[lds->stage] + thread_id();
-    if (HAS_MX_SCALES) copy_mx_scales(steps, offsets->scale, step, (int)((uint32_t)step_k / MX_BLOCK), scales);
+    if (HAS_MX_SCALES)
+        copy_mx_scales(steps, offsets->scale, step, (int)((uint32_t)step_k / MX_BLOCK), scales);
     if (PROMOTES) copy_block_scales(steps, offsets, step, scales);
     UNROLL
     for (int panel = 0; panel < PANELS; panel++) {
@@ -114,9 +114,8 @@ INLINE void load_parts(const Steps *steps, const Offsets *offsets, Lds *lds) {
         if (turn < LAG) continue;
         AWAIT_COPY_BATCHES(LAG);
         Piece *own = published.ring->stages[published.stage] + thread_id();
-        _Pragma("unroll 2")
-        for (int i = 0; i < PANELS * A_LOADS; i++)
-            own[i * LOAD_THREADS] = fp16_parts(own[i * LOAD_THREADS], steps->takes_low_parts);
+        _Pragma("unroll 2") for (int i = 0; i < PANELS * A_LOADS; i++) own[i * LOAD_THREADS] =
+            fp16_parts(own[i * LOAD_THREADS], steps->takes_low_parts);
         show_to_products();
         give_signal(&published.ring->filled[published.stage]);
         go_to_next_stage(&published);

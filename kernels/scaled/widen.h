@@ -79,7 +79,8 @@ INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool 
     enum { BOTH = 0x10001, MANTISSA = 7 };
     const int shift = MANTISSA - codec.mantissa;
     const uint32_t kept = (0x8000U | ((1U << (bits - 1)) - 1) << shift) * BOTH;
-    const uint32_t power = opaque_offset(1U << shift); // a multiplication leaves the unit that shifts to the rest
+    const uint32_t power =
+        opaque_offset(1U << shift); // a multiplication leaves the unit that shifts to the rest
     const uint32_t rebias = (uint32_t)(2 * FLOAT_BIAS - codec.bias) * (BOTH << MANTISSA);
     UNROLL
     for (int i = 0; i < 16 / bits; i++) {

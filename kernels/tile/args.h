@@ -39,7 +39,8 @@ typedef struct {
     int32_t tiles;        // of one group and split; resident workgroups are fewer
     int32_t run;          // of tiles side by side that count as one, and share one search for their expert
     int64_t split_stride; // elements from one split's output to the next one's
-    uint32_t *counter;    // may be null; a zero, which they use to share out tiles of unequal cost, and put back
+    // Null, or a zero by which resident workgroups share out tiles of unequal cost. They leave it zero.
+    uint32_t *counter;
 } TileArgs;
 
 // Adds the splits' fp32 outputs, which are dense and have the orientation of `out`.

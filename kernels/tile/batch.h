@@ -38,7 +38,8 @@ static_assert(ROW_PIECES % 8 == 0, "the swizzle must stay within a row");
 // run of eight. That spreads the banks for the sums' own layout and for reads along either axis.
 INLINE int sum_slot(int row, int column) {
     const int half = column / 4 % 2, swizzle = (row ^ row / PIECE_ELEMENTS) % 8 ^ half * 4;
-    return row * BATCH_COLUMNS + half * (BATCH_COLUMNS / 2) + (column / PIECE_ELEMENTS ^ swizzle) * 4 + column % 4;
+    return row * BATCH_COLUMNS + half * (BATCH_COLUMNS / 2) + (column / PIECE_ELEMENTS ^ swizzle) * 4 +
+           column % 4;
 }
 
 // Of the columns that a thread stores pieces of, loaded before the stores that might alias them.
@@ -47,8 +48,8 @@ typedef struct {
 } Columns;
 
 INLINE Columns own_columns(const Output *out, Tile tile) {
-    const int first = tile.first_column +
-                      (out->along_rows ? store_thread() / RUN_LANES : store_thread() % ROW_PIECES * PIECE_ELEMENTS);
+    const int first = tile.first_column + (out->along_rows ? store_thread() / RUN_LANES
+                                                           : store_thread() % ROW_PIECES * PIECE_ELEMENTS);
     const int gap = out->along_rows ? COLUMN_GAP : 1, end = tile.first_column + tile.columns;
     const int count = out->along_rows ? (end - first + COLUMN_GAP - 1) / COLUMN_GAP : end - first;
     Columns columns = {{{0}}, load_bias(out, first, gap, count)};

@@ -1,7 +1,8 @@
 // Which tiles a resident workgroup takes. Its first wave finds each, and posts it for all.
 #pragma once
 
-// Without a counter, each round's tiles are dealt one workgroup further on, or one could get only the ragged ones.
+// Without a counter, each round's tiles are dealt one workgroup further on, or one could get only the ragged
+// ones.
 INLINE int index_after(const TileArgs *args, int index) {
     const int groups = groups_across();
     if (args->tiles <= groups) return args->tiles;

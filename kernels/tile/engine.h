@@ -11,6 +11,9 @@
 //                                       adds a range of K that starts at a step, and is not empty
 //   store_tile(args, tile, sums, lds)   the epilogue
 //
+// In a resident workgroup every wave makes both calls, but only one that is_loader(lds) needs its operands.
+// kernel.h then makes a kernel of the operation.
+//
 // One that defines TURNS_A, before it includes anything, has its A loaded as turn.h says.
 #pragma once
 

@@ -2,13 +2,15 @@
 #pragma once
 
 INLINE void load_k(const Operands *operands, int first_k, int end_k, Lds *lds) {
-    const int whole_steps = (int)((uint32_t)end_k / STEP_ELEMENTS), rest = end_k - whole_steps * STEP_ELEMENTS;
+    const int whole_steps = (int)((uint32_t)end_k / STEP_ELEMENTS),
+              rest = end_k - whole_steps * STEP_ELEMENTS;
     NO_UNROLL
     for (int step = (int)((uint32_t)first_k / STEP_ELEMENTS); step < whole_steps; step++) {
         const Sources sources = sources_of(operands, step);
         Piece *own = await_spent_stage(lds) + thread_id();
         UNROLL
-        for (int i = 0; i < LOADS; i++) copy_piece(own + i * LOAD_THREADS, base_of(&sources, i), sources.offset[i]);
+        for (int i = 0; i < LOADS; i++)
+            copy_piece(own + i * LOAD_THREADS, base_of(&sources, i), sources.offset[i]);
         publish_stage(lds);
     }
     if (!rest) return;

@@ -1,5 +1,5 @@
-// The main loop for wgmma on operands that come through registers. It reads a stage from LDS, and runs on while
-// the waves that issued it write the next.
+// The main loop for wgmma on operands that come through registers. It reads a stage from LDS, and runs on
+// while the waves that issued it write the next.
 #pragma once
 
 enum { SLICE_PIECES = 2, SLICES = STEP_PIECES / SLICE_PIECES };

@@ -4,7 +4,8 @@
 // Each of those warpgroups has a part of the tile: 64 columns, by all its rows. B is then wgmma's first
 // operand, which may come from registers, and the rows are its second, of which it can take few or many.
 //
-// The includer defines STAGE_PIECES, STAGE_SCALE_WORDS, PARTS_TAKE_TURNS, and PATCH_ROWS: of a part's sums on their way out.
+// The includer defines STAGE_PIECES, STAGE_SCALE_WORDS, PARTS_TAKE_TURNS, and PATCH_ROWS: of a part's sums on
+// their way out.
 #pragma once
 
 #define LESSER(a, b) ((int)(a) < (int)(b) ? (int)(a) : (int)(b))
@@ -73,7 +74,8 @@ INLINE void publish_stage(Lds *lds) {
 
 // Of a piece that starts `bytes` before its row's end.
 INLINE void copy_last_piece(Piece *to, const char *base, uint32_t offset, int bytes) {
-    copy_start_of_piece(to, base + offset, offset >= BUFFER_REACH || bytes < 0 ? 0 : lesser(bytes, PIECE_BYTES));
+    copy_start_of_piece(to, base + offset,
+                        offset >= BUFFER_REACH || bytes < 0 ? 0 : lesser(bytes, PIECE_BYTES));
 }
 
 // And the others'.
@@ -90,8 +92,8 @@ INLINE void release_stage_before(const Lds *lds, bool exists) {
     give_signal_for_wave(&lds->ring->spent[lds->stage ? lds->stage - 1 : RING_STAGES - 1], exists);
 }
 
-// Where a part has other work between its products, two parts take turns to queue theirs. Left alone they would
-// fall into step, and both do that work while the matrix unit idles.
+// Where a part has other work between its products, two parts take turns to queue theirs. Left alone they
+// would fall into step, and both do that work while the matrix unit idles.
 INLINE void await_turn(const Lds *lds) {
     if (PARTS_TAKE_TURNS && PARTS == 2) await_own_turn(lds->warpgroup);
 }
@@ -114,7 +116,8 @@ INLINE int part_first_column(const Lds *lds) { return (lds->warpgroup - 1) * PAR
         function(__VA_ARGS__, STRIPS)
 
 // 64 rows of `first` by some strips of `second`. Rows have 128 bytes.
-INLINE void start_step(Format format, bool adds, const Piece *first, const Piece *second, Sums *sums, int strips) {
+INLINE void start_step(Format format, bool adds, const Piece *first, const Piece *second, Sums *sums,
+                       int strips) {
     begin_product_batch();
     UNROLL
     for (int piece = 0; piece < STEP_PIECES; piece += SLICE_PIECES)

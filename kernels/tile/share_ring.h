@@ -6,7 +6,11 @@
 
 #define EACH_BATCH NO_UNROLL
 
-enum { NARROW_ROWS = 64, NARROW_STRIPS = LESSER(NARROW_ROWS / MATRIX_SIDE, STRIPS), COLUMN_SUMS = 4 * NARROW_STRIPS };
+enum {
+    NARROW_ROWS = 64,
+    NARROW_STRIPS = LESSER(NARROW_ROWS / MATRIX_SIDE, STRIPS),
+    COLUMN_SUMS = 4 * NARROW_STRIPS
+};
 
 // False if the warpgroup has nothing to store.
 INLINE bool narrow_to_part(Tile *tile, int columns, const Lds *lds) {
@@ -47,7 +51,9 @@ typedef struct {
     float of[SUM_COLUMNS][COLUMN_SUMS];
 } ColumnSums;
 
-INLINE int row_of_column_sum(int i) { return i / 4 * MATRIX_SIDE + sum_row(store_lane(), i / 2 % 2 * 4 + i % 2); }
+INLINE int row_of_column_sum(int i) {
+    return i / 4 * MATRIX_SIDE + sum_row(store_lane(), i / 2 % 2 * 4 + i % 2);
+}
 
 INLINE ColumnSums column_sums(const TileSums *sums, int top) {
     ColumnSums own;
@@ -77,7 +83,8 @@ INLINE void write_narrowed(const Output *out, int octet, const float *sums, cons
         for (int i = 0; i < PIECE_ELEMENTS; i++) values.value[i] = sums[(first + i) % COLUMN_SUMS];
         const Piece squares = out->type == FP16 ? narrowed(FP16, values.value) : narrowed(BF16, values.value);
         if (out->along_rows)
-            write_square_rows(narrow_slot(lds, 8 * octet + store_lane() % 8, first / 2 + store_lane() / 8), squares);
+            write_square_rows(narrow_slot(lds, 8 * octet + store_lane() % 8, first / 2 + store_lane() / 8),
+                              squares);
         else
             write_square_columns(narrow_slot(lds, 4 * first + store_lane(), octet), squares);
     }
@@ -90,10 +97,12 @@ INLINE void store_narrowed_batch(const Output *out, Tile batch, const Lds *lds) 
     warpgroup_barrier(lds->warpgroup); // it has been written
     if (piece * PIECE_ELEMENTS >= (out->along_rows ? batch.rows : batch.columns)) return;
     if (out->along_rows) {
-        uint16_t *to = data + offset_at(&out->view, batch.first_row + piece * PIECE_ELEMENTS, batch.first_column);
+        uint16_t *to =
+            data + offset_at(&out->view, batch.first_row + piece * PIECE_ELEMENTS, batch.first_column);
         UNROLL
         for (int i = 0, line = first; i < PART_COLUMNS / LINE_GAP; i++, line += LINE_GAP)
-            if (line < batch.columns) *(Piece *)(to + line * out->view.column_stride) = *narrow_slot(lds, line, piece);
+            if (line < batch.columns)
+                *(Piece *)(to + line * out->view.column_stride) = *narrow_slot(lds, line, piece);
         return;
     }
     uint16_t *to = data + batch.first_column + piece * PIECE_ELEMENTS;
@@ -104,13 +113,15 @@ INLINE void store_narrowed_batch(const Output *out, Tile batch, const Lds *lds) 
 }
 
 // False if the output needs the other way. `is_convolved` is a constant.
-INLINE bool store_narrowed(const Output *out, bool is_convolved, Tile part, const TileSums *sums, const Lds *lds) {
+INLINE bool store_narrowed(const Output *out, bool is_convolved, Tile part, const TileSums *sums,
+                           const Lds *lds) {
     if (!out->in_pieces || out->type == FP32 || (is_convolved && out->tail.residual.data)) return false;
     float scale[SUM_COLUMNS], bias[SUM_COLUMNS];
     UNROLL
     for (int j = 0; j < SUM_COLUMNS; j++) {
-        const int column = part.first_column +
-                           lesser(wave_in_part() * MATRIX_SIDE + sum_column(store_lane(), 2 * j), part.columns - 1);
+        const int column =
+            part.first_column +
+            lesser(wave_in_part() * MATRIX_SIDE + sum_column(store_lane(), 2 * j), part.columns - 1);
         scale[j] = is_convolved ? whole_scale(out, column) : SCALES_COLUMNS ? column_scale(out, column) : 1;
         bias[j] = out->bias.data ? load_element(out->bias_type, out->bias, 0, column) : 0;
     }

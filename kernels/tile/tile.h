@@ -33,8 +33,8 @@ INLINE bool is_loader(const Lds *lds) { return true; }
 
 INLINE int stage_slot(int row, int piece) { return row * STEP_PIECES + (piece ^ row_swizzle(row)); }
 
-// A thread's ith load fills slot i * LOAD_THREADS + thread_id(), since a copy straight to LDS can only write a
-// wave's pieces in a row. So the swizzle is applied to the piece that it reads.
+// A thread's ith load fills slot i * LOAD_THREADS + thread_id(), since a copy straight to LDS can only write
+// a wave's pieces in a row. So the swizzle is applied to the piece that it reads.
 INLINE int own_piece(void) { return thread_id() % STEP_PIECES ^ row_swizzle(thread_id() / STEP_PIECES); }
 INLINE uint32_t own_piece_bytes(void) { return (uint32_t)own_piece() * PIECE_BYTES; }
 

@@ -262,7 +262,7 @@ def test_a_padded_weight_is_not_copied(backend):
     a, b = fp8(backend, (2, 512), block=(None, None)), fp8(backend, (64, 512), block=(1, None))
     b.codes = put(backend, b.codes.cpu(), (768, 1))
     operands = {"x": a.codes, "weight": b.codes, "x_scale": a.scale, "weight_scale": b.scale}
-    assert not backend.is_gpu or "stream_blocks" in explain(wvsplitk_gemm, **operands)
+    assert not backend.is_gpu or re.search("stream_blocks|fp8_16x", explain(wvsplitk_gemm, **operands))
     assert workspace_size(wvsplitk_gemm, **operands) == 0
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         result = wvsplitk_gemm(**operands)
@@ -294,6 +294,16 @@ def test_any_shapes_and_strides(backend, seed):
         options = {"shuffled": rng.random() < 0.3, "split_k": rng.choice([None, None, 3]), "out": out}
         assert_exact(call(mxfp8_gemm if is_mx else blockscale_gemm, a, b, bias, **options, **F32), a, b, bias)
         assert_nothing_else_written(out)
+
+
+@pytest.mark.parametrize("offset", [1, 2, 3])
+def test_scales_at_any_byte_of_a_word(backend, offset):
+    a, b = mx(backend, (17, 160)), mx(backend, (3, 160))
+    b.scale = put(backend, b.scale.cpu(), (8, 1), offset)
+    assert_exact(call(mxfp8_gemm, a, b, **F32), a, b)
+    a, b = fp8(backend, (17, 272)), fp8(backend, (3, 272), block=(128, 128), scale_type=torch.bfloat16)
+    b.scale = put(backend, b.scale.cpu(), None, offset)
+    assert_exact(call(blockscale_gemm, a, b, **F32), a, b)
 
 
 @few_and_many

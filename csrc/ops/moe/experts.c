@@ -31,7 +31,8 @@ bool has_native_experts(const ExpertGemms *gemms, const Device *device) {
     return has_native_variant(&problem, device);
 }
 
-// Finding a tile takes as long as some 2048 of K, but each workgroup needs several runs to even out their costs.
+// Finding a tile takes as long as some 2048 of K, but each workgroup needs several runs to even out their
+// costs.
 static int tile_run(TileProblem problem, const TileShape *shape, const Device *device) {
     enum { LEAST_K = 2048, LEAST_RUNS = 8 };
     const int64_t across = ceil_div(problem.columns, shape->columns);
@@ -58,7 +59,9 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     plan->tiles.splits = 1;
     plan->tiles = plan_tiles(typical, device, plan->tiles);
     const TileShape *shape = plan->tiles.shape;
-    if (plan->variant->kind == STREAMED) plan->tiles.waves = stream_waves(busy * ceil_div(typical.columns, shape->columns), gemm->k, shape, device);
+    if (plan->variant->kind == STREAMED)
+        plan->tiles.waves =
+            stream_waves(busy * ceil_div(typical.columns, shape->columns), gemm->k, shape, device);
     if (shape->resident) plan->tiles.run = tile_run(typical, shape, device);
     return true;
 }

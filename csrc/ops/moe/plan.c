@@ -55,7 +55,8 @@ static void plan_workspace(const ExpertLayer *layer, const Device *device, MoePl
     // With no sort, an expert that two tokens choose is read twice.
     plan->sorts = layer->tokens > FEW_TOKENS || (layer->tokens > 1 && 4 * routes > experts);
     plan->hidden_offset =
-        plan->sorts ? round_up((experts + 2 * routes + 1) * (int64_t)sizeof(int32_t), WORKSPACE_ALIGNMENT) : 0;
+        plan->sorts ? round_up((experts + 2 * routes + 1) * (int64_t)sizeof(int32_t), WORKSPACE_ALIGNMENT)
+                    : 0;
     plan->intermediate_offset = plan->hidden_offset + routes * plan->first.row_bytes;
     plan->workspace_bytes = layer->tokens && layer->first.gemm.k
                                 ? plan->intermediate_offset + routes * plan->second.row_bytes

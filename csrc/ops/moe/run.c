@@ -2,8 +2,13 @@
 #include "ops/moe/moe.h"
 
 static bool sort(const Groups *groups, int32_t *rows, uint32_t *counter, const Queue *queue, Error *error) {
-    SortArgs args = {groups->routes, groups->ends.view.data, (int32_t *)groups->order,
-                     rows, counter, groups->rows,           workgroups_for(groups->count, queue)};
+    SortArgs args = {groups->routes,
+                     groups->ends.view.data,
+                     (int32_t *)groups->order,
+                     rows,
+                     counter,
+                     groups->rows,
+                     workgroups_for(groups->count, queue)};
     return launch_pass("moe_sort", args.workgroups, SORT_THREADS, &args, sizeof args, queue, error);
 }
 

@@ -78,7 +78,8 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     plan_launches(gemm, device, plan);
     plan->tiles = plan_tiles(one_launch(gemm, plan), device, plan->tiles);
     if (plan->variant->kind == STREAMED)
-        plan->tiles.waves = stream_waves(tile_count(size, plan->tiles.shape) * plan->tiles.splits, plan->tiles.split_k, plan->tiles.shape, device);
+        plan->tiles.waves = stream_waves(tile_count(size, plan->tiles.shape) * plan->tiles.splits,
+                                         plan->tiles.split_k, plan->tiles.shape, device);
     plan_workspace(gemm, plan);
     if (plan->workspace_bytes <= MAX_SCALED_WORKSPACE) return true;
     plan->tiles.splits = 1; // they were the plan's own idea, and the widened tokens leave them no room

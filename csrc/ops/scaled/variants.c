@@ -3,14 +3,25 @@
 
 #include "ops/scaled/scaled.h"
 
-#define WORK_OF(product, promotes) ((product) == PLAIN ? MULTIPLIES : (product) != WIDENED ? MULTIPLIES_FP8 : (promotes) ? WIDENS_AND_PROMOTES : WIDENS_WEIGHTS)
-#define TILE_VARIANT(name, tiles, types, product, promotes, b_format, cluster)                                                   \
-    {"scaled",    #name,  tiles, sizeof(types) > 1, (product) >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS,   \
-     SCALE_BLOCK, cluster, WORK_OF(product, promotes), FORMAT_BITS(b_format)}
+#define WORK_OF(product, promotes)                                                                           \
+    ((product) == PLAIN     ? MULTIPLIES                                                                     \
+     : (product) != WIDENED ? MULTIPLIES_FP8                                                                 \
+     : (promotes)           ? WIDENS_AND_PROMOTES                                                            \
+                            : WIDENS_WEIGHTS)
+#define TILE_VARIANT(name, tiles, types, product, promotes, b_format, cluster)                               \
+    {"scaled",                                                                                               \
+     #name,                                                                                                  \
+     tiles,                                                                                                  \
+     sizeof(types) > 1,                                                                                      \
+     (product) >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS,                                                  \
+     SCALE_BLOCK,                                                                                            \
+     cluster,                                                                                                \
+     WORK_OF(product, promotes),                                                                             \
+     FORMAT_BITS(b_format)}
 
 const ScaledVariant scaled_variants[] = {
 #define VARIANT(name, body, tiles, types, b_format, scaling)                                                 \
-    {TILE_VARIANT(name, tiles, types, WIDENED, false, b_format, 1),                                                           \
+    {TILE_VARIANT(name, tiles, types, WIDENED, false, b_format, 1),                                          \
      STREAMED,                                                                                               \
      WIDENED,                                                                                                \
      AS_BF16,                                                                                                \
@@ -23,7 +34,7 @@ const ScaledVariant scaled_variants[] = {
 #undef VARIANT
 #define VARIANT(name, body, tiles, types, product, a_format, b_format, promotes, b_direct, scales_direct,    \
                 cluster, as_is)                                                                              \
-    {TILE_VARIANT(name, tiles, types, product, promotes, b_format, cluster),                                                     \
+    {TILE_VARIANT(name, tiles, types, product, promotes, b_format, cluster),                                 \
      TILED,                                                                                                  \
      product,                                                                                                \
      a_format,                                                                                               \
@@ -179,9 +190,13 @@ static bool ring_streams_better(const ScaledProblem *problem, const Device *devi
     enum { LONG_K = 2048 };
     const ScaledGemm *gemm = &problem->gemm;
     const int bits = FORMAT_BITS(gemm->b.format);
-    if (problem->is_unsorted || (bits == 16 && !problem->is_grouped) || (bits == 4 && gemm->k >= LONG_K)) return false;
-    for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count; variant++)
-        if (variant->kind == TILED && can_take(variant, problem, device) && smallest_tile(&variant->tile, device)->resident && !needs_widening(problem, variant) && !splits_tokens(gemm->a.format, gemm->b.format))
+    if (problem->is_unsorted || (bits == 16 && !problem->is_grouped) || (bits == 4 && gemm->k >= LONG_K))
+        return false;
+    for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count;
+         variant++)
+        if (variant->kind == TILED && can_take(variant, problem, device) &&
+            smallest_tile(&variant->tile, device)->resident && !needs_widening(problem, variant) &&
+            !splits_tokens(gemm->a.format, gemm->b.format))
             return true;
     return false;
 }
@@ -203,7 +218,8 @@ static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, T
     };
     if (is_experiment(variant)) return EXPERIMENT;
     if (variant->kind == GATHERED) return GATHERS;
-    if (variant->kind == STREAMED) return problem->streams_best && !ring_streams_better(problem, device) ? STREAMS_ONCE : STREAMS_AGAIN;
+    if (variant->kind == STREAMED)
+        return problem->streams_best && !ring_streams_better(problem, device) ? STREAMS_ONCE : STREAMS_AGAIN;
     if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
     if (!variant->b_direct) return variant->as_is ? AS_IS : NATIVE;
     return has_larger_tile_through_lds(variant, problem, size, device) ? DIRECT_AGAIN : DIRECT;

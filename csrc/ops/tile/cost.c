@@ -36,24 +36,35 @@ static const struct {
 // A CU's workgroups hide each other's latency. Memory delivers the weights meanwhile, but the two bounds blur
 // where they are close.
 static double cycles_of_resident(TileProblem problem, const Device *device, TilePlan plan) {
-    enum { TILE_CYCLES = 1360, STORED_ROW_CYCLES = 18, BITS_PER_CYCLE = 95, REDUCE_LAUNCH_CYCLES = 3700, SPLIT_CYCLES = 500 };
+    enum {
+        TILE_CYCLES = 1360,
+        STORED_ROW_CYCLES = 18,
+        BITS_PER_CYCLE = 95,
+        REDUCE_LAUNCH_CYCLES = 3700,
+        SPLIT_CYCLES = 500
+    };
     const double own_share_of_step = 0.36, partial_sum_cycles = 0.78;
     const TileShape *shape = plan.shape;
     const TileWork work = plan.variant->work;
 
     // Groups differ, so their tiles come out at no round number. A plain loop skips most rows past the end.
     const double share = (double)tile_count(problem, shape) * plan.splits / device->units;
-    const double tiles = problem.groups > 1 ? fmax(share + 0.5, 1) : ceil(share), rounds = ceil(tiles / shape->resident);
+    const double tiles = problem.groups > 1 ? fmax(share + 0.5, 1) : ceil(share),
+                 rounds = ceil(tiles / shape->resident);
     const double mean_rows = (double)round_up(problem.rows, 64) / (double)ceil_div(problem.rows, shape->rows);
     const double rows = work == MULTIPLIES ? fmin(shape->rows, mean_rows) : shape->rows;
 
-    const double step = (step_costs[work].sum * rows + step_costs[work].column) * shape->columns + step_costs[work].row * shape->rows;
-    const double steps = fmax(tiles * step, rounds * (step_costs[work].latency + own_share_of_step * step)) * plan.split_k / STEP_ELEMENTS;
+    const double step = (step_costs[work].sum * rows + step_costs[work].column) * shape->columns +
+                        step_costs[work].row * shape->rows;
+    const double steps = fmax(tiles * step, rounds * (step_costs[work].latency + own_share_of_step * step)) *
+                         plan.split_k / STEP_ELEMENTS;
     const double computing = steps + rounds * (TILE_CYCLES + STORED_ROW_CYCLES * rows);
-    const double reading = (double)(problem.groups * problem.columns) * (double)problem.k * plan.variant->weight_bits / BITS_PER_CYCLE / device->units;
+    const double reading = (double)(problem.groups * problem.columns) * (double)problem.k *
+                           plan.variant->weight_bits / BITS_PER_CYCLE / device->units;
     const double product = sqrt(hypot(computing * computing, reading * reading));
     if (plan.splits == 1) return product;
-    return product + REDUCE_LAUNCH_CYCLES + plan.splits * SPLIT_CYCLES + partial_sums_of_unit(problem, device, plan) * partial_sum_cycles;
+    return product + REDUCE_LAUNCH_CYCLES + plan.splits * SPLIT_CYCLES +
+           partial_sums_of_unit(problem, device, plan) * partial_sum_cycles;
 }
 
 double estimated_cycles(TileProblem problem, const Device *device, TilePlan plan) {

@@ -3,7 +3,9 @@
 
 #include "ops/tile/tile.h"
 
-static inline int64_t output_count(TileProblem problem) { return problem.groups * problem.rows * problem.columns; }
+static inline int64_t output_count(TileProblem problem) {
+    return problem.groups * problem.rows * problem.columns;
+}
 
 static inline int64_t tile_count(TileProblem problem, const TileShape *shape) {
     return problem.groups * ceil_div(problem.rows, shape->rows) * ceil_div(problem.columns, shape->columns);

@@ -59,15 +59,18 @@ static Text kernel_name(TilePlan plan, ElementType type) {
 }
 
 static unsigned lds_bytes(const TileShape *shape) {
-    return (unsigned)(shape->resident ? RESIDENT_LDS_BYTES(shape->resident)
-                                      : shape->stages * (shape->rows + shape->columns) * STEP_PIECES * PIECE_BYTES);
+    return (unsigned)(shape->resident
+                          ? RESIDENT_LDS_BYTES(shape->resident)
+                          : shape->stages * (shape->rows + shape->columns) * STEP_PIECES * PIECE_BYTES);
 }
 
-// A resident workgroup keeps to one layer of the grid. Grouped tiles differ in cost, so with no counter they are
-// left to the hardware to share out.
+// A resident workgroup keeps to one layer of the grid. Grouped tiles differ in cost, so with no counter they
+// are left to the hardware to share out.
 static int64_t groups_across(const TileLaunch *product, int64_t tiles, int64_t layers, const Device *device) {
     const int64_t resident = product->plan.shape->resident;
-    return resident && layers == 1 && (product->counter || !product->is_grouped) ? smaller(tiles, resident * device->units) : tiles;
+    return resident && layers == 1 && (product->counter || !product->is_grouped)
+               ? smaller(tiles, resident * device->units)
+               : tiles;
 }
 
 bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
@@ -86,19 +89,21 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
                    .k = (int32_t)problem.k,
                    .splits = plan.splits,
                    .split_k = plan.split_k,
-                   .tiles = (int32_t)tiles, .run = (int32_t)run,
+                   .tiles = (int32_t)tiles,
+                   .run = (int32_t)run,
                    .split_stride = problem.groups * problem.rows * problem.columns,
- .counter = product->counter};
+                   .counter = product->counter};
 
     const Text kernel = kernel_name(plan, product->type);
     const int64_t layers = problem.groups * plan.splits;
-    const Launch launch = {.kernel = kernel.chars,
-                           .grid = {(unsigned)groups_across(product, tiles, layers, &queue->device), (unsigned)layers},
-                           .threads = (unsigned)(group_waves(plan) * queue->device.target->wave_size),
-                           .cluster = (unsigned)cluster,
-                           .args = product->args,
-                           .args_bytes = product->args_bytes,
-                           .large_lds_bytes = lds_bytes(shape)};
+    const Launch launch = {
+        .kernel = kernel.chars,
+        .grid = {(unsigned)groups_across(product, tiles, layers, &queue->device), (unsigned)layers},
+        .threads = (unsigned)(group_waves(plan) * queue->device.target->wave_size),
+        .cluster = (unsigned)cluster,
+        .args = product->args,
+        .args_bytes = product->args_bytes,
+        .large_lds_bytes = lds_bytes(shape)};
     return gpu_launch(queue->gpu, &launch, queue->stream, error) &&
            (plan.splits == 1 || launch_reduce(product, out, plan.splits, queue, error));
 }

@@ -5,7 +5,7 @@
 #include "ops/tile/cost.h"
 
 static const TileShape shapes[] = {
-#define TILE(family, rows, columns, waves_m, waves_n, stages, resident, sets)                                        \
+#define TILE(family, rows, columns, waves_m, waves_n, stages, resident, sets)                                \
     {family, #rows "x" #columns, sets, rows, columns, (waves_m) * (waves_n), stages, resident},
 #include "tile/tiles.def"
 #undef TILE

@@ -5,8 +5,8 @@
 #include "ops/queue.h"
 #include "tile/args.h"
 
-// Bounds on tiles.def, for sizing a launch before its tile is chosen. sm_90a has tiles with fewer rows, and CUDA a
-// grid far wider than `max_grid`. Kernels count K in 32 bits.
+// Bounds on tiles.def, for sizing a launch before its tile is chosen. sm_90a has tiles with fewer rows, and
+// CUDA a grid far wider than `max_grid`. Kernels count K in 32 bits.
 enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 };
 
 // A row of kernels/tile/tiles.def; or, with no name, the one shape of some other kernel.
@@ -36,7 +36,8 @@ typedef struct {
 } TileVariant;
 
 // On 16-bit operands.
-#define PLAIN_VARIANT(operation, name, tiles, is_typed, split_unit) {operation, #name, tiles, is_typed, STEP_ELEMENTS, split_unit, 1, MULTIPLIES, 16}
+#define PLAIN_VARIANT(operation, name, tiles, is_typed, split_unit)                                          \
+    {operation, #name, tiles, is_typed, STEP_ELEMENTS, split_unit, 1, MULTIPLIES, 16}
 
 // A null shape, or no splits, leaves that to plan_tiles().
 typedef struct {
@@ -47,7 +48,9 @@ typedef struct {
     int run;   // see TileArgs; zero stands for one
 } TilePlan;
 
-static inline int group_waves(TilePlan plan) { return plan.waves ? plan.waves : plan.shape->waves + (plan.shape->resident ? LOADER_WAVES : 0); }
+static inline int group_waves(TilePlan plan) {
+    return plan.waves ? plan.waves : plan.shape->waves + (plan.shape->resident ? LOADER_WAVES : 0);
+}
 
 // Whether `name` is one of the variant's on this device, such as uniform_128x64 or uniform_128x64_split4.
 bool parse_tile_variant(const char *name, const TileVariant *variant, const Device *device, TilePlan *plan);
@@ -83,7 +86,7 @@ typedef struct {
     TileArgs *args; // the start of the operation's argument struct, for launch_tiles() to fill
     size_t args_bytes;
     void *partial_sums;
-    uint32_t *counter; // see TileArgs
+    uint32_t *counter;                // see TileArgs
     bool halves_rows, halves_columns; // where two of a tile's make one of the output's
     bool is_grouped;                  // so that a tile may start at any row
 } TileLaunch;
