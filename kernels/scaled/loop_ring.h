@@ -62,7 +62,7 @@ INLINE Piece widen_block(OwnRows *own, const Steps *steps, bool is_e4m3, OwnBloc
                                      : pair_of_halves(read.x, read.y, false),
                          B_BITS == 4 ? 0 : pair_of_halves(read.z, read.w, false), 0, 0};
     const uint32_t unit = steps->b.scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
-    return widen_piece(own->codec, is_e4m3, B_BITS, codes, !PROMOTES, block.scale | unit, &own->marks)
+    return widen_weights(own->codec, is_e4m3, B_BITS, codes, !PROMOTES, block.scale | unit, &own->marks)
         .piece[0];
 }
 

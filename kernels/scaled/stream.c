@@ -51,14 +51,13 @@ INLINE Wide widen_tile(const Slice *slice, Codec codec, bool is_e4m3, int r, uin
     UNROLL
     for (int i = 0; i < (GROWTH > 1) * FRAGMENT_PIECES; i++)
         spread(&rows, i,
-               widen_piece(codec, is_e4m3, B_BITS, slice->weights[r].piece[i], SCALING == MX_SCALED,
-                           slice->scale[r][i], marks));
+               widen_weights(codec, is_e4m3, B_BITS, slice->weights[r].piece[i], SCALING == MX_SCALED,
+                             slice->scale[r][i], marks));
     return rows;
 }
 
-INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, const Wide *x, Range next,
-                           uint32_t *marks) {
-    const Codec codec = from->of_weights;
+INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, bool is_e4m3, const Wide *x,
+                           Range next, uint32_t *marks) {
     UNROLL
     for (int r = 0; r < ROW_TILES; r++) {
         UNROLL
@@ -66,8 +65,7 @@ INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, co
             HOLD(slice->weights[r].piece[i]);
             HOLD(slice->scale[r][i]);
         }
-        const Wide rows = B_BITS == 8 && has_own_branch(codec) ? widen_tile(slice, codec, true, r, marks)
-                                                               : widen_tile(slice, codec, false, r, marks);
+        const Wide rows = widen_tile(slice, from->of_weights, is_e4m3, r, marks);
         UNROLL
         for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x->of[j], &sums->of[r]);
         HOLD(*marks); // or it would keep the codes, and the next loads could not have their registers
@@ -77,7 +75,8 @@ INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, co
 
 // Registers are refilled, from `next`, as soon as they are spent, which keeps a whole step in flight. They
 // are held first, so that the compiler waits for their loads once, and not in each branch.
-INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, Range next, uint32_t *marks) {
+INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, bool is_e4m3, Range next,
+                     uint32_t *marks) {
     Wide x;
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
@@ -91,7 +90,7 @@ INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, Range ne
         HOLD(x.of[i % GROWTH].piece[i / GROWTH]);
     HOLD(*marks);
     if (GROWTH > 1) fetch_tokens(slice, from, next);
-    multiply_tiles(sums, slice, from, &x, next, marks);
+    multiply_tiles(sums, slice, from, is_e4m3, &x, next, marks);
     if (GROWTH == 1) fetch_tokens(slice, from, next);
 }
 
@@ -122,7 +121,7 @@ INLINE void promote(WaveSums *sums, const WaveSums *step, Factors factors) {
 }
 
 // K is walked from its end, so that the one step that may be partial meets registers that hold zeros.
-INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, uint32_t *marks) {
+INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, bool is_e4m3, uint32_t *marks) {
     const Sources from = sources_of(args, tile);
     const int first = tile.first_k / STEP_K;
     int step = (whole_k + STEP_K - 1) / STEP_K - 1 - wave_id();
@@ -158,7 +157,7 @@ INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, uint32_
         UNROLL
         for (int s = 0; s < SLICES; s++) {
             const Range range = {next * STEP_K + s * SLICE_K, is_last ? 0 : (int)SLICE_K};
-            multiply(SCALING == BLOCK_SCALED ? &of_step : &sums, &slices[s], &from, range, marks);
+            multiply(SCALING == BLOCK_SCALED ? &of_step : &sums, &slices[s], &from, is_e4m3, range, marks);
         }
         if (SCALING == BLOCK_SCALED) promote(&sums, &of_step, factors_of(&scales, &args->a));
         step -= args->waves;
@@ -222,7 +221,10 @@ KERNEL_UP_TO(KERNEL_NAME, MOST_WAVES *WAVE_SIZE, ScaledArgs) {
     if (tile.rows <= 0) return;
     const int whole_k = tile.end_k / PIECE_K * PIECE_K;
     uint32_t marks = 0;
-    const WaveSums sums = stream_k(&args, tile, whole_k, &marks);
+    // With both ways of widening in one loop, that would outgrow the instruction cache.
+    const WaveSums sums = B_BITS == 8 && has_own_branch(codec_of(args.b.format))
+                              ? stream_k(&args, tile, whole_k, true, &marks)
+                              : stream_k(&args, tile, whole_k, false, &marks);
     if (B_BITS < 16 && group_has_marks(marks, lds.votes, args.waves)) {
         exact_tile(&args, &args.a, tile, wave_id(), args.waves);
         return;

@@ -163,13 +163,8 @@ INLINE bool has_own_branch(Codec codec) {
 #endif
 }
 
-// `is_e4m3`, `bits` and `scales` are constants.
-INLINE Widened widen_piece(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale,
-                           uint32_t *marks) {
+INLINE Widened widen_words(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale) {
     uint32_t pairs[16] = {0};
-    if (is_e4m3 || bits == 4) codec = codec_of(bits == 4 ? E2M1 : E4M3);
-    if (bits == 8) mark_special_codes(codec, is_e4m3, codes, marks);
-    scale = scales ? safe_scale(bits, codes, scale, marks) : (uint32_t)UNIT_SCALE;
     UNROLL
     for (int i = 0; i < 4; i++)
         widen_word(codec, is_e4m3, bits, word_of(codes, i), scales, scale, pairs + i * 16 / bits);
@@ -178,6 +173,34 @@ INLINE Widened widen_piece(Codec codec, bool is_e4m3, int bits, Piece codes, boo
                               {pairs[8], pairs[9], pairs[10], pairs[11]},
                               {pairs[12], pairs[13], pairs[14], pairs[15]}}};
     return widened;
+}
+
+// `is_e4m3`, `bits` and `scales` are constants.
+INLINE Widened widen_piece(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale,
+                           uint32_t *marks) {
+    if (is_e4m3 || bits == 4) codec = codec_of(bits == 4 ? E2M1 : E4M3);
+    if (bits == 8) mark_special_codes(codec, is_e4m3, codes, marks);
+    scale = scales ? safe_scale(bits, codes, scale, marks) : (uint32_t)UNIT_SCALE;
+    return widen_words(codec, is_e4m3, bits, codes, scales, scale);
+}
+
+// The same, where values are seldom large. Below 2^8 an e4m3's scale fits one bf16 with its change of bias,
+// which saves a product. A weight under a larger scale would be past 32768, so the mark costs no model
+// anything.
+INLINE Widened widen_weights(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale,
+                             uint32_t *marks) {
+#ifdef HAS_BF16_PRODUCT
+    if (is_e4m3 && scales) {
+        Codec scaled = codec_of(E4M3);
+        const uint32_t greatest = UNIT_SCALE + (uint32_t)scaled.bias;
+        const uint32_t magnitudes = (codes.x | codes.y | codes.z | codes.w) & ~SIGN_BITS;
+        mark_special_codes(scaled, true, codes, marks);
+        if (scale - LEAST_SAFE_SCALE > greatest - LEAST_SAFE_SCALE) *marks |= magnitudes | (scale & 0x80);
+        scaled.bias += UNIT_SCALE - (int)scale;
+        return widen_words(scaled, true, 8, codes, false, 0);
+    }
+#endif
+    return widen_piece(codec, is_e4m3, bits, codes, scales, scale, marks);
 }
 
 // An fp16 is the sum of two bf16: its high bits, and what they leave. An infinity or a NaN leaves nothing.
