@@ -70,6 +70,9 @@ INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, bo
         for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x->of[j], &sums->of[r]);
         HOLD(*marks); // or it would keep the codes, and the next loads could not have their registers
         fetch_tile(slice, from, r, next);
+#ifdef HAS_WARPGROUPS // or the assembler gathers these loads at the end of the slice
+        if (B_BITS == 8) wave_barrier();
+#endif
     }
 }
 

@@ -181,6 +181,17 @@ def test_extreme_scales_stay_exact(backend, kind, tokens):
 
 
 @few_and_many
+@pytest.mark.parametrize("largest", [0, 4])
+def test_large_weights_and_zeros_under_their_scales(backend, largest, tokens):
+    """Around the last scale that sm_90a applies in one product."""
+    a = mx(backend, (tokens, 32))
+    for scale in (134, 135) if backend.is_simulated else (134, 135, 136, 200, 255):
+        codes = scaled.encoded(torch.randint(-largest, largest + 1, (2, 32)).double(), "e4m3")
+        b = mx_of(backend, codes, torch.full((2, 1), scale, dtype=torch.uint8))
+        assert_exact(call(mxfp8_gemm, a, b, **F32), a, b)
+
+
+@few_and_many
 def test_the_edges_of_e8m0(backend, tokens):
     ones = torch.ones(tokens, 32).to(torch.float8_e4m3fn)
     a, b, nan = (

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <math.h>
 
 #include "ops/scaled/scaled.h"
 #include "ops/tile/cost.h"
@@ -20,14 +21,6 @@ static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPl
     plan->launch_tokens = even_part(gemm->tokens, most, LARGEST_TILE_SIDE);
 }
 
-// A split costs a second launch, so each must have a long K to itself, and a CU that would idle.
-static int stream_splits(const ScaledGemm *gemm, const Device *device, const TileShape *shape) {
-    enum { LEAST_K = 1024 };
-    const int64_t groups =
-        larger(ceil_div(gemm->tokens, shape->rows) * ceil_div(gemm->rows, shape->columns), 1);
-    return (int)larger(smaller(smaller(device->units / groups, gemm->k / LEAST_K), MAX_SPLIT_K), 1);
-}
-
 // Small workgroups on a CU hide each other's starts and ends. So one gets as few waves as fill the chip, and
 // as leave each a moderate run of K.
 int stream_waves(int64_t workgroups, int64_t k, const TileShape *shape, const Device *device) {
@@ -40,6 +33,28 @@ int stream_waves(int64_t workgroups, int64_t k, const TileShape *shape, const De
         if (waves / 2 < steps && !(half_fill && half_suffice)) break;
     }
     return waves;
+}
+
+// A split costs a second launch. It pays where CUs would idle, at the start or in a last round of workgroups.
+// The constants were fitted on an H100, in units of what one wave's step adds to a CU's time.
+static int stream_splits(const ScaledGemm *gemm, const Device *device, const TileShape *shape) {
+    enum { ROUND_STEP = 30, SECOND_LAUNCH = 60, MANY_ROUNDS = 8 };
+    const double extra_steps = 1.6;
+    const int64_t groups = ceil_div(gemm->tokens, shape->rows) * ceil_div(gemm->rows, shape->columns);
+    int best = 1;
+    double least = INFINITY;
+    for (int splits = 1; splits <= MAX_SPLIT_K && groups < (int64_t)MANY_ROUNDS * device->units; splits++) {
+        const int64_t k = ceil_div(gemm->k, splits);
+        const int waves = stream_waves(groups * splits, k, shape, device);
+        const int64_t of_unit = ceil_div(groups * splits, device->units) * waves;
+        const double cost = ((double)ceil_div(k, (int64_t)SCALE_BLOCK * waves) + extra_steps) *
+                                (double)(of_unit + ROUND_STEP * ceil_div(of_unit, shape->waves)) +
+                            (splits > 1 ? SECOND_LAUNCH : 0);
+        if (cost >= least) continue;
+        best = splits;
+        least = cost;
+    }
+    return best;
 }
 
 static TileProblem one_launch(const ScaledGemm *gemm, const ScaledPlan *plan) {

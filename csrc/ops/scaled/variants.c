@@ -185,12 +185,11 @@ static bool has_larger_tile_through_lds(const ScaledVariant *direct, const Scale
 }
 
 // A resident tile of few rows also reads each weight once, and overlaps the ends of K, where a decode kernel
-// idles. That outweighs neither a pass over the tokens nor, on a long K, its slower widening of fp4.
+// idles. That outweighs neither a pass over the tokens nor, for one MX weight, its own split of K.
 static bool ring_streams_better(const ScaledProblem *problem, const Device *device) {
-    enum { LONG_K = 2048 };
     const ScaledGemm *gemm = &problem->gemm;
-    const int bits = FORMAT_BITS(gemm->b.format);
-    if (problem->is_unsorted || (bits == 16 && !problem->is_grouped) || (bits == 4 && gemm->k >= LONG_K))
+    if (problem->is_grouped ? problem->is_unsorted
+                            : gemm->b.scaling == MX_SCALED || !is_narrow(gemm->b.format))
         return false;
     for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count;
          variant++)

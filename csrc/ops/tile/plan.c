@@ -71,7 +71,7 @@ TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
     for (const TileShape *shape = shapes; shape < shapes_end; shape++) {
         if (plan.shape ? shape != plan.shape : !is_built(shape, plan.variant, device)) continue;
         // K is split only up to a few workgroups a CU, which also bounds the partial sums' memory.
-        const int64_t slots = larger(shape->resident, 2) * device->units;
+        const int64_t slots = (shape->resident ? 4L : 2L) * device->units;
         const int64_t room = larger(smaller(slots / tile_count(problem, shape), MAX_SPLITS), 1);
         for (int64_t splits = plan.splits ? plan.splits : room; splits >= larger(plan.splits, 1);
              splits = splits * 3 / 4) {

@@ -1,0 +1,88 @@
+"""Every kernel with a tile is some plan's choice, so that none is shipped for nothing."""
+
+import random
+import re
+
+import pytest
+import torch
+from amdkern import blockscale_gemm, conv2d, explain, moe_gemm, mxfp8_gemm, preshuffle, wvsplitk_gemm
+from support.described import described
+
+from buildlib import tables
+
+E4M3, E5M2, FP4 = torch.float8_e4m3fn, torch.float8_e5m2, torch.uint8
+BF16, F32 = torch.bfloat16, torch.float32
+EXPERIMENTS = {"scaled_e4m3_e4m3_multicast_256x256", "scaled_e4m3_e4m3_registers_256x256"}
+
+
+def mx(dtype, *shape):
+    *rows, k = shape
+    scale = None if dtype == BF16 else described(*rows, k // 32, dtype=torch.uint8)
+    return described(*rows, k // 2 if dtype == FP4 else k, dtype=dtype), scale
+
+
+def random_calls(rng):
+    def side(low, high, unit=1):
+        return max(int(2 ** rng.uniform(low, high)) // unit, 1) * unit
+
+    m, n, k = side(0, 14), side(6, 15, 64), side(7, 14, 128)
+    yield "dense", (wvsplitk_gemm, described(m, k), described(n, k)), {}
+
+    a, a_scale = mx(rng.choice([E4M3, E5M2, FP4, BF16]), m, k)
+    b, b_scale = mx(rng.choice([E4M3, E5M2, FP4]), n, k)
+    yield "scaled", (mxfp8_gemm, a, b, a_scale, b_scale), {}
+
+    fp8 = rng.choice([E4M3, torch.float8_e4m3fnuz])
+    a_type = rng.choice([fp8, BF16])
+    a, b = described(m, k, dtype=a_type), described(n, k, dtype=fp8)
+    a_scale = None if a_type == BF16 else described(m, k // 128, dtype=F32)
+    b_scale = described(-(-n // 128), k // 128, dtype=rng.choice([F32, BF16]))
+    yield "scaled", (blockscale_gemm, a, b, a_scale, b_scale), {}
+
+    experts, weights, inner = side(2, 8), rng.choice([BF16, E4M3, FP4]), side(8, 13, 128)
+    (w1, w1_scale), (w2, w2_scale) = mx(weights, experts, 2 * inner, k), mx(weights, experts, k, inner)
+    routes = [described(m, 2, dtype=dtype) for dtype in (F32, torch.int32)]
+    yield "scaled", (moe_gemm, described(m, k), w1, w2, *routes), {"w1_scale": w1_scale, "w2_scale": w2_scale}
+
+    size, channels, taps = side(3, 8, 4), rng.choice([3, side(3, 10, 8), side(6, 10, 64)]), rng.choice([1, 3])
+    image, filters = (
+        described(side(0, 5), channels, size, size),
+        described(side(4, 10, 16), channels, taps, taps),
+    )
+    yield "conv", (conv2d, image, filters), {}
+
+
+def preshuffled_calls():
+    for a_type, b_type in ((E4M3, E4M3), (E4M3, FP4), (FP4, FP4)):
+        codes = torch.zeros(128, 64 if b_type == FP4 else 128, dtype=b_type)
+        a, a_scale = mx(a_type, 64, 128)
+        yield (
+            "scaled",
+            (mxfp8_gemm, a, preshuffle(codes, torch.ones(128, 4, dtype=torch.uint8)), a_scale, None),
+            {},
+        )
+    weight = preshuffle(torch.zeros(128, 128, dtype=E4M3), torch.ones(1, 1))
+    yield (
+        "scaled",
+        (blockscale_gemm, described(64, 128, dtype=E4M3), weight, described(64, 1, dtype=F32), None),
+        {},
+    )
+
+
+@pytest.fixture(scope="module")
+def calls():
+    rng = random.Random(0)
+    return [*preshuffled_calls(), *(call for _ in range(600) for call in random_calls(rng))]
+
+
+@pytest.mark.parametrize("target", tables.targets(), ids=lambda target: target.name)
+def test_every_tile_is_some_plans_choice(calls, target):
+    chosen = {
+        f"{operation}_{variant}"
+        for operation, call, options in calls
+        for variant in re.findall(r"variant (\w+?\d+x\d+)", explain(*call, **options, target=target.name))
+    }
+    built = {
+        match[0] for kernel in tables.kernels(target) if (match := re.match(r"\w+?\d+x\d+", kernel.name))
+    }
+    assert not built - chosen - EXPERIMENTS
