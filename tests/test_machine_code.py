@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import struct
 import subprocess
 
 import hot_loops
@@ -190,6 +191,18 @@ def test_gfx1250_multiplies_between_the_halves_of_its_barrier_and_prefetches_cod
     assert any(line.startswith("s_prefetch_inst") for line in code.instructions)
 
 
+def with_banks_spelled_out(path, folder):
+    """A kernel's first write of MODE may also choose banks, which the disassembler does not follow."""
+
+    def as_switch(match):
+        banks = int.from_bytes(match[1], "little") >> 12 & 0xFF  # the destination's comes first, and not last
+        return struct.pack("<II", 0xBF860000 | banks >> 2 | banks % 4 << 6, 0xBF800000)
+
+    write_of_mode = re.escape(struct.pack("<I", 0xB9800641)) + b"(....)"
+    (folder / path.name).write_bytes(re.sub(write_of_mode, as_switch, path.read_bytes(), count=1, flags=re.S))
+    return MachineCode.read(folder / path.name)
+
+
 def test_gfx1250_switches_register_banks_where_the_compiler_meant_to(tmp_path):
     """clang 22 can misplace a switch after a barrier, and an instruction then uses the wrong register."""
     amd.need_built("gfx1250")
@@ -197,6 +210,8 @@ def test_gfx1250_switches_register_banks_where_the_compiler_meant_to(tmp_path):
     for kernel in tables.kernels(chip):
         used = high_registers(hot_loops.machine_code("gfx1250", kernel).instructions)
         if used:
+            shipped = code_objects.FOLDER / "gfx1250" / f"{kernel.name}.hsaco"
+            used = high_registers(with_banks_spelled_out(shipped, tmp_path).instructions)
             command = [*amd.clang().job(chip, kernel, tmp_path).command, "-S", "-o", "-"]
             checked = subprocess.run(
                 command, cwd=tables.ROOT, capture_output=True, text=True, check=True
@@ -213,9 +228,9 @@ def test_gfx1250_switches_register_banks_where_the_compiler_meant_to(tmp_path):
         "-",
     ]
     subprocess.run([*assemble, "-o", tmp_path / "early.hsaco"], input=early, text=True, check=True)
-    assert high_registers(MachineCode.read(tmp_path / "early.hsaco").instructions) != high_registers(
-        early.splitlines()
-    )
+    assert high_registers(
+        with_banks_spelled_out(tmp_path / "early.hsaco", tmp_path).instructions
+    ) != high_registers(early.splitlines())
 
 
 @pytest.mark.parametrize("target", amd.ORIGINALS)

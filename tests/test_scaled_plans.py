@@ -59,7 +59,7 @@ def test_up_to_16_tokens_stream_the_weight(target, product):
 @each_target
 def test_a_decode_workgroup_has_fewer_waves_where_there_are_many_and_k_is_short(target):
     def waves(n, k):
-        return int(re.search(r"of (\d+) waves", explain(*mx(4, n, k), target=target.name))[1])
+        return int(re.search(r"of (\d+) waves", explain(*mx(4, n, k), split_k=1, target=target.name))[1])
 
     assert [waves(2048, 16384), waves(2**17, 16384), waves(2**17, 2048), waves(2048, 128)] == [8, 8, 2, 1]
 

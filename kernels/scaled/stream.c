@@ -2,6 +2,14 @@
 // workgroup's waves split K, so that a narrow weight still fills the chip.
 #include "scaled/stream_loads.h"
 
+// With both ways of widening in it, sm_90a's loop would outgrow the instruction cache. So there e4m3 has its
+// own.
+#ifdef HAS_WARPGROUPS
+enum { BRANCHES_ONCE = true };
+#else
+enum { BRANCHES_ONCE = false };
+#endif
+
 typedef union {
     float partial[MOST_WAVES][TOKENS][ROWS + 1]; // the odd pitch spreads tokens over the banks
     uint32_t votes[MOST_WAVES];
@@ -58,6 +66,7 @@ INLINE Wide widen_tile(const Slice *slice, Codec codec, bool is_e4m3, int r, uin
 
 INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, bool is_e4m3, const Wide *x,
                            Range next, uint32_t *marks) {
+    const Codec codec = from->of_weights;
     UNROLL
     for (int r = 0; r < ROW_TILES; r++) {
         UNROLL
@@ -65,7 +74,9 @@ INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, bo
             HOLD(slice->weights[r].piece[i]);
             HOLD(slice->scale[r][i]);
         }
-        const Wide rows = widen_tile(slice, from->of_weights, is_e4m3, r, marks);
+        const Wide rows = is_e4m3 || (!BRANCHES_ONCE && B_BITS == 8 && has_own_branch(codec))
+                              ? widen_tile(slice, codec, true, r, marks)
+                              : widen_tile(slice, codec, false, r, marks);
         UNROLL
         for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x->of[j], &sums->of[r]);
         HOLD(*marks); // or it would keep the codes, and the next loads could not have their registers
@@ -224,8 +235,7 @@ KERNEL_UP_TO(KERNEL_NAME, MOST_WAVES *WAVE_SIZE, ScaledArgs) {
     if (tile.rows <= 0) return;
     const int whole_k = tile.end_k / PIECE_K * PIECE_K;
     uint32_t marks = 0;
-    // With both ways of widening in one loop, that would outgrow the instruction cache.
-    const WaveSums sums = B_BITS == 8 && has_own_branch(codec_of(args.b.format))
+    const WaveSums sums = BRANCHES_ONCE && B_BITS == 8 && has_own_branch(codec_of(args.b.format))
                               ? stream_k(&args, tile, whole_k, true, &marks)
                               : stream_k(&args, tile, whole_k, false, &marks);
     if (B_BITS < 16 && group_has_marks(marks, lds.votes, args.waves)) {
