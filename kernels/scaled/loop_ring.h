@@ -203,8 +203,8 @@ INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
         return 0;
     }
     OwnRows own = own_rows_of(steps, lds);
-#if PRODUCT ==                                                                                               \
-    WIDENED // it takes all strips, since the compiler would keep registers for each width's weights
+#if PRODUCT == WIDENED
+    // It takes all strips, since the compiler would keep registers for each width's weights.
     if (PROMOTES)
         multiply_promoted(sums, &own, steps, lds, STRIPS);
     else

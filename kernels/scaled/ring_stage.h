@@ -9,9 +9,7 @@ enum {
     PANEL_PIECES = TILE_M * STEP_PIECES,
     STAGE_PIECES = PANELS * PANEL_PIECES + TILE_N * B_PIECES,
     // A copy takes no less than an aligned word, so each scale comes in the word that holds it, which suits
-    // any
-    // strides. MX scales lie block after block. Block scales are those of A's rows and then of B's two
-    // halves.
+    // any strides. MX scales lie block after block. Block scales are A's rows' and then B's two halves'.
     HAS_MX_SCALES = PRODUCT == WIDENED && !PROMOTES,
     STAGE_SCALE_WORDS = PROMOTES ? TILE_M + 2 : HAS_MX_SCALES * TILE_N * STEP_SCALES,
     PARTS_TAKE_TURNS = PRODUCT == WIDENED,

@@ -2,8 +2,7 @@
 // workgroup's waves split K, so that a narrow weight still fills the chip.
 #include "scaled/stream_loads.h"
 
-// With both ways of widening in it, sm_90a's loop would outgrow the instruction cache. So there e4m3 has its
-// own.
+// With both ways of widening in it, sm_90a's loop would outgrow the instruction cache, so e4m3 has its own.
 #ifdef HAS_WARPGROUPS
 enum { BRANCHES_ONCE = true };
 #else
