@@ -2,6 +2,8 @@
 // compute_tile(args, tile, lds).
 #pragma once
 
+// Each code object includes this once, and LDS has no initialiser.
+// NOLINTBEGIN(misc-definitions-in-headers,bugprone-dynamic-static-initializers)
 #if RESIDENT
 #include "tile/deal.h"
 
@@ -35,3 +37,4 @@ KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, Args) {
     compute_tile(&args, tile_of(&args, group_x()), lds);
 }
 #endif
+// NOLINTEND(misc-definitions-in-headers,bugprone-dynamic-static-initializers)

@@ -52,7 +52,7 @@ const ScaledVariant scaled_variants[] = {
 const int scaled_variant_count = sizeof scaled_variants / sizeof *scaled_variants;
 
 const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device) {
-    static const TileShape gather = {NO_FAMILY, NULL, "", GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 0, 0};
+    static const TileShape gather = {NULL, "", NO_FAMILY, GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 0, 0};
     return variant->kind == GATHERED ? &gather : smallest_tile(&variant->tile, device);
 }
 

@@ -6,7 +6,7 @@
 
 static const TileShape shapes[] = {
 #define TILE(family, rows, columns, waves_m, waves_n, stages, resident, sets)                                \
-    {family, #rows "x" #columns, sets, rows, columns, (waves_m) * (waves_n), stages, resident},
+    {#rows "x" #columns, sets, family, rows, columns, (waves_m) * (waves_n), stages, resident},
 #include "tile/tiles.def"
 #undef TILE
 };

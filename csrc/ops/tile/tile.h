@@ -11,8 +11,8 @@ enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 }
 
 // A row of kernels/tile/tiles.def; or, with no name, the one shape of some other kernel.
 typedef struct {
-    Family family;
     const char *name, *sets;
+    Family family;
     int rows, columns, waves, stages, resident;
 } TileShape;
 
