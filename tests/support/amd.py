@@ -108,7 +108,7 @@ PLANTED = {
     "no barrier before the sums are read": (
         "gfx90a",
         DENSE,
-        "tile/epilogue.h",
+        "tile/share.h",
         "lds_barrier(); // this one",
         "//",
     ),
