@@ -93,6 +93,9 @@ def test_the_bits_do_not_depend_on_the_number_of_threads():
         image, filters = weight.reshape(1, 37, 49, 129), x.reshape(19, 37, 3, 7)
         results = [amdkern.wvsplitk_gemm(tokens, weight) for tokens in (x, np.tile(x, (2, 1)))]
         results.append(amdkern.conv2d(image, filters))
+        codes, scales = amdkern.quantize_mx(weight[:, :768], "mxfp4")
+        for tokens in (5, 19):
+            results.append(amdkern.mxfp8_gemm(x[:tokens, :768], codes, None, scales, out_dtype=np.float32))
         print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
     """
     one, five = (run_script(script, env={"OMP_NUM_THREADS": threads}).split()[-2:] for threads in (1, 5))

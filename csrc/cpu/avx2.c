@@ -1,11 +1,8 @@
+#include "cpu/avx2.h"
+
 #include "cpu/packing.h"
 
 #ifdef __x86_64__
-#include <immintrin.h>
-
-#define AVX2 __attribute__((target("avx2,fma,f16c")))
-#define AVX2_INLINE static inline AVX2 __attribute__((always_inline))
-
 // Twelve sums, three weights and one activation fill the sixteen registers.
 enum { TILE_ROWS = DOT_ROWS / 2, TILE_TOKENS = 4, HALF_BLOCK = DOT_BLOCK / 2 };
 
@@ -91,15 +88,6 @@ AVX2 static void multiply(const Dots *dots, float sums[DOT_TOKENS][DOT_ROWS]) {
     }
 }
 
-enum { LANES = 8 };
-
-AVX2_INLINE __m256 widen_vector(ElementType type, const char *from) {
-    if (type == FP32) return _mm256_castsi256_ps(_mm256_loadu_si256((const __m256i_u *)from));
-    const __m128i halves = _mm_loadu_si128((const __m128i_u *)from);
-    return type == FP16 ? _mm256_cvtph_ps(halves)
-                        : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
-}
-
 AVX2 static void widen(ElementType type, const char *from, int64_t stride, int64_t count, float *to) {
     int64_t done = 0;
     for (; stride == 1 && done + LANES <= count; done += LANES)
@@ -175,5 +163,6 @@ AVX2 static void multiply_panel(const float *panel, const float *columns, int64_
     for (int64_t i = 0; i < 2L * PANEL_COLUMNS; i++) _mm256_store_ps(sums + i * LANES, own[i]);
 }
 
-const CpuKernels avx2_kernels = {"avx2", is_available, pack, multiply, widen, gather_panel, multiply_panel};
+const CpuKernels avx2_kernels = {"avx2", is_available, pack,           multiply,
+                                 widen,  gather_panel, multiply_panel, avx2_widen_codes};
 #endif

@@ -1,5 +1,7 @@
 #include "cpu/factor.h"
 
+#include <string.h>
+
 #include "core/integers.h"
 #include "cpu/elements.h"
 
@@ -19,12 +21,18 @@ static float scale_of(const Factor *factor, int64_t row, int64_t k) {
     return read_scale(factor->scaling == MX_SCALED ? E8M0 : factor->scale_format, scale_at(factor, row, k));
 }
 
+static bool is_tiny(float scale) { return scale != 0 && fabsf(scale) < scale_value(LEAST_SAFE_SCALE); }
+
+static bool has_plain_rows(const ItemView *view) {
+    return view->run_stride == view->item_stride * (1 << view->run_log2);
+}
+
 // Unscaled, from the start of a run. An fp4 `count` is even.
 static void read_codes(const FactorReader *reader, int64_t row, int64_t k, int count, float *to) {
     const Factor *factor = &reader->factor;
     const int64_t stride = factor->codes.item_stride;
     const int run = PIECE_BYTES * 8 / FORMAT_BITS(factor->format);
-    const int at_once = factor->codes.run_stride == stride * (1 << factor->codes.run_log2) ? count : run;
+    const int at_once = has_plain_rows(&factor->codes) ? count : run;
     for (int first = 0; first < count; first += at_once, to += at_once) {
         const uint8_t *from = (const uint8_t *)code_at(factor, row, k + first);
         const int64_t length = smaller(at_once, count - first);
@@ -42,18 +50,71 @@ static void read_codes(const FactorReader *reader, int64_t row, int64_t k, int c
     }
 }
 
+static bool read_mx_scales(const Factor *factor, int64_t row, int64_t k, int blocks, float *to) {
+    const ItemView *view = &factor->scales;
+    const uint8_t *first = (const uint8_t *)scale_at(factor, row, k);
+    uint8_t bytes[MAX_READ / MX_BLOCK];
+    int done = 0;
+    for (; view->item_stride == 1 && done + SCALE_RUN <= blocks; done += SCALE_RUN)
+        memcpy(bytes + done, first + done / SCALE_RUN * view->run_stride, SCALE_RUN);
+    for (; done < blocks; done++)
+        bytes[done] = first[done / SCALE_RUN * view->run_stride + done % SCALE_RUN * view->item_stride];
+    uint8_t least = UINT8_MAX;
+    for (int i = 0; i < blocks; i++) {
+        to[i] = scale_value(bytes[i]);
+        least = bytes[i] < least ? bytes[i] : least;
+    }
+    return least < LEAST_SAFE_SCALE;
+}
+
+// One for each MX_BLOCK. Returns whether any is so small that a float may not hold an element times it.
+static bool read_scales(const Factor *factor, int64_t row, int64_t k, int blocks, float *to) {
+    if (factor->scaling == MX_SCALED) return read_mx_scales(factor, row, k, blocks, to);
+    bool has_tiny = false;
+    for (int first = 0; first < blocks; first += SCALE_BLOCK / MX_BLOCK, k += SCALE_BLOCK) {
+        const float scale = scale_of(factor, row, k);
+        for (int i = 0; i < SCALE_BLOCK / MX_BLOCK; i++) to[first + i] = scale;
+        has_tiny |= is_tiny(scale);
+    }
+    return has_tiny;
+}
+
+// Returns how many elements the instruction set took.
+static int widen_blocks(const FactorReader *reader, int64_t row, int64_t k, int count, const float *scales,
+                        float *to) {
+    const Factor *factor = &reader->factor;
+    const ItemView *view = &factor->codes;
+    const int item_bytes = is_narrow(factor->format) ? 1 : FORMAT_BITS(factor->format) / 8;
+    if (view->item_stride != item_bytes) return 0;
+    const bool is_plain = has_plain_rows(view);
+    const Codes codes = {.format = factor->format,
+                         .pieces = code_at(factor, row, k),
+                         .piece_stride = is_plain ? PIECE_BYTES : view->run_stride,
+                         .ahead =
+                             is_plain ? (int64_t)((uint64_t)view->row_stride * DOT_ROWS) : view->band_stride,
+                         .blocks = count / MX_BLOCK,
+                         .scales = scales};
+    return reader->kernels->widen_codes(&codes, to) ? codes.blocks * MX_BLOCK : 0;
+}
+
 void read_factor(const FactorReader *reader, int64_t row, int64_t k, int count, float *to) {
     const Factor *factor = &reader->factor;
-    read_codes(reader, row, k, count, to);
-    if (factor->scaling == UNSCALED) return;
-    const int block = factor->scaling == MX_SCALED ? MX_BLOCK : SCALE_BLOCK;
-    for (int first = 0; first < count; first += block) {
-        const float scale = scale_of(factor, row, k + first);
-        const int end = (int)smaller(first + block, count);
+    float scales[MAX_READ / MX_BLOCK];
+    const int blocks = (int)ceil_div(count, MX_BLOCK);
+    const bool has_tiny = read_scales(factor, row, k, blocks, scales);
+    const int done = widen_blocks(reader, row, k, count, scales, to);
+    if (done == count && !has_tiny) return;
+    read_codes(reader, row, k + done, count - done, to + done);
+    for (int block = 0; block < blocks && factor->scaling != UNSCALED; block++) {
+        const float scale = scales[block];
+        const int first = block * MX_BLOCK, end = (int)smaller(first + MX_BLOCK, count);
         // Too large a scale gives infinities, which show by themselves.
-        if (scale != 0 && fabsf(scale) < scale_value(LEAST_SAFE_SCALE))
+        if (is_tiny(scale)) {
+            read_codes(reader, row, k + first, end - first, to + first);
             for (int i = first; i < end; i++) to[i] = to[i] == 0 ? 0 : NAN;
-        for (int i = first; i < end; i++) to[i] *= scale;
+        } else if (first >= done) {
+            for (int i = first; i < end; i++) to[i] *= scale;
+        }
     }
 }
 

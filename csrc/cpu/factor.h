@@ -13,8 +13,10 @@ void open_factor(FactorReader *reader, const Factor *factor, const CpuKernels *k
 
 float read_scale(Format format, const char *address);
 
-// Elements times their scales, from a `k` that is a multiple of 128. One that a float cannot hold exactly is
-// NaN.
+enum { MAX_READ = 512 };
+
+// Up to MAX_READ elements times their scales, from a `k` that is a multiple of 128. One that a float cannot
+// hold is not finite.
 void read_factor(const FactorReader *reader, int64_t row, int64_t k, int count, float *to);
 
 // The slow way to a sum that those floats made NaN or infinite, which it may well not be.

@@ -18,10 +18,20 @@ typedef struct {
 // For the packed GEMM: a panel of A by a few columns of B, with rows along the vectors.
 enum { PANEL_ROWS = 16, PANEL_COLUMNS = 6, CACHE_LINE = 64 };
 
+// Whole blocks of 32 elements of a row, in pieces of 16 bytes.
+typedef struct {
+    Format format;
+    const char *pieces;
+    int64_t piece_stride, ahead; // bytes to the next piece, and to what is worth prefetching
+    int blocks;
+    const float *scales; // one for each block
+} Codes;
+
 typedef struct {
     const char *name;
     bool (*is_available)(void);
-    // Widens a token's unit-stride blocks to floats, in the order that `multiply` reads them.
+    // Widens a token's unit-stride blocks to floats, in the order that `multiply` reads them, which
+    // for FP32 is their own.
     void (*pack)(ElementType type, const char *token, int64_t blocks, float *packed);
     // The order of a sum's additions does not depend on its place in the tile.
     void (*multiply)(const Dots *dots, float sums[DOT_TOKENS][DOT_ROWS]);
@@ -34,6 +44,10 @@ typedef struct {
     // Adds to sums[PANEL_COLUMNS][PANEL_ROWS]. The panel and the sums are 32-byte aligned.
     void (*multiply_panel)(const float *panel, const float *columns, int64_t column_pitch, int64_t depth,
                            float *sums);
+
+    // Widens and scales, or returns false for a format that it has no quick way to. Under a scale above
+    // 2^119 any element may come out infinite or NaN.
+    bool (*widen_codes)(const Codes *codes, float *to);
 } CpuKernels;
 
 extern const CpuKernels portable_kernels;

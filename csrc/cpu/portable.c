@@ -46,5 +46,8 @@ static void multiply_panel(const float *panel, const float *columns, int64_t col
     memcpy(sums, own, sizeof own);
 }
 
-const CpuKernels portable_kernels = {"portable", is_available, pack,          multiply,
-                                     widen,      gather_panel, multiply_panel};
+// Without vectors, nothing beats the table of values that the caller has.
+static bool widen_codes(const Codes *codes, float *to) { return false; }
+
+const CpuKernels portable_kernels = {"portable", is_available, pack,           multiply,
+                                     widen,      gather_panel, multiply_panel, widen_codes};

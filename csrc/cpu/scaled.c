@@ -1,15 +1,11 @@
-// Feeds the packed GEMM from scaled operands: tokens are its rows. Up to 512 of them read the weight once.
+// A scaled product. Many tokens are the rows of the packed GEMM, in which up to 512 read the weight once.
+#include "cpu/scaled.h"
+
 #include "cpu/elements.h"
-#include "cpu/factor.h"
 #include "cpu/packed.h"
 
-typedef struct {
-    const ScaledGemm *gemm;
-    FactorReader a, b;
-} Work;
-
 static void pack_tokens(const PackedGemm *packed, Block panel, float *to) {
-    const Work *work = packed->problem;
+    const ScaledWork *work = packed->problem;
     float values[PANEL_ROWS][BLOCK_DEPTH];
     const char *tokens[PANEL_ROWS] = {NULL};
     for (int row = 0; row < panel.rows; row++) {
@@ -20,11 +16,11 @@ static void pack_tokens(const PackedGemm *packed, Block panel, float *to) {
 }
 
 static void pack_weight_row(const PackedGemm *packed, Block column, float *to) {
-    const Work *work = packed->problem;
+    const ScaledWork *work = packed->problem;
     read_factor(&work->b, column.first_column, column.first_k, column.depth, to);
 }
 
-static void store_sum(const Work *work, int64_t token, int64_t row, float quick_sum) {
+void store_scaled_sum(const ScaledWork *work, int64_t token, int64_t row, float quick_sum) {
     const ScaledGemm *gemm = work->gemm;
     double sum = isfinite(quick_sum) ? quick_sum : exact_dot(&work->a, token, &work->b, row, gemm->k);
     if (gemm->row_scale.data)
@@ -39,18 +35,16 @@ static void store_sum(const Work *work, int64_t token, int64_t row, float quick_
 static void store(const PackedGemm *packed, Block panel, const float *sums) {
     for (int row = 0; row < panel.rows; row++)
         for (int column = 0; column < panel.columns; column++)
-            store_sum(packed->problem, panel.first_row + row, panel.first_column + column,
-                      sums[column * PANEL_ROWS + row]);
+            store_scaled_sum(packed->problem, panel.first_row + row, panel.first_column + column,
+                             sums[column * PANEL_ROWS + row]);
 }
 
 bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
-    Work work = {.gemm = gemm};
+    ScaledWork work = {.gemm = gemm};
     open_factor(&work.a, &gemm->a, plan.kernels);
     open_factor(&work.b, &gemm->b, plan.kernels);
     const PackedGemm packed = {&work,           plan, 1, gemm->tokens, gemm->rows, gemm->k, pack_tokens,
                                pack_weight_row, store};
-    if (gemm->k) return run_packed_gemm(&packed, error);
-    for (int64_t token = 0; token < gemm->tokens; token++)
-        for (int64_t row = 0; row < gemm->rows; row++) store_sum(&work, token, row, 0);
-    return true;
+    return gemm->tokens > DOT_TOKENS && gemm->k ? run_packed_gemm(&packed, error)
+                                                : stream_scaled_gemm(&work, plan, error);
 }

@@ -371,6 +371,23 @@ def test_a_preshuffled_weight_gives_the_same_result(backend, kind, tokens):
     assert_exact(call(op, a, b, shuffled=True, **F32), a, b)
 
 
+@pytest.mark.parametrize("kind", [*NARROW, "bf16", "fp16"])
+def test_the_cpu_streams_a_long_weight_in_chunks(backend, kind):
+    """Past a thread's 48 rows, with a short last chunk."""
+    if backend.is_gpu:
+        pytest.skip("GPUs have their own steps")
+    if kind in ("bf16", "fp16"):
+        op, a, b = wvsplitk_gemm, mx(backend, (6, 1077), kind), mx(backend, (101, 1077), kind)
+    elif "fnuz" in kind:
+        op, a, b = blockscale_gemm, fp8(backend, (6, 1072), kind), fp8(backend, (101, 1072), kind, (1, None))
+    else:
+        op, a, b = mxfp8_gemm, mx(backend, (6, 1184)), mx(backend, (101, 1184), kind)
+        b.scale[50], b.scale[50, -1] = 18, 17  # only its last block is too small for the quick path
+        b = mx_of(backend, b.codes, b.scale)
+    for shuffled in (False, True):
+        assert_exact(call(op, a, b, shuffled=shuffled, **F32), a, b)
+
+
 def test_packed_types_may_be_named_or_be_bytes(backend):
     a, b = mx(backend, (2, 64), "e2m1"), mx(backend, (3, 64), "e2m1")
     result = mxfp8_gemm(

@@ -1,0 +1,15 @@
+// What the two paths of a scaled product share on the CPU.
+#pragma once
+
+#include "cpu/factor.h"
+
+typedef struct {
+    const ScaledGemm *gemm;
+    FactorReader a, b;
+} ScaledWork;
+
+// Finishes an output from the sum of what read_factor() gave.
+void store_scaled_sum(const ScaledWork *work, int64_t token, int64_t row, float quick_sum);
+
+// For a few tokens.
+bool stream_scaled_gemm(const ScaledWork *work, CpuPlan plan, Error *error);
