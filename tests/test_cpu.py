@@ -114,6 +114,30 @@ def test_every_thread_follows_the_callers_denormal_mode():
     run_script(script, env={"OMP_NUM_THREADS": 4})
 
 
+def test_the_least_scale_survives_flushed_denormals():
+    """It is 2^-127, a subnormal, and every block of zeros gets it."""
+    script = """
+        import torch, amdkern
+        from support import moe
+        from support.tensors import Backend
+        ones = torch.ones(17, 32).to(torch.float8_e4m3fn)
+        least, most = (torch.full((17, 1), byte, dtype=torch.uint8) for byte in (0, 254))
+        small, large = torch.full((1, 32), 2.0**-119), torch.full((17, 32), 256).to(torch.float8_e4m3fn)
+        layer = moe.layer(Backend("cpu", "cpu", "cpu"), format="e4m3", quantize_activations=True)
+        layer.x[:, :32] = 0
+        wanted = layer.reference().bfloat16()
+
+        assert torch.set_flush_denormal(True)
+        for tokens in (1, 17):
+            assert (amdkern.mxfp8_gemm(ones[:tokens], ones, least[:tokens], most) == 32).all()
+        assert (amdkern.dequantize_mx(large, least, out_dtype=torch.float32) == small).all()
+        assert (amdkern.dequantize_mx(*amdkern.quantize_mx(small), out_dtype=torch.float32) == small).all()
+        assert torch.equal(layer(), wanted)
+        assert not (small / 256).view(torch.int32).any()  # the caller's mode is back
+    """
+    run_script(script, env={"OMP_NUM_THREADS": 4})
+
+
 def test_a_forked_child_can_call_after_its_parent_used_threads():
     script = """
         import os, signal, numpy as np, amdkern

@@ -84,7 +84,10 @@ static void put_input(const Work *work, const ExpertGemms *gemms, int row, int64
 }
 
 static void finish_input(const Work *work, const ExpertGemms *gemms, int row) {
-    if (is_narrow(gemms->quantizes_to)) round_row(gemms, (float *)work->inputs + row * gemms->gemm.k);
+    if (!is_narrow(gemms->quantizes_to)) return;
+    const fenv_t callers = use_default_float_modes();
+    round_row(gemms, (float *)work->inputs + row * gemms->gemm.k);
+    fesetenv(&callers);
 }
 
 static void gather_share(const void *context, int thread) {

@@ -106,14 +106,14 @@ static void shuffle_share(const void *context, int thread) {
 
 void cpu_shuffle(const ShuffleArgs *job, CpuPlan plan) { run_on_threads(plan.threads, shuffle_share, job); }
 
-void cpu_quantize_mx(const QuantizeArgs *job, CpuPlan plan) {
-    run_on_threads(plan.threads, quantize_mx_share, &(Work){job, plan.kernels});
+static void convert(void (*share)(const void *context, int thread), const QuantizeArgs *job, CpuPlan plan) {
+    const fenv_t callers = use_default_float_modes();
+    run_on_threads(plan.threads, share, &(Work){job, plan.kernels});
+    fesetenv(&callers);
 }
 
-void cpu_dequantize_mx(const QuantizeArgs *job, CpuPlan plan) {
-    run_on_threads(plan.threads, dequantize_mx_share, &(Work){job, plan.kernels});
-}
+void cpu_quantize_mx(const QuantizeArgs *job, CpuPlan plan) { convert(quantize_mx_share, job, plan); }
 
-void cpu_quantize_blocks(const QuantizeArgs *job, CpuPlan plan) {
-    run_on_threads(plan.threads, quantize_blocks_share, &(Work){job, plan.kernels});
-}
+void cpu_dequantize_mx(const QuantizeArgs *job, CpuPlan plan) { convert(dequantize_mx_share, job, plan); }
+
+void cpu_quantize_blocks(const QuantizeArgs *job, CpuPlan plan) { convert(quantize_blocks_share, job, plan); }

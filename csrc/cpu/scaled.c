@@ -3,6 +3,7 @@
 
 #include "cpu/elements.h"
 #include "cpu/packed.h"
+#include "cpu/threads.h"
 
 static void pack_tokens(const PackedGemm *packed, Block panel, float *to) {
     const ScaledWork *work = packed->problem;
@@ -40,11 +41,14 @@ static void store(const PackedGemm *packed, Block panel, const float *sums) {
 }
 
 bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
+    const fenv_t callers = use_default_float_modes();
     ScaledWork work = {.gemm = gemm};
     open_factor(&work.a, &gemm->a, plan.kernels);
     open_factor(&work.b, &gemm->b, plan.kernels);
     const PackedGemm packed = {&work,           plan, 1, gemm->tokens, gemm->rows, gemm->k, pack_tokens,
                                pack_weight_row, store};
-    return gemm->tokens > DOT_TOKENS && gemm->k ? run_packed_gemm(&packed, error)
-                                                : stream_scaled_gemm(&work, plan, error);
+    const bool done = gemm->tokens > DOT_TOKENS && gemm->k ? run_packed_gemm(&packed, error)
+                                                           : stream_scaled_gemm(&work, plan, error);
+    fesetenv(&callers);
+    return done;
 }

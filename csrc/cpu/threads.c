@@ -1,6 +1,5 @@
 #include "cpu/threads.h"
 
-#include <fenv.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -29,4 +28,11 @@ void run_on_threads(int threads, void (*work)(const void *context, int thread), 
         work(context, thread);
         if (thread) fesetenv(&own);
     }
+}
+
+fenv_t use_default_float_modes(void) {
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
+    return callers;
 }
