@@ -79,7 +79,7 @@ def _link(
         for name, source, flags in objects
     ]
     inputs = [*(job.output for job in jobs), *shared]
-    command = [compiler.path, "-shared", "-Wl,-Bsymbolic", *map(relative, inputs), "-lm"]
+    command = [compiler.path, "-shared", "-Wl,-Bsymbolic", *map(relative, inputs), "-ldl", "-lm"]
     library = Job(command, folder / "libamdhip64.so", compiler.version, inputs)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:  # test processes may ask at the same time

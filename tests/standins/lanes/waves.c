@@ -1,5 +1,7 @@
 #include "waves.h"
 
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -38,6 +40,13 @@ static struct {
     char fault[400];
 } now;
 
+// libc's own _longjmp. ASan's makes a system call and forgets the stack's red zones, at every switch.
+static void (*switch_to)(jmp_buf registers, int value);
+
+__attribute__((constructor)) static void find_switch(void) {
+    *(void **)&switch_to = dlsym(dlopen(LIBC_SO, RTLD_LAZY), "_longjmp");
+}
+
 unsigned model_thread_id(void) { return (unsigned)now.thread; }
 unsigned model_group_id(int axis) { return now.group[axis]; }
 int current_wave(void) { return now.thread / MODEL_WAVE_SIZE; }
@@ -56,7 +65,7 @@ void across_wave(WaveInstruction *instruction, void *operands, int line) {
     Lane *lane = &lanes[now.thread];
     lane->stop = (Stop){instruction, line};
     operands_of[now.thread] = operands;
-    if (!_setjmp(lane->registers)) _longjmp(scheduler, 1);
+    if (!_setjmp(lane->registers)) switch_to(scheduler, 1);
 }
 
 static void barrier(void *const operands[MODEL_WAVE_SIZE]) {}
@@ -87,7 +96,7 @@ static void start_lane(int thread) {
 static void run_lane(int thread) {
     now.thread = thread;
     if (_setjmp(scheduler)) return;
-    if (lanes[thread].started) _longjmp(lanes[thread].registers, 1);
+    if (lanes[thread].started) switch_to(lanes[thread].registers, 1);
     start_lane(thread);
 }
 
