@@ -15,6 +15,9 @@ demo: build .venv/has-demo
 	echo
 	$(BIN)/python examples/classify.py
 
+# OpenMP's idle threads would spin on the cores that the other test processes need.
+test test-isa: export OMP_WAIT_POLICY = passive
+
 test: compilers .venv/has-test headers build/torchao build/vllm
 	$(MAKE) --no-print-directory build
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal

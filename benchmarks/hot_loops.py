@@ -5,6 +5,7 @@ These are counts from the built code objects, never timings. Exits with 1 if a k
 
 import argparse
 import ctypes
+import functools
 import multiprocessing
 import os
 import sys
@@ -57,8 +58,11 @@ COLUMNS = (
 )
 
 
+_disassemble_once = functools.cache(MachineCode.read)
+
+
 def machine_code(target: str, kernel: tables.Kernel) -> MachineCode:
-    return MachineCode.read(code_objects.FOLDER / target / f"{kernel.name}.hsaco")
+    return _disassemble_once(code_objects.FOLDER / target / f"{kernel.name}.hsaco")
 
 
 def multiplies(kernel: tables.Kernel) -> bool:
