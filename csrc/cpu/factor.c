@@ -84,8 +84,8 @@ static int widen_blocks(const FactorReader *reader, int64_t row, int64_t k, int 
                         float *to) {
     const Factor *factor = &reader->factor;
     const ItemView *view = &factor->codes;
-    const int item_bytes = is_narrow(factor->format) ? 1 : FORMAT_BITS(factor->format) / 8;
-    if (view->item_stride != item_bytes) return 0;
+    const int unit_stride = is_narrow(factor->format) ? 1 : FORMAT_BITS(factor->format) / 8;
+    if (view->item_stride != unit_stride) return 0;
     const bool is_plain = has_plain_rows(view);
     const Codes codes = {.format = factor->format,
                          .pieces = code_at(factor, row, k),

@@ -5,6 +5,8 @@
 #include "cpu/packed.h"
 #include "cpu/threads.h"
 
+_Static_assert((int)BLOCK_DEPTH <= MAX_READ, "a block is read at once");
+
 static void pack_tokens(const PackedGemm *packed, Block panel, float *to) {
     const ScaledWork *work = packed->problem;
     float values[PANEL_ROWS][BLOCK_DEPTH];
@@ -40,15 +42,24 @@ static void store(const PackedGemm *packed, Block panel, const float *sums) {
                              sums[column * PANEL_ROWS + row]);
 }
 
-bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
-    const fenv_t callers = use_default_float_modes();
+static bool multiply(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
     ScaledWork work = {.gemm = gemm};
     open_factor(&work.a, &gemm->a, plan.kernels);
     open_factor(&work.b, &gemm->b, plan.kernels);
+    if (!gemm->k || !gemm->tokens) {
+        for (int64_t token = 0; token < gemm->tokens; token++)
+            for (int64_t row = 0; row < gemm->rows; row++) store_scaled_sum(&work, token, row, 0);
+        return true;
+    }
+    if (gemm->tokens <= DOT_TOKENS) return stream_scaled_gemm(&work, plan, error);
     const PackedGemm packed = {&work,           plan, 1, gemm->tokens, gemm->rows, gemm->k, pack_tokens,
                                pack_weight_row, store};
-    const bool done = gemm->tokens > DOT_TOKENS && gemm->k ? run_packed_gemm(&packed, error)
-                                                           : stream_scaled_gemm(&work, plan, error);
+    return run_packed_gemm(&packed, error);
+}
+
+bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
+    const fenv_t callers = use_default_float_modes();
+    const bool done = multiply(gemm, plan, error);
     fesetenv(&callers);
     return done;
 }

@@ -11,5 +11,5 @@ typedef struct {
 // Finishes an output from the sum of what read_factor() gave.
 void store_scaled_sum(const ScaledWork *work, int64_t token, int64_t row, float quick_sum);
 
-// For a few tokens.
+// For 1 to DOT_TOKENS tokens, and a K that is not 0.
 bool stream_scaled_gemm(const ScaledWork *work, CpuPlan plan, Error *error);

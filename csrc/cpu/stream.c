@@ -1,7 +1,6 @@
 // A scaled product with a few tokens. A few weight rows at a time are widened into the L1, a chunk of K at a
 // time, and meet every token there.
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/integers.h"
 #include "cpu/scaled.h"
@@ -24,19 +23,18 @@ static int read_chunk(const FactorReader *reader, int64_t row, int64_t first_k, 
     return depth;
 }
 
-static void pack_token(const Stream *stream, int64_t first_token, int tokens, int token) {
-    const int64_t k = stream->work->gemm->k;
+static void pack_token(const Stream *stream, int64_t token) {
+    const int64_t k = stream->work->gemm->k, tokens = stream->work->gemm->tokens;
     for (int64_t first_k = 0; first_k < k; first_k += CHUNK) {
         const int64_t depth = round_up(smaller(CHUNK, k - first_k), DOT_BLOCK);
-        read_chunk(&stream->work->a, first_token + token, first_k, k,
-                   stream->packed + first_k * tokens + token * depth);
+        read_chunk(&stream->work->a, token, first_k, k, stream->packed + first_k * tokens + token * depth);
     }
 }
 
-static void multiply_rows(const Stream *stream, int64_t first_token, int tokens, int64_t first_row) {
+static void multiply_rows(const Stream *stream, int64_t first_row) {
     const ScaledWork *work = stream->work;
     const int64_t k = work->gemm->k;
-    const int rows = (int)smaller(DOT_ROWS, work->gemm->rows - first_row);
+    const int tokens = (int)work->gemm->tokens, rows = (int)smaller(DOT_ROWS, work->gemm->rows - first_row);
     _Alignas(CACHE_LINE) float weights[DOT_ROWS][CHUNK];
     float sums[DOT_TOKENS][DOT_ROWS] = {{0}}, parts[DOT_TOKENS][DOT_ROWS];
     Dots dots = {.type = FP32, .tokens = tokens};
@@ -51,29 +49,24 @@ static void multiply_rows(const Stream *stream, int64_t first_token, int tokens,
             for (int row = 0; row < DOT_ROWS; row++) sums[token][row] += parts[token][row];
     }
     for (int token = 0; token < tokens; token++)
-        for (int row = 0; row < rows; row++)
-            store_scaled_sum(work, first_token + token, first_row + row, sums[token][row]);
+        for (int row = 0; row < rows; row++) store_scaled_sum(work, token, first_row + row, sums[token][row]);
 }
 
 static void multiply_share(const void *context, int thread) {
     const Stream *stream = context;
     const ScaledGemm *gemm = stream->work->gemm;
-    for (int64_t first = 0; first < gemm->tokens; first += DOT_TOKENS) {
-        const int tokens = (int)smaller(DOT_TOKENS, gemm->tokens - first);
 #pragma omp for schedule(static)
-        for (int token = 0; token < tokens; token++) pack_token(stream, first, tokens, token);
+    for (int64_t token = 0; token < gemm->tokens; token++) pack_token(stream, token);
 #pragma omp for schedule(guided)
-        for (int64_t top = 0; top < gemm->rows; top += THREAD_ROWS)
-            for (int64_t row = top; row < smaller(top + THREAD_ROWS, gemm->rows); row += DOT_ROWS)
-                multiply_rows(stream, first, tokens, row);
-    }
+    for (int64_t top = 0; top < gemm->rows; top += THREAD_ROWS)
+        for (int64_t row = top; row < smaller(top + THREAD_ROWS, gemm->rows); row += DOT_ROWS)
+            multiply_rows(stream, row);
 }
 
 bool stream_scaled_gemm(const ScaledWork *work, CpuPlan plan, Error *error) {
     const ScaledGemm *gemm = work->gemm;
-    const size_t bytes =
-        (size_t)(smaller(DOT_TOKENS, gemm->tokens) * round_up(gemm->k, DOT_BLOCK)) * sizeof(float);
-    const Stream stream = {work, aligned_alloc(CACHE_LINE, bytes + CACHE_LINE)};
+    const size_t bytes = (size_t)(gemm->tokens * round_up(gemm->k, DOT_BLOCK)) * sizeof(float);
+    const Stream stream = {work, aligned_alloc(CACHE_LINE, bytes)};
     if (!stream.packed)
         return FAIL(error, MEMORY_ERROR, "no memory for %zu bytes of packed activations", bytes);
     run_on_threads(plan.threads, multiply_share, &stream);
