@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "ops/wvsplitk/wvsplitk.h"
@@ -101,14 +102,15 @@ static int balanced_rows(const Gemm *gemm, const WvsplitkVariant *variant, const
     return (int)ceil_div(gemm->rows, rounds * units);
 }
 
-// About what memory can deliver in the gap between two kernels. More delays the loads that are needed first.
+// About what memory can deliver in the gap between two kernels. More delays the loads that are needed first,
+// and so a small weight gets less.
 static void plan_prefetch(const Gemm *gemm, const Device *device, WvsplitkPlan *plan) {
-    enum { ROWS_PER_UNIT = 32, PIECES_PER_ROW = 128 };
+    enum { LEAST_ROWS = 10, MOST_ROWS = 48, PIECES_PER_ROW = 128, SHARES = 5 }; // of rows, for each CU
     const int64_t pieces = gemm->k / PIECE_ELEMENTS;
+    const double share = (double)gemm->rows * (double)pieces / PIECES_PER_ROW / SHARES;
+    const int rows = (int)fmin(fmax(share, LEAST_ROWS * device->units), MOST_ROWS * device->units);
     plan->early_pieces = pieces < PIECES_PER_ROW ? (int)pieces : PIECES_PER_ROW;
-    plan->early_groups = pieces && gemm->tokens <= plan->variant->tokens
-                             ? device->units * ROWS_PER_UNIT / plan->group_rows
-                             : 0;
+    plan->early_groups = pieces && gemm->tokens <= plan->variant->tokens ? rows / plan->group_rows : 0;
 }
 
 static void plan_skinny(const Gemm *gemm, const Device *device, WvsplitkPlan *plan) {
