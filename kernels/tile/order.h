@@ -32,8 +32,9 @@ INLINE Tile tile_at(const TileArgs *args, int row, int most_rows, int column, in
 }
 
 // Tiles go down a band and then across it, so that those in progress together share rows of A and of B.
+// Tiles of unequal cost drift apart along K, and in a taller band would miss each other in the L2.
 INLINE Tile tile_in_order(const TileArgs *args, uint32_t index, int rows, int columns) {
-    const uint32_t band_tiles = (DIES > 1 ? 1024U : 2048U) / rows;
+    const uint32_t band_tiles = 1024U / rows;
     const uint32_t down = ((uint32_t)args->rows + rows - 1) / rows;
     const uint32_t across = ((uint32_t)args->columns + columns - 1) / columns;
     const uint32_t place = place_in_order(index, down * across);
