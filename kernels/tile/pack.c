@@ -55,11 +55,9 @@ INLINE void pack_block(const PackJob *job, int block) {
         *to = gather_piece(from, stride, job->channels - channel);
 }
 
-// Only a small pass admits the next kernel early, whose workgroups would else crowd onto the few free CUs.
 KERNEL(KERNEL_NAME, PASS_THREADS, PackArgs) {
-    enum { FEW_WORKGROUPS = 16 };
     await_previous_kernel();
-    if (args.workgroups <= FEW_WORKGROUPS) admit_next_kernel();
+    admit_next_kernel();
     NO_UNROLL
     for (int block = group_x(); block < args.a.blocks + args.b.blocks; block += args.workgroups) {
         if (block < args.b.blocks) // first, as its gathers take longest

@@ -25,7 +25,7 @@ INLINE Octet add_splits(const ReduceArgs *args, int index, bool whole) {
     return sums;
 }
 
-// Like a large packing pass, it does not admit the next kernel early.
+// It does not admit the next kernel early, whose workgroups would crowd onto the few free CUs.
 KERNEL(KERNEL_NAME, PASS_THREADS, ReduceArgs) {
     const Output *out = &args.out;
     const int index = (group_x() * PASS_THREADS + thread_id()) * (out->in_pieces ? PIECE_ELEMENTS : 1);
