@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "box_maps.h"
 #include "runtime/cuda_api.h"
 #include "runtime/library.h"
 
@@ -93,12 +94,58 @@ static int load(const void *code_object, const Launch *launch, void **function) 
     return status;
 }
 
+// A box's rows are swizzled over their whole length.
+static CudaStatus encode_map(const BoxSource *source, BoxMap *map) {
+    uint64_t sizes[MAX_BOX_AXES], strides[MAX_BOX_AXES];
+    unsigned box[MAX_BOX_AXES], steps[MAX_BOX_AXES];
+    int first_starts[MAX_BOX_AXES], last_starts[MAX_BOX_AXES];
+    for (int i = 0; i < MAX_BOX_AXES; i++) {
+        const BoxAxis axis = source->axes[i];
+        sizes[i] = (uint64_t)axis.size;
+        strides[i] = axis.size > 1 ? (uint64_t)axis.stride : PIECE_BYTES;
+        box[i] = (unsigned)axis.box;
+        steps[i] = source->starts[i].stride ? (unsigned)source->starts[i].stride : 1;
+        first_starts[i] = source->starts[i].first;
+        last_starts[i] = source->starts[i].last;
+    }
+    const int swizzle = box[0] == 128 ? CUDA_SWIZZLE_128 : box[0] == 64 ? CUDA_SWIZZLE_64 : CUDA_SWIZZLE_32;
+    if (source->has_windows)
+        return cuda.cuTensorMapEncodeIm2col(map, CUDA_MAP_OF_BYTES, (unsigned)source->rank,
+                                            (void *)source->data, sizes, strides + 1, first_starts + 1,
+                                            last_starts + 1, box[0], box[1], steps, CUDA_NOT_INTERLEAVED,
+                                            swizzle, CUDA_FETCHES_256_BYTES, CUDA_FILLS_ZEROS);
+    return cuda.cuTensorMapEncodeTiled(map, CUDA_MAP_OF_BYTES, (unsigned)source->rank, (void *)source->data,
+                                       sizes, strides + 1, box, steps, CUDA_NOT_INTERLEAVED, swizzle,
+                                       CUDA_FETCHES_256_BYTES, CUDA_FILLS_ZEROS);
+}
+
+// Only the driver knows where it has put a parameter with so large an alignment.
+static CudaStatus launch_with_maps(const CudaLaunchConfig *config, void *function, const Launch *launch) {
+    BoxMaps maps = {0};
+    for (int i = 0; i < BOXED_OPERANDS; i++) {
+        maps.exists[i] = launch->sources[i].rank != 0;
+        const CudaStatus status = maps.exists[i] ? encode_map(&launch->sources[i], &maps.of[i]) : 0;
+        if (status) return status;
+    }
+    void *parameters[] = {launch->args, &maps};
+    return cuda.cuLaunchKernelEx(config, function, parameters, NULL);
+}
+
 // Every kernel may start early, so every kernel calls await_previous_kernel() before it touches memory.
 static int launch(void *function, const Launch *launch, void *stream) {
-    CudaLaunchAttribute overlap = {CUDA_OVERLAP_PREVIOUS_KERNEL, {1}};
-    const CudaLaunchConfig config = {
-        launch->grid[0], launch->grid[1], 1, launch->threads, 1, 1, launch->large_lds_bytes,
-        stream,          &overlap,        1};
+    CudaLaunchAttribute attributes[] = {{CUDA_OVERLAP_PREVIOUS_KERNEL, {1}},
+                                        {CUDA_CLUSTER_DIMENSIONS, {1, (int)launch->cluster_height, 1}}};
+    const CudaLaunchConfig config = {launch->grid[0],
+                                     launch->grid[1],
+                                     1,
+                                     launch->threads,
+                                     1,
+                                     1,
+                                     launch->large_lds_bytes,
+                                     stream,
+                                     attributes,
+                                     launch->cluster_height > 1 ? 2 : 1};
+    if (launch->sources) return launch_with_maps(&config, function, launch);
     size_t bytes = launch->args_bytes;
     void *extra[] = {(void *)CUDA_ARGS_POINTER, launch->args, (void *)CUDA_ARGS_SIZE, &bytes,
                      (void *)CUDA_ARGS_END};

@@ -3,11 +3,14 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 typedef int CudaStatus;
 enum { CUDA_UNIT_COUNT = 16, CUDA_CAPABILITY_MAJOR = 75, CUDA_CAPABILITY_MINOR = 76 };
-enum { CUDA_OVERLAP_PREVIOUS_KERNEL = 6, CUDA_MAX_DYNAMIC_LDS = 8 };
+enum { CUDA_CLUSTER_DIMENSIONS = 4, CUDA_OVERLAP_PREVIOUS_KERNEL = 6, CUDA_MAX_DYNAMIC_LDS = 8 };
 enum { CUDA_ARGS_END = 0, CUDA_ARGS_POINTER = 1, CUDA_ARGS_SIZE = 2 };
+enum { CUDA_MAP_OF_BYTES = 0, CUDA_NOT_INTERLEAVED = 0, CUDA_FILLS_ZEROS = 0, CUDA_FETCHES_256_BYTES = 3 };
+enum { CUDA_SWIZZLE_32 = 1, CUDA_SWIZZLE_64 = 2, CUDA_SWIZZLE_128 = 3 };
 
 typedef struct {
     int id;
@@ -39,6 +42,12 @@ typedef struct {
     F(CudaStatus, cuModuleGetFunction, (void **, void *, const char *))                                      \
     F(CudaStatus, cuFuncSetAttribute, (void *, int, int))                                                    \
     F(CudaStatus, cuLaunchKernelEx, (const CudaLaunchConfig *, void *, void **, void **))                    \
+    F(CudaStatus, cuTensorMapEncodeTiled,                                                                    \
+      (void *, int, unsigned, void *, const uint64_t *, const uint64_t *, const unsigned *,                  \
+       const unsigned *, int, int, int, int))                                                                \
+    F(CudaStatus, cuTensorMapEncodeIm2col,                                                                   \
+      (void *, int, unsigned, void *, const uint64_t *, const uint64_t *, const int *, const int *,          \
+       unsigned, unsigned, const unsigned *, int, int, int, int))                                            \
     F(CudaStatus, cuStreamSynchronize, (void *))                                                             \
     F(CudaStatus, cuMemAlloc_v2, (void **, size_t))                                                          \
     F(CudaStatus, cuMemFree_v2, (void *))                                                                    \

@@ -20,13 +20,37 @@ typedef struct {
     int units, max_grid;
 } ChipInfo;
 
+enum { MAX_BOX_AXES = 5 };
+
+typedef struct {
+    int64_t size, stride; // in bytes, as is all of the first axis
+    int box;
+} BoxAxis;
+
+// Where the first window starts, where the last does from the last element, and how far apart they are.
+typedef struct {
+    int first, last, stride;
+} WindowStarts;
+
+// A tensor for sm_90a's copy engine, innermost axis first, or none if its rank is zero. With `has_windows`, a
+// box is a run of a convolution's windows, as many as the second axis's `box`.
+typedef struct {
+    const void *data;
+    int rank;
+    bool has_windows;
+    BoxAxis axes[MAX_BOX_AXES];
+    WindowStarts starts[MAX_BOX_AXES];
+} BoxSource;
+
 typedef struct {
     const char *kernel;
     unsigned grid[2], threads;
-    unsigned cluster; // if more than 1, so many neighbours along x start together; for gfx1250 alone
+    unsigned cluster_height; // if more than 1, so many neighbours along y start together; for sm_90a alone
+    unsigned cluster;        // if more than 1, so many neighbours along x start together; for gfx1250 alone
     void *args;
     size_t args_bytes;
     unsigned large_lds_bytes; // what the kernel declares as LARGE_SHARED, which only CUDA must be told
+    const BoxSource *sources; // null, or those of the kernel's BoxMaps
 } Launch;
 
 typedef enum { TO_DEVICE, TO_HOST } CopyDirection;

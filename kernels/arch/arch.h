@@ -68,8 +68,8 @@
 //   copy_barrier()                 an lds_barrier() that leaves copies in flight
 //   HAS_SCALAR_COPY_PLACE          defined if a copy's place in LDS takes no vector register
 //
-// With HAS_WARPGROUPS, the products of arch/wgmma.h, and the signals and copies of arch/warpgroups.h.
-// Without:
+// With HAS_WARPGROUPS, the products of arch/wgmma.h, the signals and copies of arch/warpgroups.h, and the
+// boxes of arch/box_copies.h. Without:
 //
 //   slice_step(type, a, b, sums)   one matrix step over SLICE_PIECES of K
 //   slice_column(lane, i)          which of row lane % 16's pieces is the ith of a lane's SLICE_LANE_PIECES

@@ -108,9 +108,27 @@ INLINE uint32_t from_place_in_eight(uint32_t value, int place) {
     return value;
 }
 
+INLINE uint32_t from_place_in_quad(uint32_t value, int place) {
+    asm volatile("shfl.sync.idx.b32 %0, %0, %1, 0x1C1F, -1;" : "+r"(value) : "r"(place));
+    return value;
+}
+
+INLINE uint32_t byte_of(uint32_t word, int byte) {
+    asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(0x4440 + byte));
+    return word;
+}
+
 INLINE int same_in_wave(int value) {
     asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));
     return value;
+}
+
+INLINE bool any_in_wave(bool value) {
+    uint32_t any;
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; vote.sync.any.pred p, p, -1; selp.b32 %0, 1, 0, p; }"
+                 : "=r"(any)
+                 : "r"((int)value));
+    return any;
 }
 
 INLINE float quick_exp2(float value) {
@@ -229,24 +247,27 @@ INLINE int sum_column(int lane, int i) { return lane / 4 + 8 * (i / 2 % 2); }
         : "+f"((sums)[0]), "+f"((sums)[1]), "+f"((sums)[2]), "+f"((sums)[3])                                 \
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
 
-// `a` takes the instruction's second place, which wants its registers in the order that a load leaves them.
-// In the first place they would be shuffled, and the shuffle would wait for a load long before its use.
-INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Sums *sums) {
+// For eight rows of `a`, which takes the instruction's second place. That wants its registers in the order
+// that a load leaves them. In the first place they would be shuffled, and the shuffle would wait for a load
+// long before its use.
+INLINE void half_matrix_step(ElementType type, Piece rows, Fragment b, float *quad) {
     const Piece top = b.piece[0], bottom = b.piece[1];
-    UNROLL
-    for (int half = 0; half < 2; half++) {
-        const Piece rows = a.piece[half];
-        float *quad = half ? sums->value + 4 : sums->value;
-        if (type == FP16) { // NOLINT(bugprone-branch-clone): it does not read the assembly
-            MMA_16X8X16("f16", quad, top.x, bottom.x, top.y, bottom.y, rows.x, rows.y);
-            MMA_16X8X16("f16", quad, top.z, bottom.z, top.w, bottom.w, rows.z, rows.w);
-        } else {
-            MMA_16X8X16("bf16", quad, top.x, bottom.x, top.y, bottom.y, rows.x, rows.y);
-            MMA_16X8X16("bf16", quad, top.z, bottom.z, top.w, bottom.w, rows.z, rows.w);
-        }
+    if (type == FP16) { // NOLINT(bugprone-branch-clone): it does not read the assembly
+        MMA_16X8X16("f16", quad, top.x, bottom.x, top.y, bottom.y, rows.x, rows.y);
+        MMA_16X8X16("f16", quad, top.z, bottom.z, top.w, bottom.w, rows.z, rows.w);
+    } else {
+        MMA_16X8X16("bf16", quad, top.x, bottom.x, top.y, bottom.y, rows.x, rows.y);
+        MMA_16X8X16("bf16", quad, top.z, bottom.z, top.w, bottom.w, rows.z, rows.w);
     }
+}
+
+INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Sums *sums) {
+    half_matrix_step(type, a.piece[0], b, sums->value);
+    half_matrix_step(type, a.piece[1], b, sums->value + 4);
 }
 
 #include "arch/wgmma.h"
 
 #include "arch/warpgroups.h"
+
+#include "arch/box_copies.h"

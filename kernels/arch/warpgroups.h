@@ -1,5 +1,5 @@
 // What lets sm_90a's warpgroups take different roles: copies to LDS that signal their end, barriers of one
-// warpgroup, and registers that move from one to another.
+// warpgroup and of a cluster, and registers that move from one to another.
 #pragma once
 
 // The thread's place in its warpgroup. What follows from it is worked out here, and does not wait in
@@ -19,19 +19,8 @@ INLINE void copy_piece(Piece *to, const char *base, uint32_t offset) {
         : "memory");
 }
 
-// These read so many `bytes`, and fill the rest with zeros.
-INLINE void copy_start_of_piece(Piece *to, const char *from, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :
-                 : "r"(lds_address(to)), "l"(from), "r"(bytes)
-                 : "memory");
-}
-
-INLINE void copy_start_of_word(uint32_t *to, const char *from, int bytes) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
-                 :
-                 : "r"(lds_address(to)), "l"(from), "r"(bytes)
-                 : "memory");
+INLINE void copy_word(uint32_t *to, const char *from) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" : : "r"(lds_address(to)), "l"(from) : "memory");
 }
 
 INLINE void end_copy_batch(void) { asm volatile("cp.async.commit_group;" : : : "memory"); }
@@ -57,12 +46,15 @@ INLINE void wave_barrier(void) { asm volatile("bar.warp.sync -1;" : : : "memory"
 
 // Its lanes must have met since they last read what this gives away, as they do when they await products.
 INLINE void give_signal_for_wave(Signal *signal, bool does) {
-    asm volatile("{ .reg .pred p; setp.eq.b32 p, %1, 0; "
+    asm volatile("{ .reg .pred p; elect.sync _|p, -1; setp.ne.and.b32 p, %1, 0, p; "
                  "@p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
                  :
-                 : "r"(lds_address(signal)), "r"(lane_id() | !does)
+                 : "r"(lds_address(signal)), "r"((int)does)
                  : "memory");
 }
+
+// For what a thread has written itself, if give_signal_after_copies() is to cover that too.
+INLINE void finish_writes(void) { asm volatile("fence.acq_rel.cta;" : : : "memory"); }
 
 // Returns at once.
 INLINE void give_signal_after_copies(Signal *signal) {
@@ -70,6 +62,11 @@ INLINE void give_signal_after_copies(Signal *signal) {
                  :
                  : "r"(lds_address(signal))
                  : "memory");
+}
+
+// Its phase does not flip until the thread's copies have landed, however often it is given.
+INLINE void hold_signal_for_copies(Signal *signal) {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" : : "r"(lds_address(signal)) : "memory");
 }
 
 // Until the phase is another than this. It is 0 at first.
@@ -108,6 +105,22 @@ INLINE bool any_in_warpgroup(int warpgroup, uint32_t value) {
     return same_in_wave((int)value);
 }
 
+// The two halves of a barrier for a cluster's threads, less those that have ended.
+INLINE void arrive_in_cluster(void) { asm volatile("barrier.cluster.arrive.aligned;" : : : "memory"); }
+INLINE void await_cluster(void) { asm volatile("barrier.cluster.wait.aligned;" : : : "memory"); }
+
+// What the cluster's workgroup of that rank has in the same place, or zeros.
+INLINE Piece piece_in_cluster(const Piece *place, int rank, bool exists) {
+    Piece piece = {0, 0, 0, 0};
+    asm volatile(
+        "{ .reg .pred p; .reg .b32 there; setp.ne.b32 p, %6, 0; mapa.shared::cluster.u32 there, %4, %5; "
+        "@p ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [there]; }"
+        : "+r"(piece.x), "+r"(piece.y), "+r"(piece.z), "+r"(piece.w)
+        : "r"(lds_address(place)), "r"(rank), "r"((int)exists)
+        : "memory");
+    return piece;
+}
+
 // Returns what the counter held. It goes back to zero at the `period`th call.
 INLINE int count_up(uint32_t *counter, int period) {
     int count;
@@ -121,14 +134,14 @@ INLINE int count_up(uint32_t *counter, int period) {
 #define SHRINK_TO_REGISTERS(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" : : "n"((int)(count)))
 #define GROW_TO_REGISTERS(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" : : "n"((int)(count)))
 
-#define STMATRIX(turn, row, squares)                                                                         \
-    asm volatile("stmatrix.sync.aligned.m8n8.x4" turn ".shared.b16 [%0], {%1, %2, %3, %4};"                  \
-                 :                                                                                           \
-                 : "r"(lds_address(row)), "r"((squares).x), "r"((squares).y), "r"((squares).z),              \
-                   "r"((squares).w)                                                                          \
-                 : "memory")
-
 // Each word is a square of 8 by 8 elements, in which a quad of lanes has a row. Lane l says where row l % 8
 // of square l / 8 goes, or that column.
-INLINE void write_square_rows(Piece *row, Piece squares) { STMATRIX("", row, squares); }
-INLINE void write_square_columns(Piece *column, Piece squares) { STMATRIX(".trans", column, squares); }
+INLINE void write_squares(Piece *line, bool as_rows, Piece squares) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; "
+                 "@p stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4}; "
+                 "@!p stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4}; }"
+                 :
+                 : "r"(lds_address(line)), "r"(squares.x), "r"(squares.y), "r"(squares.z), "r"(squares.w),
+                   "r"((int)as_rows)
+                 : "memory");
+}

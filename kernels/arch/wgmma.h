@@ -14,8 +14,8 @@ INLINE int row_swizzle(int row) { return row % 8; }
 
 INLINE uint32_t lds_address(const void *pointer) { return (uint32_t)__cvta_generic_to_shared(pointer); }
 
-// wgmma reads through another proxy than the one that copies and stores write through.
-INLINE void show_to_products(void) { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
+// wgmma and the copy engine read through another proxy than the one that threads write through.
+INLINE void show_to_engines(void) { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
 
 // Once the compiler knows that all lanes agree, it keeps descriptors in uniform registers.
 INLINE int warpgroup_id(void) { return same_in_wave(wave_id() / WARPGROUP_WAVES); }

@@ -1,4 +1,6 @@
 // Convolution as an implicit GEMM: a row of A is gathered from a window of the input as it is loaded.
+#define GATHERS_A
+
 #include "conv/window.h"
 #include "tile/tile.h"
 
@@ -9,6 +11,9 @@ typedef struct {
     Sources origin;            // of the first tap's first channels
     uint32_t padding[A_LOADS]; // a bit for each tap that falls in the padding, from the top bit down
     uint32_t jump;             // to one of those taps, which this lane keeps for its wave
+#if RESIDENT
+    const ConvArgs *args;
+#endif
 } Operands;
 
 // How much further a tap is in the input than along K.
@@ -43,12 +48,38 @@ INLINE Sources sources_of(const Operands *operands, int step) {
     return sources;
 }
 
+#if RESIDENT
+// The copy engine finds the windows after a tile's first, and their padding.
+INLINE void copy_gathered_box(BoxCopy copy, const Operands *operands, Tile tile, int step) {
+    const ConvArgs *args = operands->args;
+    const Divisor pieces = args->walk.tap_pieces;
+    uint32_t index = (uint32_t)(step * STEP_PIECES), image = (uint32_t)tile.first_row;
+    int at[2 + CONV_AXES], into[CONV_AXES];
+    at[0] = (tile.group * (int)pieces.value + take_digit(&index, pieces)) * PIECE_BYTES;
+    const Tap tap = tap_at(&args->input, index);
+    UNROLL
+    for (int i = 0; i < CONV_AXES; i++) {
+        const WindowAxis *axis = &args->input.axes[WIDTH - i];
+        at[1 + i] = take_digit(&image, axis->outputs) * axis->stride - axis->padding;
+        into[i] = tap.along[WIDTH - i] * axis->dilation;
+    }
+    at[1 + CONV_AXES] = (int)image;
+    copy_box_of_windows(copy, at, into);
+}
+#endif
+
 #include "tile/engine.h"
 
 #include "conv/store.h"
 
 // A resident workgroup's loader has many rows to a thread, so the eight lanes that load a row share them out.
-enum { SHARERS = !RESIDENT ? 1 : A_LOADS < STEP_PIECES ? A_LOADS : STEP_PIECES, WINDOWS = A_LOADS / SHARERS };
+enum {
+    SHARERS = !RESIDENT          ? 1
+              : A_LOADS % 8 == 0 ? 8
+              : A_LOADS % 4 == 0 ? 4
+                                 : 2,
+    WINDOWS = A_LOADS / SHARERS
+};
 
 INLINE int row_of_window(int i) { return own_row(i * SHARERS + thread_id() % SHARERS); }
 
@@ -122,12 +153,15 @@ INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
             (int)divide((uint32_t)first_k / PIECE_ELEMENTS, args->walk.tap_pieces) / MASK_TAPS * MASK_TAPS;
         const int end_k = at_most((int64_t)(first_tap + MASK_TAPS) * tap_k, tile.end_k);
         Operands operands = {{{0}}};
-        if (is_loader(lds)) operands = operands_of(READ_AFRESH(*args), tile, first_tap);
+        if (finds_rows(lds)) operands = operands_of(READ_AFRESH(*args), tile, first_tap);
+#if RESIDENT
+        operands.args = args;
+#endif
         await_previous_kernel();
         multiply_k(&sums, &operands, first_k, end_k, lds);
         first_k = end_k;
     } while (first_k < tile.end_k);
-    admit_next_kernel();
+    admit_after_k(&args->tile, lds);
     store_convolved(&READ_AFRESH(*args)->tile, tile, &sums, lds);
 }
 

@@ -119,7 +119,10 @@ INLINE void scatter_pieces(const Output *out, Tile batch, const uint32_t *lds) {
     }
 }
 
-INLINE void store_convolved(const TileArgs *args, Tile tile, const TileSums *sums, Lds *lds) {
+INLINE void store_convolved(const TileArgs *args, Tile tile, TileSums *sums, Lds *lds) {
+#if RESIDENT
+    add_up_splits(args, &tile, sums, 0, lds);
+#endif
     if (!narrow_to_own_part(&tile, lds)) return;
     const Output out = output_of_split(args, tile);
 #if RESIDENT

@@ -29,17 +29,10 @@ INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
     offset_plain_rows(operands.offset, A_LOADS, tile.rows, args->a_row_bytes);
     offset_plain_rows(operands.offset + A_LOADS, B_LOADS, tile.columns, args->b_row_bytes);
 
-    // With few tokens memory bounds the kernel, so any wait for the previous one is spent on its first
-    // weights.
-    enum { EARLY_PIECES = 32 * 64 / TILE_N };
-    const int pieces = lesser((tile.end_k - tile.first_k) / PIECE_ELEMENTS, EARLY_PIECES);
-    if (args->tile.rows <= TILE_M && thread_id() < tile.columns && pieces)
-        prefetch_pieces(operands.b + (thread_id() * args->b_row_bytes + 2U * tile.first_k), pieces);
-
     TileSums sums = zero_sums(tile);
     await_previous_kernel();
     multiply_k(&sums, &operands, tile.first_k, tile.end_k, lds);
-    admit_next_kernel();
+    admit_after_k(&args->tile, lds);
     store_tile(&args->tile, tile, &sums, lds);
 }
 

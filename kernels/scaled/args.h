@@ -11,6 +11,14 @@
 #define NATIVE_FP8 2 // e4m3
 #define NATIVE_MX 3  // fp8 or fp4, and the scales
 
+// A ring takes whole cache lines of 8-bit weights, where that leaves it stages enough.
+#define RING_STEP_K(product, tile_rows)                                                                      \
+    ((product) >= NATIVE_FP8 || ((product) == WIDENED && (tile_rows) <= 128) ? 128 : 64)
+
+// An expert's last tile has few rows, and those after them are the next expert's. So a tall tile takes
+// several boxes.
+#define TOKEN_BOX_ROWS(tile_rows) ((tile_rows) > 128 ? 64 : (tile_rows))
+
 // Bytes from one expert's to the next one's.
 typedef struct {
     int64_t codes, scales, row_scale, bias;

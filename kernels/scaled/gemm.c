@@ -39,7 +39,7 @@ INLINE void compute_one(const Args *args, Tile tile, Lds *lds) {
         marks |= multiply_k(&sums, &steps, lds);
         steps.takes_low_parts = true;
     }
-    admit_next_kernel();
+    admit_after_k(&args->tile, lds);
     finish_tile(args, tile, &sums, marks, lds);
 }
 

@@ -3,17 +3,32 @@
 
 #include "scaled/steps.h"
 
+#define IS_UPRIGHT (PRODUCT == NATIVE_FP8 && TILE_M > 64) // see loop_upright.h
+#define HAS_FEW_ROWS (PRODUCT == WIDENED && TILE_M == 16) // and loop_few_rows.h
+
 enum {
     // A's rows are cut into panels of 128 bytes, and B's rows follow.
     PANELS = A_PIECES / STEP_PIECES,
     PANEL_PIECES = TILE_M * STEP_PIECES,
+    A_BYTES = PANELS * PANEL_PIECES * PIECE_BYTES,
+    A_IS_BOXED = IS_UPRIGHT, // as it is never gathered
+    B_IS_BOXED = false,
+    MULTIPLIES_A_IN_LDS = !HAS_FEW_ROWS,
+    MULTIPLIES_B_IN_LDS = PRODUCT != WIDENED,
     STAGE_PIECES = PANELS * PANEL_PIECES + TILE_N * B_PIECES,
-    // A copy takes no less than an aligned word, so each scale comes in the word that holds it, which suits
-    // any strides. MX scales lie block after block. Block scales are A's rows' and then B's two halves'.
+    // Scales are B's rows' if they are MX's, and otherwise A's rows' and then B's two halves'. See
+    // ring_scales.h.
     HAS_MX_SCALES = PRODUCT == WIDENED && !PROMOTES,
-    STAGE_SCALE_WORDS = PROMOTES ? TILE_M + 2 : HAS_MX_SCALES * TILE_N * STEP_SCALES,
-    PARTS_TAKE_TURNS = PRODUCT == WIDENED,
-    PATCH_ROWS = PRODUCT == WIDENED || TILE_M <= 64 ? 32 : 64,
+    PIECE_WORDS = PIECE_BYTES / sizeof(uint32_t),
+    PIECE_STEPS = HAS_MX_SCALES ? PIECE_BYTES / STEP_SCALES
+                  : IS_UPRIGHT  ? PIECE_WORDS
+                                : 1,
+    ROW_SCALE_WORDS = TILE_M * PIECE_STEPS,
+    STAGE_SCALE_WORDS = PROMOTES ? ROW_SCALE_WORDS + 2 : HAS_MX_SCALES * TILE_N * PIECE_WORDS,
+    PARTS_TAKE_TURNS = PRODUCT == WIDENED && !HAS_FEW_ROWS,
+    PATCH_ROWS = PRODUCT == WIDENED || TILE_M <= 64 ? 32
+                 : IS_UPRIGHT                       ? TILE_M / 2
+                                                    : 64,
 };
 
 #include "tile/ring.h"
@@ -24,16 +39,3 @@ INLINE int b_swizzle(int row) { return row * B_PIECES / STEP_PIECES % B_PIECES; 
 INLINE int b_slot(int row, int piece) {
     return PANELS * PANEL_PIECES + row * B_PIECES + (piece ^ b_swizzle(row));
 }
-
-// Whether each row has all of a step's MX scales in one word, which then comes once, as the first block's.
-INLINE bool scales_share_word(const Steps *steps) {
-    const ItemView *scales = &steps->b.scales;
-    return steps->b.scaling != MX_SCALED ||
-           (scales->item_stride == 1 &&
-            ((uint32_t)(uintptr_t)scales->data |
-             (uint32_t)(scales->row_stride | scales->band_stride | scales->run_stride)) %
-                    STEP_SCALES ==
-                0);
-}
-
-INLINE int byte_in_word(const char *address) { return (int)((uintptr_t)address % sizeof(uint32_t)); }

@@ -13,8 +13,9 @@
 
 enum {
     IS_NATIVE = PRODUCT == NATIVE_FP8 || PRODUCT == NATIVE_MX,
-    // A ring takes whole cache lines of 8-bit weights, where that leaves it stages enough.
-    STEP_K = IS_NATIVE || (RESIDENT && PRODUCT == WIDENED && TILE_M <= 128) ? 128 : 64,
+    STEP_K = RESIDENT    ? RING_STEP_K(PRODUCT, TILE_M)
+             : IS_NATIVE ? 128
+                         : 64,
     A_BITS = FORMAT_BITS(A_FORMAT),
     B_BITS = FORMAT_BITS(B_FORMAT),
     // Pieces in a row of one step, in memory.

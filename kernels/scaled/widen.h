@@ -184,20 +184,30 @@ INLINE Widened widen_piece(Codec codec, bool is_e4m3, int bits, Piece codes, boo
     return widen_words(codec, is_e4m3, bits, codes, scales, scale);
 }
 
-// The same, where values are seldom large. Below 2^8 an e4m3's scale fits one bf16 with its change of bias,
-// which saves a product. A weight under a larger scale would be past 32768, so the mark costs no model
-// anything.
+#ifdef HAS_BF16_PRODUCT
+// One that is safe, and fits one bf16 with e4m3's or fp4's change of bias. That saves a product.
+INLINE bool is_ordinary_scale(int bits, uint32_t scale) {
+    return scale - LEAST_SAFE_SCALE <=
+           (uint32_t)(UNIT_SCALE + exponent_bias(bits == 4 ? E2M1 : E4M3) - LEAST_SAFE_SCALE);
+}
+
+INLINE Widened widen_ordinary(int bits, Piece codes, uint32_t scale, uint32_t *marks) {
+    Codec scaled = codec_of(bits == 4 ? E2M1 : E4M3);
+    if (bits == 8) mark_special_codes(scaled, true, codes, marks);
+    scaled.bias += UNIT_SCALE - (int)scale;
+    return widen_words(scaled, true, bits, codes, false, 0);
+}
+#endif
+
+// As widen_piece(), where values are seldom large. An e4m3 block whose scale is not ordinary would be past
+// 32768, so the mark costs no model anything.
 INLINE Widened widen_weights(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale,
                              uint32_t *marks) {
 #ifdef HAS_BF16_PRODUCT
     if (is_e4m3 && scales) {
-        Codec scaled = codec_of(E4M3);
-        const uint32_t greatest = UNIT_SCALE + (uint32_t)scaled.bias;
         const uint32_t magnitudes = (codes.x | codes.y | codes.z | codes.w) & ~SIGN_BITS;
-        mark_special_codes(scaled, true, codes, marks);
-        if (scale - LEAST_SAFE_SCALE > greatest - LEAST_SAFE_SCALE) *marks |= magnitudes | (scale & 0x80);
-        scaled.bias += UNIT_SCALE - (int)scale;
-        return widen_words(scaled, true, 8, codes, false, 0);
+        if (!is_ordinary_scale(8, scale)) *marks |= magnitudes | (scale & 0x80);
+        return widen_ordinary(8, codes, scale, marks);
     }
 #endif
     return widen_piece(codec, is_e4m3, bits, codes, scales, scale, marks);

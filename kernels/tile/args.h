@@ -36,9 +36,10 @@ typedef struct {
     Output out;
     int32_t rows, columns, k; // of one group
     int32_t splits, split_k;
-    int32_t tiles;        // of one group and split; resident workgroups are fewer
-    int32_t run;          // of tiles side by side that count as one, and share one search for their expert
-    int64_t split_stride; // elements from one split's output to the next one's
+    int32_t tiles; // of one group and split; resident workgroups are fewer
+    int32_t run;   // of tiles side by side that count as one, and share one search for their expert
+    int64_t
+        split_stride; // elements from one split's output to the next one's; zero if they meet in a cluster
     // Null, or a zero by which resident workgroups share out tiles of unequal cost. They leave it zero.
     uint32_t *counter;
 } TileArgs;

@@ -4,7 +4,7 @@
 #include "tile/output.h"
 
 #if RESIDENT // each warpgroup stores its own part
-enum { STORE_THREADS = WARPGROUP_THREADS, BATCH_COLUMNS = PART_COLUMNS, BATCH_ROWS = PATCH_ROWS };
+enum { STORE_THREADS = WARPGROUP_THREADS, BATCH_COLUMNS = PART_COLUMNS, BATCH_ROWS = LESSER(PATCH_ROWS, 64) };
 
 INLINE int store_thread(void) { return thread_afresh(); }
 INLINE int store_lane(void) { return store_thread() % WAVE_SIZE; }

@@ -43,6 +43,7 @@ INLINE void compute_tiles(const Args *args, Lds lds) {
         if (lds.loads && same_in_wave(wave_id()) == 0) post_tile(lds.ring, next_tile(args, &index), phase);
         const Tile tile = take_tile(lds.ring, phase);
         if (tile.rows <= 0) return;
+        lds.tile = tile;
         compute_tile(args, tile, &lds);
     }
 }

@@ -11,10 +11,12 @@
 //                                       adds a range of K that starts at a step, and is not empty
 //   store_tile(args, tile, sums, lds)   the epilogue
 //
-// In a resident workgroup every wave makes both calls, but only one that is_loader(lds) needs its operands.
+// In a resident workgroup every wave makes both calls, but only one that finds_rows(lds) needs its operands.
 // kernel.h then makes a kernel of the operation.
 //
-// One that defines TURNS_A, before it includes anything, has its A loaded as turn.h says.
+// One that defines TURNS_A, before it includes anything, has its A loaded as turn.h says. One that defines
+// GATHERS_A gives a resident workgroup copy_gathered_box(copy, operands, tile, step), or leaves A with no
+// map.
 #pragma once
 
 #if RESIDENT

@@ -4,10 +4,19 @@
 #include "tile/batch.h"
 
 #if RESIDENT
-#include "tile/share_ring.h"
+#include "tile/narrow_ring.h"
+#include "tile/splits.h"
 #else
 #include "tile/share.h"
 #endif
+
+// A loader ends its K early, or has none. Clusters that it admitted then would crowd onto the few free CUs.
+INLINE void admit_after_k(const TileArgs *args, const Lds *lds) {
+#if RESIDENT
+    if (lds->loads && is_split_in_cluster(args)) return;
+#endif
+    admit_next_kernel();
+}
 
 INLINE bool has_batch(Tile tile, int top) { return top < (BATCH_ROWS < TILE_M ? tile.rows : 1); }
 
@@ -22,6 +31,9 @@ INLINE void store_part(const Output out, Tile tile, const TileSums *sums, Lds *l
         store_batch(&out, share_batch(tile, top, sums, wave, lds), &columns, lds->sums);
 }
 
-INLINE void store_tile(const TileArgs *args, Tile tile, const TileSums *sums, Lds *lds) {
+INLINE void store_tile(const TileArgs *args, Tile tile, TileSums *sums, Lds *lds) {
+#if RESIDENT
+    add_up_splits(args, &tile, sums, 0, lds);
+#endif
     if (narrow_to_own_part(&tile, lds)) store_part(output_of_split(args, tile), tile, sums, lds);
 }

@@ -58,7 +58,7 @@ INLINE void write_b(const Feed *feed, int stage) {
     UNROLL
     for (int i = A_LOADS; i < LOADS; i++) first[i * THREADS + thread_id()] = feed->fetched[i];
 #ifdef HAS_WARPGROUPS
-    show_to_products(); // before the next loads start, as it would wait for them
+    show_to_engines(); // before the next loads start, as it would wait for them
 #endif
 }
 

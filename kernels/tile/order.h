@@ -31,10 +31,18 @@ INLINE Tile tile_at(const TileArgs *args, int row, int most_rows, int column, in
     return tile;
 }
 
+// Tiles that a counter deals drift apart along K. With a long one, they find each other's rows in the L2 only
+// in a low band.
+INLINE uint32_t band_rows(const TileArgs *args) {
+#ifdef HAS_WARPGROUPS
+    if (args->counter && args->k > 8192) return 512;
+#endif
+    return 1024;
+}
+
 // Tiles go down a band and then across it, so that those in progress together share rows of A and of B.
-// Tiles of unequal cost drift apart along K, and in a taller band would miss each other in the L2.
 INLINE Tile tile_in_order(const TileArgs *args, uint32_t index, int rows, int columns) {
-    const uint32_t band_tiles = 1024U / rows;
+    const uint32_t band_tiles = band_rows(args) / rows;
     const uint32_t down = ((uint32_t)args->rows + rows - 1) / rows;
     const uint32_t across = ((uint32_t)args->columns + columns - 1) / columns;
     const uint32_t place = place_in_order(index, down * across);

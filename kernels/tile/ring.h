@@ -4,8 +4,9 @@
 // Each of those warpgroups has a part of the tile: 64 columns, by all its rows. B is then wgmma's first
 // operand, which may come from registers, and the rows are its second, of which it can take few or many.
 //
-// The includer defines STAGE_PIECES, STAGE_SCALE_WORDS, PARTS_TAKE_TURNS, and PATCH_ROWS: of a part's sums on
-// their way out.
+// The includer defines STAGE_PIECES, of which A_BYTES come first; STAGE_SCALE_WORDS; PARTS_TAKE_TURNS;
+// PATCH_ROWS, of a part's fp32 sums on their way out; and for each of A and B, whether it IS_BOXED in every
+// launch, and whether wgmma MULTIPLIES it IN_LDS.
 #pragma once
 
 #define LESSER(a, b) ((int)(a) < (int)(b) ? (int)(a) : (int)(b))
@@ -15,6 +16,7 @@ enum {
     PART_COLUMNS = WARPGROUP_WAVES * MATRIX_SIDE,
     RING_STAGES = LESSER(STAGES, (RESIDENT_LDS_BYTES(RESIDENT) - PARTS * PATCH_ROWS * PART_COLUMNS * 4 - 64) /
                                      (STAGE_PIECES * PIECE_BYTES + STAGE_SCALE_WORDS * 4 + 32)),
+    B_BYTES = STAGE_PIECES * PIECE_BYTES - A_BYTES,
     SLICE_PIECES = 2, // of K in one product
 };
 
@@ -24,7 +26,7 @@ static_assert(STAGE_PIECES % (8 * STEP_PIECES) == 0, "the swizzle starts afresh 
 typedef struct {
     Piece stages[RING_STAGES][STAGE_PIECES];
     uint32_t patches[PARTS][PATCH_ROWS * PART_COLUMNS];
-    uint32_t scales[RING_STAGES][STAGE_SCALE_WORDS / 4 * 4 + 4];
+    __attribute__((aligned(PIECE_BYTES))) uint32_t scales[RING_STAGES][STAGE_SCALE_WORDS / 4 * 4 + 4];
     Signal filled[RING_STAGES], spent[RING_STAGES], posted, taken;
     Tile tile; // see deal.h
 } Ring;
@@ -36,22 +38,44 @@ typedef struct {
     Ring *ring;
     bool loads; // a constant, so that each role is compiled without the other's work
     int warpgroup;
+    bool stores_boxes; // for its warpgroup
+    const BoxMaps *maps;
     uint32_t *sums; // its patch
+    Tile tile;      // the loader's
     int stage;
     uint32_t lap; // odd or even
 } Lds;
 
-INLINE bool is_loader(const Lds *lds) { return lds->loads; }
+INLINE bool has_boxes(const BoxMaps *maps, int operand) {
+    return (operand == BOXES_OF_A && A_IS_BOXED) || (operand == BOXES_OF_B && B_IS_BOXED) ||
+           maps->exists[operand];
+}
 
-INLINE void open_ring(Ring *ring) {
+INLINE bool finds_rows(const Lds *lds) { return lds->loads && !has_boxes(lds->maps, BOXES_OF_A); }
+
+// One lane orders a stage's boxes, and all the loader's threads copy whatever else it has.
+INLINE bool threads_copy(const BoxMaps *maps) {
+    return STAGE_SCALE_WORDS || !has_boxes(maps, BOXES_OF_A) || !has_boxes(maps, BOXES_OF_B);
+}
+
+// The first wave has tiles to find, and the second may have scales to copy.
+INLINE bool is_boxing_wave(void) { return same_in_wave(wave_id()) == LOADER_WAVES - 1; }
+
+INLINE void open_ring(Ring *ring, const BoxMaps *maps) {
     if (thread_id() < RING_STAGES) {
-        open_signal(&ring->filled[thread_id()], LOAD_THREADS);
+        open_signal(&ring->filled[thread_id()], 1 + threads_copy(maps) * LOAD_THREADS);
         open_signal(&ring->spent[thread_id()], WAVES_N);
     }
     if (thread_id() == WAVE_SIZE) {
         open_signal(&ring->posted, 1);
         open_signal(&ring->taken, LOADER_WAVES + WAVES_N);
     }
+    if (thread_id() == 2 * WAVE_SIZE) {
+        UNROLL
+        for (int i = 0; i < BOXED_OPERANDS; i++)
+            if (has_boxes(maps, i)) prefetch_map(&maps->of[i]);
+    }
+    show_to_engines();
     lds_barrier();
 }
 
@@ -61,27 +85,54 @@ INLINE void go_to_next_stage(Lds *lds) {
     lds->lap ^= wraps;
 }
 
-// The loader's two calls for each stage. In the first lap it does not wait.
+// The next if it `exists`, and else the same again, which spares a loop that looks ahead a branch.
+INLINE Lds stage_ahead(const Lds *lds, bool exists) {
+    Lds ahead = *lds;
+    if (exists) go_to_next_stage(&ahead);
+    return ahead;
+}
+
+// The loader's calls for each stage. In the first lap it does not wait.
 INLINE Piece *await_spent_stage(const Lds *lds) {
     await_signal(&lds->ring->spent[lds->stage], lds->lap ^ 1);
     return lds->ring->stages[lds->stage];
 }
 
-INLINE void publish_stage(Lds *lds) {
-    give_signal_after_copies(&lds->ring->filled[lds->stage]);
-    go_to_next_stage(lds);
+INLINE void announce_boxes(const Lds *lds, int bytes) {
+    give_signal_before_boxes(&lds->ring->filled[lds->stage], bytes);
 }
 
-// Of a piece that starts `bytes` before its row's end.
-INLINE void copy_last_piece(Piece *to, const char *base, uint32_t offset, int bytes) {
-    copy_start_of_piece(to, base + offset,
-                        offset >= BUFFER_REACH || bytes < 0 ? 0 : lesser(bytes, PIECE_BYTES));
+// The map for a box that has use for so many rows, and how many it brings. The others keep what they held,
+// and their sums are not stored.
+typedef struct {
+    int map, rows;
+} BoxChoice;
+
+INLINE BoxChoice choose_box(const Lds *lds, int operand, int rows, int whole_rows) {
+    const int last = operand == BOXES_OF_A ? LAST_BOXES_OF_A : LAST_BOXES_OF_B;
+    const bool is_last = rows < whole_rows && has_boxes(lds->maps, last);
+    const BoxChoice choice = {is_last ? last : operand,
+                              is_last ? rows : has_boxes(lds->maps, operand) * whole_rows};
+    return choice;
+}
+
+INLINE BoxCopy box_to(const Lds *lds, int operand, int slot) {
+    const BoxCopy copy = {lds->ring->stages[lds->stage] + slot, &lds->maps->of[operand],
+                          &lds->ring->filled[lds->stage]};
+    return copy;
+}
+
+INLINE void publish_stage(Lds *lds) {
+    if (threads_copy(lds->maps)) give_signal_after_copies(&lds->ring->filled[lds->stage]);
+    go_to_next_stage(lds);
 }
 
 // And the others'.
 INLINE const Piece *await_filled_stage(const Lds *lds) {
     await_signal(&lds->ring->filled[lds->stage], lds->lap);
-    show_to_products();
+    if ((MULTIPLIES_A_IN_LDS && !has_boxes(lds->maps, BOXES_OF_A)) ||
+        (MULTIPLIES_B_IN_LDS && !has_boxes(lds->maps, BOXES_OF_B)))
+        show_to_engines();
     return lds->ring->stages[lds->stage];
 }
 

@@ -20,7 +20,20 @@ static_assert(LOAD_ROWS % MATRIX_SIDE == 0, "all of a thread's rows must have on
 
 // A stage is one step of K: A's rows and then B's, each with its pieces swizzled.
 #if RESIDENT
-enum { STAGE_SCALE_WORDS = 0, PARTS_TAKE_TURNS = false, PATCH_ROWS = TILE_M < 64 ? 32 : 64 };
+#ifdef GATHERS_A
+enum { A_IS_BOXED = false };
+#else
+enum { A_IS_BOXED = true };
+#endif
+enum {
+    A_BYTES = TILE_M * STEP_PIECES * PIECE_BYTES,
+    B_IS_BOXED = true,
+    MULTIPLIES_A_IN_LDS = true,
+    MULTIPLIES_B_IN_LDS = true,
+    STAGE_SCALE_WORDS = 0,
+    PARTS_TAKE_TURNS = false,
+    PATCH_ROWS = TILE_M < 64 ? 32 : 64
+};
 #include "tile/ring.h"
 #else
 typedef union {
@@ -28,7 +41,7 @@ typedef union {
     uint32_t sums[STAGES * STAGE_PIECES * 4]; // the bits of floats on their way out
 } Lds;
 
-INLINE bool is_loader(const Lds *lds) { return true; }
+INLINE bool finds_rows(const Lds *lds) { return true; }
 #endif
 
 INLINE int stage_slot(int row, int piece) { return row * STEP_PIECES + (piece ^ row_swizzle(row)); }

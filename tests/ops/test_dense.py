@@ -86,14 +86,16 @@ def test_pieces_are_rounded_to_nearest_even(backend, out_dtype):
     assert_exact(wvsplitk_gemm(x, weight, out_dtype=out_dtype), x, weight)
 
 
-def test_split_k_keeps_its_partial_sums_whole_in_a_dirty_workspace(backend):
+@pytest.mark.parametrize("splits", [2, 16])
+def test_split_k_keeps_its_partial_sums_whole_in_a_dirty_workspace(backend, splits):
     weight = torch.zeros(1, 1021, dtype=BF16)
     weight[0, 0], weight[0, 1], weight[0, -1] = 256, 1, -256
     x, weight = backend.place_aligned(torch.ones(33, 1021, dtype=BF16)), backend.place_aligned(weight)
-    variant = "tile_64x64_split2" if backend.is_gpu else None
+    variant = f"tile_64x64_split{splits}" if backend.is_gpu else None
     workspace = backend.blank((workspace_size(wvsplitk_gemm, x, weight, variant=variant) // 2,), BF16)
     assert (wvsplitk_gemm(x, weight, variant=variant, workspace=workspace) == 1).all()
-    assert workspace.isnan().all() != backend.is_gpu
+    meet_in_a_cluster = backend.name == "sm_90a" and splits <= 8
+    assert workspace.isnan().all() != (backend.is_gpu and not meet_in_a_cluster)
 
 
 def test_many_tiles_are_each_computed_once(backend):

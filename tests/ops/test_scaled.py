@@ -214,6 +214,17 @@ def test_one_extreme_block_or_nan_touches_only_its_own_outputs(backend, tokens):
     assert_exact(call(mxfp8_gemm, a, b, **F32), a, b)
 
 
+@pytest.mark.parametrize("kind", ["e4m3", "e5m2", "e2m1"])
+def test_the_widening_pass_takes_a_long_row_in_batches(backend, kind):
+    """Only the blocks with a NaN go its slow way."""
+    a, b = mx(backend, (2, 8192 + 96), kind), mx(backend, (1, 8192 + 96))
+    scale = a.scale.cpu()
+    scale[1, 200] = 255
+    a = mx_of(backend, a.codes.cpu(), scale)
+    tiles = [name for name in variants_for(backend, mxfp8_gemm, a, b) if re.match(r"widened8_[^1]", name)]
+    assert_exact(call(mxfp8_gemm, a, b, variant=tiles[0] if tiles else None, split_k=1, **F32), a, b)
+
+
 @few_and_many
 @pytest.mark.parametrize("out_dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("splits", [2, 4, 6, 8])

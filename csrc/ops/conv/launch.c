@@ -1,4 +1,6 @@
 // The arguments and the grid of each of convolution's kernels, for one part.
+#include <stdlib.h>
+
 #include "conv/args.h"
 #include "ops/conv/conv.h"
 
@@ -75,6 +77,30 @@ static FirstLayerArgs first_layer_args(const Conv *part) {
                             .type = part->type};
 }
 
+// None unless each step of K lies in one tap and one group, and the windows suit the copy engine's few bits.
+// Nor for a tall tile, whose threads copy as fast, and fill in padding faster.
+static BoxSource windows_as_boxes(const Conv *part, const ConvPlan *plan) {
+    enum { MOST_ROWS = 64, MOST_MARGIN = 15, MOST_STRIDE = 8 };
+    BoxSource source = {.data = part->input.data,
+                        .rank = MAX_BOX_AXES,
+                        .has_windows = true,
+                        .axes = {{part->groups * plan->tap_channels * 2, 1, STEP_PIECES * PIECE_BYTES}}};
+    bool suits = plan->tiles.shape->rows <= MOST_ROWS &&
+                 (plan->tap_channels % STEP_ELEMENTS == 0 || part->groups * tap_count(part) == 1);
+    for (int axis = 0; axis < CONV_AXES; axis++) {
+        const ConvAxis along = part->axes[axis];
+        const int64_t last_start = (along.outputs - 1) * along.stride - along.padding - (along.size - 1);
+        suits &= llabs(along.padding) <= MOST_MARGIN && llabs(last_start) <= MOST_MARGIN &&
+                 (along.taps - 1) * along.dilation <= 2L * MOST_MARGIN && along.stride <= MOST_STRIDE;
+        source.axes[CONV_AXES - axis] =
+            (BoxAxis){along.size, part->input.along[axis] * 2, plan->tiles.shape->rows};
+        source.starts[CONV_AXES - axis] =
+            (WindowStarts){(int)-along.padding, (int)last_start, (int)along.stride};
+    }
+    source.axes[1 + CONV_AXES] = (BoxAxis){.size = part->images, .stride = part->input.outer * 2};
+    return suits && is_mappable(&source) ? source : (BoxSource){0};
+}
+
 static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, char *partial_sums,
                          const Queue *queue, Error *error) {
     union {
@@ -85,14 +111,19 @@ static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, cha
         args.tiles = tile_args(part, plan);
     else
         args.first_layer = first_layer_args(part);
-    const TileLaunch launch = {.problem = conv_tile_problem(whole_box(part), plan),
-                               .plan = plan->tiles,
-                               .type = part->type,
-                               .out = out,
-                               .args = &args.tiles.tile,
-                               .args_bytes =
-                                   plan->path != FIRST_LAYER ? sizeof args.tiles : sizeof args.first_layer,
-                               .partial_sums = partial_sums};
+    TileLaunch launch = {.problem = conv_tile_problem(whole_box(part), plan),
+                         .plan = plan->tiles,
+                         .type = part->type,
+                         .out = out,
+                         .args = &args.tiles.tile,
+                         .args_bytes =
+                             plan->path != FIRST_LAYER ? sizeof args.tiles : sizeof args.first_layer,
+                         .partial_sums = partial_sums};
+    if (plan->tiles.shape->resident) {
+        launch.a = windows_as_boxes(part, plan);
+        launch.b = rows_as_boxes(part->weight.data, part->groups * part->filters, plan->filter_elements * 2,
+                                 part->weight.outer * 2, plan->tiles.shape->columns);
+    }
     return launch_tiles(&launch, queue, error);
 }
 

@@ -86,6 +86,7 @@ bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *
         for (int64_t slot = 0; slot < slots; slot += launch_slots) {
             args.groups.first_slot = (int32_t)slot;
             args.groups.first_column = (int32_t)column;
+            launch.first_column = column;
             launch.problem = (TileProblem){1, smaller(slots - slot, launch_slots) * rows,
                                            smaller(columns - column, launch_columns), gemms->gemm.k};
             if (!launch_tiles(&launch, queue, error)) return false;

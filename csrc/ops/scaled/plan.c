@@ -95,6 +95,7 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     if (plan->variant->kind == STREAMED)
         plan->tiles.waves = stream_waves(tile_count(size, plan->tiles.shape) * plan->tiles.splits,
                                          plan->tiles.split_k, plan->tiles.shape, device);
+    if (widens_in_loader(problem, plan->variant, plan->tiles.shape)) plan->widens = false;
     plan_workspace(gemm, plan);
     if (plan->workspace_bytes <= MAX_SCALED_WORKSPACE) return true;
     plan->tiles.splits = 1; // they were the plan's own idea, and the widened tokens leave them no room

@@ -1,5 +1,5 @@
 #include "core/log.h"
-#include "ops/scaled/scaled.h"
+#include "ops/scaled/sources.h"
 
 // Offsets count elements.
 static void advance_tokens(ScaledGemm *gemm, TokenAxis offsets) {
@@ -61,20 +61,25 @@ TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, T
     const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm->tokens, gemm->out.row_stride}};
     args->b = gemm->b;
     args->waves = group_waves(tiles);
-    return (TileLaunch){.plan = tiles,
-                        .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
-                        .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),
-                                .bias = gemm->bias,
-                                .scale = gemm->row_scale,
-                                .type = gemm->out_type,
-                                .bias_type = gemm->bias_type,
-                                .scale_format = gemm->row_scale_format},
-                        .args = &args->tile,
-                        .args_bytes = sizeof *args,
-                        .halves_rows =
-                            variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format),
-                        .halves_columns = args->activation.up_rows != 0,
-                        .is_grouped = args->groups.count != 0};
+    TileLaunch launch = {.plan = tiles,
+                         .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
+                         .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),
+                                 .bias = gemm->bias,
+                                 .scale = gemm->row_scale,
+                                 .type = gemm->out_type,
+                                 .bias_type = gemm->bias_type,
+                                 .scale_format = gemm->row_scale_format},
+                         .args = &args->tile,
+                         .args_bytes = sizeof *args,
+                         .halves_rows =
+                             variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format),
+                         .halves_columns = args->activation.up_rows != 0,
+                         .is_grouped = args->groups.count != 0};
+    if (tiles.shape->resident) {
+        launch.a = tokens_as_boxes(gemm, variant, tiles.shape, args);
+        launch.b = weights_as_boxes(gemm, variant, tiles.shape, args);
+    }
+    return launch;
 }
 
 static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args,

@@ -148,6 +148,12 @@ bool needs_widening(const ScaledProblem *problem, const ScaledVariant *variant) 
            (is_narrow(a->format) || !has_loadable_codes(problem, a) || problem->gemm.k % PIECE_ELEMENTS);
 }
 
+bool widens_in_loader(const ScaledProblem *problem, const ScaledVariant *variant, const TileShape *shape) {
+    const Factor *a = &problem->gemm.a;
+    return shape->resident && shape->rows == STREAM_TOKENS && variant->b_scaling == MX_SCALED &&
+           a->scaling == MX_SCALED && is_loadable(problem, a) && !problem->gemm.is_shuffled;
+}
+
 static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device) {
     const ScaledGemm *gemm = &problem->gemm;
     if (variant->kind == GATHERED) return true;
@@ -185,18 +191,18 @@ static bool has_larger_tile_through_lds(const ScaledVariant *direct, const Scale
 }
 
 // A resident tile of few rows also reads each weight once, and overlaps the ends of K, where a decode kernel
-// idles. That outweighs neither a pass over the tokens nor, for one MX weight, its own split of K.
+// idles. That does not outweigh a pass over the tokens.
 static bool ring_streams_better(const ScaledProblem *problem, const Device *device) {
     const ScaledGemm *gemm = &problem->gemm;
-    if (problem->is_grouped ? problem->is_unsorted
-                            : gemm->b.scaling == MX_SCALED || !is_narrow(gemm->b.format))
-        return false;
+    if (problem->is_grouped ? problem->is_unsorted : !is_narrow(gemm->b.format)) return false;
     for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count;
-         variant++)
-        if (variant->kind == TILED && can_take(variant, problem, device) &&
-            smallest_tile(&variant->tile, device)->resident && !needs_widening(problem, variant) &&
-            !splits_tokens(gemm->a.format, gemm->b.format))
+         variant++) {
+        if (variant->kind != TILED || !can_take(variant, problem, device)) continue;
+        const TileShape *shape = smallest_tile(&variant->tile, device);
+        if (shape->resident && !splits_tokens(gemm->a.format, gemm->b.format) &&
+            (!needs_widening(problem, variant) || widens_in_loader(problem, variant, shape)))
             return true;
+    }
     return false;
 }
 

@@ -23,46 +23,81 @@ static double cycles_of_passing(TileProblem problem, const Device *device, TileP
            partial_sums_of_unit(problem, device, plan) / PARTIAL_SUMS_PER_CYCLE;
 }
 
-// Cycles for STEP_ELEMENTS of K: of a CU for each sum, row and column, and of a workgroup however small.
-static const struct {
-    double sum, row, column, latency;
-} step_costs[] = {
-    [MULTIPLIES] = {0.0027, 2.25, 1.94, 219},
-    [WIDENS_WEIGHTS] = {0.013, 0.65, 3.98, 267},
-    [WIDENS_AND_PROMOTES] = {0.0169, 1.15, 3.48, 273},
-    [MULTIPLIES_FP8] = {0.0052, 0.96, 1.58, 138},
+// For STEP_ELEMENTS of K: a CU's cycles for each sum and column; and a workgroup's however small, and the
+// share of the CU's that it waits for besides.
+typedef struct {
+    double sum, column, latency, own_share;
+} StepCost;
+
+static const StepCost step_costs[] = {
+    [MULTIPLIES] = {0.0068, 0.02, 190, 0.45},
+    [WIDENS_WEIGHTS] = {0.0139, 2.21, 209, 0.55},
+    [WIDENS_AND_PROMOTES] = {0.0082, 2.53, 111, 0.91},
+    [MULTIPLIES_FP8] = {0.0099, 0.03, 179, 0.40},
 };
+
+// Of a CU, for so many `rows` that are multiplied.
+static double cycles_of_step(TileProblem problem, TilePlan plan, double rows) {
+    enum { BYTES_PER_CYCLE = 83 };
+    const double share_of_one_strip = 0.86; // which has a lighter loop
+    const TileShape *shape = plan.shape;
+    const TileWork work = plan.variant->work;
+    const StepCost cost = step_costs[work];
+    const bool is_lighter = shape->rows == 16 && (work == WIDENS_WEIGHTS || work == WIDENS_AND_PROMOTES);
+    const double loaded_rows = (double)problem.rows / (double)ceil_div(problem.rows, shape->rows);
+    const double bits =
+        loaded_rows * (work == MULTIPLIES_FP8 ? 8 : 16) + shape->columns * plan.variant->weight_bits;
+    return (cost.sum * rows + cost.column) * shape->columns * (is_lighter ? share_of_one_strip : 1) +
+           bits * STEP_ELEMENTS / 8 / BYTES_PER_CYCLE;
+}
+
+// A cluster lies within one group of CUs, and chips differ in how many of those are short of some.
+static double usable_units(const Device *device, TilePlan plan) {
+    enum { GROUP_UNITS = 16 };
+    const double whole_groups = 0.91;
+    const int slots = GROUP_UNITS * plan.shape->resident;
+    if (!splits_in_cluster(plan) || plan.splits == 2) return device->units;
+    return device->units * whole_groups * (slots - slots % plan.splits) / slots;
+}
 
 // A CU's workgroups hide each other's latency. Memory delivers the weights meanwhile, but the two bounds blur
 // where they are close.
 static double cycles_of_resident(TileProblem problem, const Device *device, TilePlan plan) {
     enum {
-        TILE_CYCLES = 1360,
-        STORED_ROW_CYCLES = 18,
+        TILE_CYCLES = 1330,
+        STORED_ROW_CYCLES = 27,
         BITS_PER_CYCLE = 95,
+        LATE_START_CYCLES = 2160,
+        CLUSTER_CYCLES = 1670,
         REDUCE_LAUNCH_CYCLES = 3700,
         SPLIT_CYCLES = 500
     };
-    const double own_share_of_step = 0.36, partial_sum_cycles = 0.78;
+    const double cluster_sum_cycles = 0.17, partial_sum_cycles = 0.78;
     const TileShape *shape = plan.shape;
     const TileWork work = plan.variant->work;
 
     // Groups differ, so their tiles come out at no round number. A plain loop skips most rows past the end.
-    const double share = (double)tile_count(problem, shape) * plan.splits / device->units;
+    const double share = (double)tile_count(problem, shape) * plan.splits / usable_units(device, plan);
     const double tiles = problem.groups > 1 ? fmax(share + 0.5, 1) : ceil(share),
                  rounds = ceil(tiles / shape->resident);
     const double mean_rows = (double)round_up(problem.rows, 64) / (double)ceil_div(problem.rows, shape->rows);
     const double rows = work == MULTIPLIES ? fmin(shape->rows, mean_rows) : shape->rows;
 
-    const double step = (step_costs[work].sum * rows + step_costs[work].column) * shape->columns +
-                        step_costs[work].row * shape->rows;
-    const double steps = fmax(tiles * step, rounds * (step_costs[work].latency + own_share_of_step * step)) *
-                         plan.split_k / STEP_ELEMENTS;
+    const double step = cycles_of_step(problem, plan, rows);
+    const double steps =
+        fmax(tiles * step, rounds * (step_costs[work].latency + step_costs[work].own_share * step)) *
+        plan.split_k / STEP_ELEMENTS;
     const double computing = steps + rounds * (TILE_CYCLES + STORED_ROW_CYCLES * rows);
     const double reading = (double)(problem.groups * problem.columns) * (double)problem.k *
                            plan.variant->weight_bits / BITS_PER_CYCLE / device->units;
-    const double product = sqrt(hypot(computing * computing, reading * reading));
+    // The next kernel starts early only where this one leaves it room.
+    const double crowding = fmin(fmax(2 * share / shape->resident - 1, 0), 1);
+    const double product =
+        sqrt(hypot(computing * computing, reading * reading)) + crowding * LATE_START_CYCLES;
     if (plan.splits == 1) return product;
+    if (splits_in_cluster(plan))
+        return product + rounds * (CLUSTER_CYCLES + plan.splits * SPLIT_CYCLES) +
+               tiles * rows * shape->columns * cluster_sum_cycles;
     return product + REDUCE_LAUNCH_CYCLES + plan.splits * SPLIT_CYCLES +
            partial_sums_of_unit(problem, device, plan) * partial_sum_cycles;
 }

@@ -82,28 +82,36 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     const int64_t cluster = plan.variant->cluster, run = larger(plan.run, 1);
     const int64_t tiles = round_up(ceil_div(problem.rows, tile_rows(product)), cluster) *
                           ceil_div(problem.columns, run * tile_columns(product));
-    *product->args =
-        (TileArgs){.out = plan.splits > 1 ? partial_output(product->partial_sums, problem, &out) : out,
-                   .rows = (int32_t)problem.rows,
-                   .columns = (int32_t)problem.columns,
-                   .k = (int32_t)problem.k,
-                   .splits = plan.splits,
-                   .split_k = plan.split_k,
-                   .tiles = (int32_t)tiles,
-                   .run = (int32_t)run,
-                   .split_stride = problem.groups * problem.rows * problem.columns,
-                   .counter = product->counter};
+    *product->args = (TileArgs){
+        .out = leaves_partial_sums(plan) ? partial_output(product->partial_sums, problem, &out) : out,
+        .rows = (int32_t)problem.rows,
+        .columns = (int32_t)problem.columns,
+        .k = (int32_t)problem.k,
+        .splits = plan.splits,
+        .split_k = plan.split_k,
+        .tiles = (int32_t)tiles,
+        .run = (int32_t)run,
+        .split_stride = splits_in_cluster(plan) ? 0 : problem.groups * problem.rows * problem.columns,
+        .counter = product->counter};
 
     const Text kernel = kernel_name(plan, product->type);
     const int64_t layers = problem.groups * plan.splits;
+    const BoxSource sources[BOXED_OPERANDS] = {
+        product->a, product->b,
+        output_as_boxes(&product->args->out, problem.rows,
+                        product->first_column + problem.groups * problem.columns),
+        product->is_grouped ? (BoxSource){0} : last_boxes(product->a, problem.rows),
+        product->b.rank == 2 ? last_boxes(product->b, problem.columns) : (BoxSource){0}};
     const Launch launch = {
         .kernel = kernel.chars,
         .grid = {(unsigned)groups_across(product, tiles, layers, &queue->device), (unsigned)layers},
         .threads = (unsigned)(group_waves(plan) * queue->device.target->wave_size),
         .cluster = (unsigned)cluster,
+        .cluster_height = splits_in_cluster(plan) ? (unsigned)plan.splits : 1,
         .args = product->args,
         .args_bytes = product->args_bytes,
-        .large_lds_bytes = lds_bytes(shape)};
+        .large_lds_bytes = lds_bytes(shape),
+        .sources = shape->resident ? sources : NULL};
     return gpu_launch(queue->gpu, &launch, queue->stream, error) &&
-           (plan.splits == 1 || launch_reduce(product, out, plan.splits, queue, error));
+           (!leaves_partial_sums(plan) || launch_reduce(product, out, plan.splits, queue, error));
 }

@@ -87,7 +87,7 @@ TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
 }
 
 int64_t partial_sums_bytes(TileProblem problem, TilePlan plan) {
-    return plan.splits > 1 ? plan.splits * output_count(problem) * (int64_t)sizeof(float) : 0;
+    return leaves_partial_sums(plan) ? plan.splits * output_count(problem) * (int64_t)sizeof(float) : 0;
 }
 
 void describe_tiles(Text *text, TileProblem problem, TilePlan plan) {

@@ -1,6 +1,7 @@
 // The host's side of the tile engine, for any operation: which tile, how many splits, and the launches.
 #pragma once
 
+#include "box_maps.h"
 #include "core/integers.h"
 #include "ops/queue.h"
 #include "tile/args.h"
@@ -52,6 +53,13 @@ static inline int group_waves(TilePlan plan) {
     return plan.waves ? plan.waves : plan.shape->waves + (plan.shape->resident ? LOADER_WAVES : 0);
 }
 
+// Those of resident workgroups add each other's sums, and others leave them in memory for a second kernel.
+static inline bool splits_in_cluster(TilePlan plan) {
+    enum { LARGEST_CLUSTER = 8 };
+    return plan.splits > 1 && plan.splits <= LARGEST_CLUSTER && plan.shape->resident;
+}
+static inline bool leaves_partial_sums(TilePlan plan) { return plan.splits > 1 && !splits_in_cluster(plan); }
+
 // Whether `name` is one of the variant's on this device, such as uniform_128x64 or uniform_128x64_split4.
 bool parse_tile_variant(const char *name, const TileVariant *variant, const Device *device, TilePlan *plan);
 void list_tile_variants(Text *names, const TileVariant *variant, const Device *device);
@@ -89,6 +97,8 @@ typedef struct {
     uint32_t *counter;                // see TileArgs
     bool halves_rows, halves_columns; // where two of a tile's make one of the output's
     bool is_grouped;                  // so that a tile may start at any row
+    int64_t first_column;             // of the problem, in `out`
+    BoxSource a, b;                   // for a resident workgroup
 } TileLaunch;
 
 static inline int tile_rows(const TileLaunch *launch) {
@@ -100,6 +110,18 @@ static inline int tile_columns(const TileLaunch *launch) {
 
 // Sets `along_rows` and `in_pieces`.
 Output with_store_order(Output out, TileProblem problem);
+
+// Whether the copy engine can address it.
+bool is_mappable(const BoxSource *source);
+
+// Rows that start at whole pieces, of which a box takes one step.
+BoxSource rows_as_boxes(const void *data, int64_t rows, int64_t row_bytes, int64_t stride, int box_rows);
+
+// For those of so many rows that whole boxes leave, or none.
+BoxSource last_boxes(BoxSource source, int64_t rows);
+
+// None, unless it has 16-bit elements in whole pieces and room for a box.
+BoxSource output_as_boxes(const Output *out, int64_t rows, int64_t columns);
 
 bool launch_tiles(const TileLaunch *launch, const Queue *queue, Error *error);
 

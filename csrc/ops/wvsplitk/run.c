@@ -51,16 +51,19 @@ static bool launch_dense(Gemm gemm, const WvsplitkPlan *plan, char *workspace, c
                       .a_row_bytes = (uint32_t)gemm.x.row_stride * 2,
                       .b_row_bytes = (uint32_t)gemm.weight.row_stride * 2};
     const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm.tokens, gemm.out.row_stride}};
-    const TileLaunch launch = {.problem = {1, gemm.tokens, gemm.rows, gemm.k},
-                               .plan = plan->tiles,
-                               .type = gemm.type,
-                               .out = {.view = view_of(gemm.out.data, tokens, gemm.out.column_stride),
-                                       .bias = gemm.bias,
-                                       .type = gemm.out_type,
-                                       .bias_type = gemm.bias_type},
-                               .args = &args.tile,
-                               .args_bytes = sizeof args,
-                               .partial_sums = workspace};
+    const TileLaunch launch = {
+        .problem = {1, gemm.tokens, gemm.rows, gemm.k},
+        .plan = plan->tiles,
+        .type = gemm.type,
+        .out = {.view = view_of(gemm.out.data, tokens, gemm.out.column_stride),
+                .bias = gemm.bias,
+                .type = gemm.out_type,
+                .bias_type = gemm.bias_type},
+        .args = &args.tile,
+        .args_bytes = sizeof args,
+        .partial_sums = workspace,
+        .a = rows_as_boxes(args.a, gemm.tokens, 2 * gemm.k, args.a_row_bytes, plan->tiles.shape->rows),
+        .b = rows_as_boxes(args.b, gemm.rows, 2 * gemm.k, args.b_row_bytes, plan->tiles.shape->columns)};
     return launch_tiles(&launch, queue, error);
 }
 

@@ -1,0 +1,80 @@
+// The widening loop for a resident tile of one strip, which instructions bound and not products. wgmma would
+// have each lane pick a few codes from every block. With mma.sync the order of K is free, so a lane takes one
+// whole block of each of its rows, under one scale, and reads the tokens that go with it.
+#pragma once
+
+enum { HALF_PIECES = MX_BLOCK / 2 / PIECE_ELEMENTS }; // of bf16, in half a block
+
+static_assert(STEP_SCALES == 4, "each lane of a quad has a block");
+
+// The second two lanes of a quad take their halves in the other order, which spreads the tokens' banks.
+INLINE int own_half(const OwnRows *own, int half) { return half ^ own->pair / 2; }
+
+INLINE Piece read_half_block(const OwnRows *own, const Piece *stage, int j, int half) {
+    const Piece *rows = stage + 8 * j * B_PIECES;
+    if (B_BITS == 8) return rows[b_slot(own->row, 2 * own->pair + own_half(own, half))];
+    const uint64_t both = ((const uint64_t *)(rows + b_slot(own->row, own->pair)))[own_half(own, half)];
+    const Piece codes = {(uint32_t)both, (uint32_t)(both >> 32), 0, 0};
+    return codes;
+}
+
+INLINE Piece read_tokens(const OwnRows *own, const Piece *stage, int octet, int half, int i) {
+    const int row = own->row % 8,
+              piece = own->pair % 2 * 2 * HALF_PIECES + own_half(own, half) * HALF_PIECES + i;
+    return stage[own->pair / 2 * PANEL_PIECES + (8 * octet + row) * STEP_PIECES + (piece ^ row_swizzle(row))];
+}
+
+// `is_ordinary` and `octets`, of tokens, are constants.
+INLINE void multiply_blocks(Sums *sums, OwnRows *own, const Piece *stage, const uint32_t *scales,
+                            bool is_ordinary, int octets) {
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        Widened rows[SUM_COLUMNS];
+        UNROLL
+        for (int j = 0; j < SUM_COLUMNS; j++)
+            rows[j] = widen_own(own, is_ordinary, read_half_block(own, stage, j, half), scales[j]);
+        UNROLL
+        for (int each = 0; each < HALF_PIECES * octets; each++) {
+            const int i = each / octets, octet = each % octets;
+            const Fragment weights = {{rows[0].piece[i], rows[1].piece[i]}};
+            half_matrix_step(BF16, read_tokens(own, stage, octet, half, i), weights, sums->value + 4 * octet);
+        }
+    }
+}
+
+// Adds one step's products to the sums.
+INLINE void multiply_few_rows(Sums *sums, OwnRows *own, const Steps *steps, int turn, const Lds *lds) {
+    const Piece *stage = lds->ring->stages[lds->stage];
+    uint32_t scales[SUM_COLUMNS] = {UNIT_SCALE, UNIT_SCALE};
+    bool is_odd = B_BITS == 8 && !has_own_branch(own->codec);
+    UNROLL
+    for (int j = 0; j < SUM_COLUMNS && !PROMOTES; j++) {
+        scales[j] = byte_of(step_scales(own, steps, (uint32_t)turn, lds, j), own->pair);
+        is_odd |= !is_ordinary_scale(B_BITS, scales[j]);
+    }
+    if (__builtin_expect(PROMOTES ? is_odd : any_in_wave(is_odd), false))
+        multiply_blocks(sums, own, stage, scales, false, 2);
+    else if (steps->tile.rows <= 8)
+        multiply_blocks(sums, own, stage, scales, true, 1);
+    else
+        multiply_blocks(sums, own, stage, scales, true, 2);
+}
+
+// For loop_promoted.h.
+INLINE void start_widened_step(Sums *sums, OwnRows *own, const Steps *steps, int turn, const Lds *lds) {
+    const Sums zeros = {{0}};
+    *sums = zeros;
+    multiply_few_rows(sums, own, steps, turn, lds);
+}
+
+INLINE void multiply_widened(TileSums *sums, OwnRows *own, const Steps *steps, Lds *lds) {
+    const int marked_turn = (int)opaque_offset(loader_widens(steps) * (uint32_t)steps->count) - 1;
+    NO_UNROLL
+    for (int turn = 0; turn < steps->count; turn++) {
+        await_filled_stage(lds);
+        multiply_few_rows(sums->of[0], own, steps, turn, lds);
+        if (turn == marked_turn) own->marks |= loader_marks(lds)[own->pair];
+        release_stage(lds);
+        go_to_next_stage(lds);
+    }
+}

@@ -1,0 +1,106 @@
+// The widening loop of a resident workgroup. Weights go from LDS to registers as codes, and are widened there
+// while the other warpgroup's products run, so each is widened once for all the tile's rows.
+#pragma once
+
+// Of 32 codes in a row, the pair that a lane has in each eight, as LDS gives them.
+INLINE Piece read_block(const OwnRows *own, const Lds *lds, int j, int block) {
+    const char *rows = (const char *)(lds->ring->stages[lds->stage] + 8 * j * B_PIECES);
+    if (B_BITS == 4) return *(const Piece *)(rows + own->codes[block]);
+    const uint16_t *low = (const uint16_t *)(rows + own->codes[2 * block % B_PIECES]),
+                   *high = (const uint16_t *)(rows + own->codes[(2 * block + 1) % B_PIECES]);
+    const Piece codes = {low[0], low[4], high[0], high[4]};
+    return codes;
+}
+
+// What a lane widens in one step.
+typedef struct {
+    Piece blocks[STEP_SCALES][SUM_COLUMNS];
+    uint32_t scales[SUM_COLUMNS]; // a byte for each block
+    bool is_ordinary;             // in the whole wave
+} OwnStep;
+
+INLINE OwnStep read_step(OwnRows *own, const Steps *steps, int turn, const Lds *lds) {
+    OwnStep step;
+    bool is_odd = B_BITS == 8 && !has_own_branch(own->codec);
+    UNROLL
+    for (int j = 0; j < SUM_COLUMNS && !PROMOTES; j++) {
+        step.scales[j] = step_scales(own, steps, (uint32_t)turn, lds, j);
+        is_odd |= !is_ordinary_scale(B_BITS, byte_of(step.scales[j], own->pair % STEP_SCALES));
+    }
+    UNROLL
+    for (int i = 0; i < STEP_SCALES * SUM_COLUMNS; i++)
+        step.blocks[i / 2][i % 2] = read_block(own, lds, i % 2, i / 2);
+    step.is_ordinary = !(PROMOTES ? is_odd : any_in_wave(is_odd));
+    return step;
+}
+
+INLINE Piece widen_block(OwnRows *own, bool is_ordinary, const OwnStep *step, int block, int j) {
+    const Piece read = step->blocks[block][j];
+    const uint32_t scale = PROMOTES ? (uint32_t)UNIT_SCALE : byte_of(step->scales[j], block);
+    const Piece codes = {B_BITS == 4 ? byte_of_each_word(read, own->pair)
+                                     : pair_of_halves(read.x, read.y, false),
+                         B_BITS == 4 ? 0 : pair_of_halves(read.z, read.w, false), 0, 0};
+    return widen_own(own, is_ordinary, codes, scale).piece[0];
+}
+
+INLINE void widen_step(Piece *slices, OwnRows *own, bool is_ordinary, const OwnStep *step) {
+    UNROLL
+    for (int block = 0; block < STEP_SCALES; block++) {
+        const Piece top = widen_block(own, is_ordinary, step, block, 0),
+                    bottom = widen_block(own, is_ordinary, step, block, 1);
+        const Piece low = {top.x, bottom.x, top.y, bottom.y}, high = {top.z, bottom.z, top.w, bottom.w};
+        slices[2 * block] = low;
+        slices[2 * block + 1] = high;
+    }
+}
+
+typedef struct {
+    Piece slices[2 * STEP_SCALES];
+} WideStep;
+
+INLINE WideStep widened_step(OwnRows *own, const OwnStep *step) {
+    WideStep wide;
+    if (__builtin_expect(step->is_ordinary, true))
+        widen_step(wide.slices, own, true, step);
+    else
+        widen_step(wide.slices, own, false, step);
+    UNROLL
+    for (int i = 0; i < 2 * STEP_SCALES; i++) hold_piece(&wide.slices[i]);
+    return wide;
+}
+
+// It takes all strips, since the compiler would keep registers for each width's weights.
+INLINE void start_widened(Sums *sums, const WideStep *wide, const Lds *lds) {
+    await_turn(lds);
+    begin_product_batch();
+    UNROLL
+    for (int i = 0; i < 2 * STEP_SCALES; i++)
+        start_held_product(STRIPS, !PROMOTES || i, wide->slices[i], lds->ring->stages[lds->stage],
+                           i / 4 * PANEL_PIECES + i % 4 * SLICE_PIECES, sums);
+    end_product_batch();
+    pass_turn(lds);
+}
+
+// For loop_promoted.h: the sums become one step's, once its products have been awaited.
+INLINE void start_widened_step(Sums *sums, OwnRows *own, const Steps *steps, int turn, const Lds *lds) {
+    const OwnStep step = read_step(own, steps, turn, lds);
+    const WideStep wide = widened_step(own, &step);
+    start_widened(sums, &wide, lds);
+}
+
+INLINE void multiply_widened(TileSums *sums, OwnRows *own, const Steps *steps, Lds *lds) {
+    hold_sums(sums->of[0], STRIPS);
+    NO_UNROLL
+    for (int turn = 0; turn < steps->count; turn++) {
+        await_filled_stage(lds);
+        const OwnStep step = read_step(own, steps, turn, lds);
+        AWAIT_PRODUCTS(0); // so that their registers are free
+        release_stage_before(lds, turn);
+        const WideStep wide = widened_step(own, &step);
+        start_widened(sums->of[0], &wide, lds);
+        go_to_next_stage(lds);
+    }
+    AWAIT_PRODUCTS(0);
+    hold_sums(sums->of[0], STRIPS);
+    release_stage_before(lds, true);
+}
