@@ -84,12 +84,13 @@ static void leave(DeviceScope scope) {
 }
 
 static int load(const void *code_object, const Launch *launch, void **function) {
+    enum { MOST_LDS_BYTES = 227 << 10 }; // as a later launch may ask for more than this one
     void *module = NULL;
     CudaStatus status = cuda.cuModuleLoadData(&module, code_object);
     if (status) return status;
     status = cuda.cuModuleGetFunction(function, module, launch->kernel);
     if (!status && launch->large_lds_bytes)
-        status = cuda.cuFuncSetAttribute(*function, CUDA_MAX_DYNAMIC_LDS, (int)launch->large_lds_bytes);
+        status = cuda.cuFuncSetAttribute(*function, CUDA_MAX_DYNAMIC_LDS, MOST_LDS_BYTES);
     if (status) cuda.cuModuleUnload(module);
     return status;
 }

@@ -43,7 +43,7 @@ static double cycles_of_step(TileProblem problem, TilePlan plan, double rows) {
     const TileShape *shape = plan.shape;
     const TileWork work = plan.variant->work;
     const StepCost cost = step_costs[work];
-    const bool is_lighter = shape->rows == 16 && (work == WIDENS_WEIGHTS || work == WIDENS_AND_PROMOTES);
+    const bool is_lighter = shape->rows == 16 && widens(plan.variant);
     const double loaded_rows = (double)problem.rows / (double)ceil_div(problem.rows, shape->rows);
     const double bits =
         loaded_rows * (work == MULTIPLIES_FP8 ? 8 : 16) + shape->columns * plan.variant->weight_bits;

@@ -58,10 +58,18 @@ static Text kernel_name(TilePlan plan, ElementType type) {
     return name;
 }
 
-static unsigned lds_bytes(const TileShape *shape) {
-    return (unsigned)(shape->resident
-                          ? RESIDENT_LDS_BYTES(shape->resident)
-                          : shape->stages * (shape->rows + shape->columns) * STEP_PIECES * PIECE_BYTES);
+// Widening workgroups that start early may pair up on a CU while another has none, and then take twice as
+// long. So where each can have its own, they ask for over half its LDS. Larger clusters would no longer all
+// fit.
+static unsigned lds_bytes(const TileLaunch *product, int64_t workgroups, const Device *device) {
+    enum { OVER_HALF = 120 << 10 };
+    const TilePlan plan = product->plan;
+    const TileShape *shape = plan.shape;
+    if (!shape->resident)
+        return (unsigned)(shape->stages * (shape->rows + shape->columns) * STEP_PIECES * PIECE_BYTES);
+    const bool stays_alone =
+        widens(plan.variant) && !product->is_grouped && plan.splits <= 2 && workgroups <= device->units;
+    return (unsigned)larger(RESIDENT_LDS_BYTES(shape->resident), stays_alone ? OVER_HALF : 0);
 }
 
 // A resident workgroup keeps to one layer of the grid. Grouped tiles differ in cost, so with no counter they
@@ -110,7 +118,7 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
         .cluster_height = splits_in_cluster(plan) ? (unsigned)plan.splits : 1,
         .args = product->args,
         .args_bytes = product->args_bytes,
-        .large_lds_bytes = lds_bytes(shape),
+        .large_lds_bytes = lds_bytes(product, tiles * layers, &queue->device),
         .sources = shape->resident ? sources : NULL};
     return gpu_launch(queue->gpu, &launch, queue->stream, error) &&
            (!leaves_partial_sums(plan) || launch_reduce(product, out, plan.splits, queue, error));

@@ -36,6 +36,10 @@ typedef struct {
     int weight_bits;
 } TileVariant;
 
+static inline bool widens(const TileVariant *variant) {
+    return variant->work == WIDENS_WEIGHTS || variant->work == WIDENS_AND_PROMOTES;
+}
+
 // On 16-bit operands.
 #define PLAIN_VARIANT(operation, name, tiles, is_typed, split_unit)                                          \
     {operation, #name, tiles, is_typed, STEP_ELEMENTS, split_unit, 1, MULTIPLIES, 16}
