@@ -50,18 +50,27 @@ def variant(call, target):
 @each_target
 @pytest.mark.parametrize("product", [mx, blocks])
 def test_up_to_16_tokens_stream_the_weight(target, product):
-    """sm_90a streams fp8 through a resident tile of 16 rows."""
-    wanted = "fp8_16x" if (target.name, product) == ("sm_90a", blocks) else "stream"
+    """sm_90a streams it through a resident tile of 16 rows."""
+    wanted = "stream" if target.name != "sm_90a" else "fp8_16x" if product is blocks else "widened8_16x"
     streams = [variant(product(m, 8192, 8192), target.name).startswith(wanted) for m in (1, 16, 17, 4096)]
     assert streams == [True, True, False, False]
 
 
 @each_target
 def test_a_decode_workgroup_has_fewer_waves_where_there_are_many_and_k_is_short(target):
+    name = f"stream_mx8_{next(iter(tables.tiles(target, 'stream')))}"
+
     def waves(n, k):
-        return int(re.search(r"of (\d+) waves", explain(*mx(4, n, k), split_k=1, target=target.name))[1])
+        plan = explain(*mx(4, n, k), split_k=1, variant=name, target=target.name)
+        return int(re.search(r"of (\d+) waves", plan)[1])
 
     assert [waves(2048, 16384), waves(2**17, 16384), waves(2**17, 2048), waves(2048, 128)] == [8, 8, 2, 1]
+
+
+def test_sm_90a_needs_no_workspace_for_a_cluster_of_splits_or_a_few_mx_tokens():
+    assert workspace_size(*blocks(128, 8192, 8192), split_k=8, target="sm_90a") == 0
+    assert workspace_size(*mx(16, 8192, 8192), target="sm_90a") == 0
+    assert workspace_size(*mx(128, 8192, 8192), target="sm_90a") >= 128 * 8192 * 2
 
 
 @each_target
