@@ -81,6 +81,18 @@ static int64_t groups_across(const TileLaunch *product, int64_t tiles, int64_t l
                : tiles;
 }
 
+// Once its arguments are filled in.
+static void describe_boxes(const TileLaunch *product, BoxSource *sources) {
+    const TileProblem problem = product->problem;
+    sources[BOXES_OF_A] = product->a;
+    sources[BOXES_OF_B] = product->b;
+    sources[BOXES_OF_OUT] = output_as_boxes(&product->args->out, problem.rows,
+                                            product->first_column + problem.groups * problem.columns);
+    sources[LAST_BOXES_OF_A] = product->is_grouped ? (BoxSource){0} : last_boxes(product->a, problem.rows);
+    sources[LAST_BOXES_OF_B] =
+        product->b.rank == 2 ? last_boxes(product->b, problem.columns) : (BoxSource){0};
+}
+
 bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     const TileProblem problem = product->problem;
     const TilePlan plan = product->plan;
@@ -104,12 +116,8 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
 
     const Text kernel = kernel_name(plan, product->type);
     const int64_t layers = problem.groups * plan.splits;
-    const BoxSource sources[BOXED_OPERANDS] = {
-        product->a, product->b,
-        output_as_boxes(&product->args->out, problem.rows,
-                        product->first_column + problem.groups * problem.columns),
-        product->is_grouped ? (BoxSource){0} : last_boxes(product->a, problem.rows),
-        product->b.rank == 2 ? last_boxes(product->b, problem.columns) : (BoxSource){0}};
+    BoxSource sources[BOXED_OPERANDS];
+    if (shape->resident) describe_boxes(product, sources);
     const Launch launch = {
         .kernel = kernel.chars,
         .grid = {(unsigned)groups_across(product, tiles, layers, &queue->device), (unsigned)layers},
