@@ -6,19 +6,13 @@ import re
 import pytest
 import torch
 from amdkern import blockscale_gemm, conv2d, explain, moe_gemm, mxfp8_gemm, preshuffle, wvsplitk_gemm
-from support.described import described
+from support.described import described, described_mx
 
 from buildlib import tables
 
 E4M3, E5M2, FP4 = torch.float8_e4m3fn, torch.float8_e5m2, torch.uint8
 BF16, F32 = torch.bfloat16, torch.float32
 EXPERIMENTS = {"scaled_e4m3_e4m3_multicast_256x256", "scaled_e4m3_e4m3_registers_256x256"}
-
-
-def mx(dtype, *shape):
-    *rows, k = shape
-    scale = None if dtype == BF16 else described(*rows, k // 32, dtype=torch.uint8)
-    return described(*rows, k // 2 if dtype == FP4 else k, dtype=dtype), scale
 
 
 def random_calls(rng):
@@ -28,8 +22,8 @@ def random_calls(rng):
     m, n, k = side(0, 14), side(6, 15, 64), side(7, 14, 128)
     yield "dense", (wvsplitk_gemm, described(m, k), described(n, k)), {}
 
-    a, a_scale = mx(rng.choice([E4M3, E5M2, FP4, BF16]), m, k)
-    b, b_scale = mx(rng.choice([E4M3, E5M2, FP4]), n, k)
+    a, a_scale = described_mx(rng.choice([E4M3, E5M2, FP4, BF16]), m, k)
+    b, b_scale = described_mx(rng.choice([E4M3, E5M2, FP4]), n, k)
     yield "scaled", (mxfp8_gemm, a, b, a_scale, b_scale), {}
 
     fp8 = rng.choice([E4M3, torch.float8_e4m3fnuz])
@@ -40,7 +34,10 @@ def random_calls(rng):
     yield "scaled", (blockscale_gemm, a, b, a_scale, b_scale), {}
 
     experts, weights, inner = side(2, 8), rng.choice([BF16, E4M3, FP4]), side(8, 13, 128)
-    (w1, w1_scale), (w2, w2_scale) = mx(weights, experts, 2 * inner, k), mx(weights, experts, k, inner)
+    (w1, w1_scale), (w2, w2_scale) = (
+        described_mx(weights, experts, 2 * inner, k),
+        described_mx(weights, experts, k, inner),
+    )
     routes = [described(m, 2, dtype=dtype) for dtype in (F32, torch.int32)]
     yield "scaled", (moe_gemm, described(m, k), w1, w2, *routes), {"w1_scale": w1_scale, "w2_scale": w2_scale}
 
@@ -55,7 +52,7 @@ def random_calls(rng):
 def preshuffled_calls():
     for a_type, b_type in ((E4M3, E4M3), (E4M3, FP4), (FP4, FP4)):
         codes = torch.zeros(128, 64 if b_type == FP4 else 128, dtype=b_type)
-        a, a_scale = mx(a_type, 64, 128)
+        a, a_scale = described_mx(a_type, 64, 128)
         yield (
             "scaled",
             (mxfp8_gemm, a, preshuffle(codes, torch.ones(128, 4, dtype=torch.uint8)), a_scale, None),

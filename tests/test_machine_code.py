@@ -7,6 +7,8 @@ import subprocess
 
 import hot_loops
 import pytest
+import torch
+from amdkern import explain, mxfp8_gemm, preshuffle
 from machine_code import (
     MachineCode,
     accumulator_copies,
@@ -21,6 +23,7 @@ from machine_code import (
     wide_loads,
 )
 from support import amd
+from support.described import described_mx
 from support.processes import need, plant, succeeds
 
 from buildlib import code_objects, tables
@@ -31,6 +34,7 @@ MATRIX = {
     "gfx950": "v_mfma_f32_16x16x32",
     "gfx1250": "v_wmma_f32_16x16x32",
 }
+MX_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2, torch.uint8)
 
 
 @pytest.fixture(autouse=True)
@@ -122,7 +126,17 @@ def test_scaled_loops_use_the_chips_own_products(target):
             } == {wanted[target]}
 
 
-# The most VALU instructions, and the most in all, for each matrix instruction.
+def assert_lean(target, name, valu, in_all):
+    """The most VALU instructions, and the most in all, for each matrix instruction."""
+    loop = loop_of(target, name)
+    counts = count_classes(loop)
+    to_lds = r"buffer_load_\w+ .* lds$|tensor_load_to_lds|global_load_async_to_lds"
+    if "pointwise" not in name:  # which turns its input in registers
+        assert counts["loads"] == sum(bool(re.match(to_lds, line)) for line in loop) > 0
+    assert counts["VALU"] <= valu * counts["matrix"]
+    assert len(loop) <= in_all * counts["matrix"]
+
+
 @pytest.mark.parametrize(
     ("target", "name", "valu", "in_all"),
     [
@@ -134,24 +148,28 @@ def test_scaled_loops_use_the_chips_own_products(target):
         ("gfx950", "conv_mixed_128x128_bf16", 0.5, 3.1),
         ("gfx950", "conv_pointwise_128x128_bf16", 0.5, 3.9),
         ("gfx950", "scaled_unscaled_256x256_bf16", 0.05, 1.7),
-        ("gfx950", "scaled_e4m3_e4m3_256x256", 0.05, 2.7),
-        ("gfx950", "scaled_e4m3_e2m1_256x256", 0.05, 2.5),
-        ("gfx950", "scaled_e2m1_e2m1_256x256", 0.05, 2.2),
         ("gfx950", "scaled_e4m3_e4m3_128x128", 0.05, 5.7),
-        ("gfx1250", "scaled_e4m3_e4m3_256x256", 0.05, 3.0),
         ("gfx1250", "dense_tile_256x128_bf16", 0.05, 3.5),
         ("gfx1250", "conv_uniform_256x128_bf16", 1.25, 6.3),
         ("gfx1250", "scaled_unscaled_128x128_bf16", 0.05, 3.7),
     ],
 )
 def test_the_large_tiles_loops_are_lean(target, name, valu, in_all):
-    loop = loop_of(target, name)
-    counts = count_classes(loop)
-    to_lds = r"buffer_load_\w+ .* lds$|tensor_load_to_lds|global_load_async_to_lds"
-    if "pointwise" not in name:  # which turns its input in registers
-        assert counts["loads"] == sum(bool(re.match(to_lds, line)) for line in loop) > 0
-    assert counts["VALU"] <= valu * counts["matrix"]
-    assert len(loop) <= in_all * counts["matrix"]
+    assert_lean(target, name, valu, in_all)
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx1250"])
+@pytest.mark.parametrize("a_type", MX_TYPES, ids=str)
+@pytest.mark.parametrize("b_type", MX_TYPES, ids=str)
+def test_a_large_mx_product_is_planned_onto_a_lean_loop(target, a_type, b_type):
+    side = 4096
+    (a, a_scale), stored = described_mx(a_type, side, side), described_mx(b_type, side, side)
+    codes = torch.zeros(side, side // 2 if b_type == torch.uint8 else side, dtype=b_type)
+    shuffled = preshuffle(codes, torch.zeros(side, side // 32, dtype=torch.uint8))
+    in_all = 3.0 if target == "gfx1250" else (2.7, 2.5, 2.2)[[a_type, b_type].count(torch.uint8)]
+    for b, b_scale in (stored, (shuffled, None)):
+        plan = explain(mxfp8_gemm, a, b, a_scale, b_scale, target=target)
+        assert_lean(target, "scaled_" + re.search(r"variant (\w+)", plan)[1], 0.05, in_all)
 
 
 @pytest.mark.parametrize("target", ["gfx950", "gfx1250"])

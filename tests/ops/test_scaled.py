@@ -20,7 +20,8 @@ few_and_many = pytest.mark.parametrize("tokens", [3, 17])
 def test_every_kernel_at_the_edges_of_its_pipeline(backend, scaled_variant):
     """From one partial step to so many that stages are refilled."""
     variant = scaled_variant
-    for steps in (1, variant.stages + 2) if backend.is_simulated else range(1, 2 * variant.stages + 3):
+    refilling = max(variant.stages + 2, 2 * variant.stages * (variant.tokens == 256))  # for an unrolled trip
+    for steps in (1, refilling) if backend.is_simulated else range(1, 2 * variant.stages + 3):
         a, b = variant.operands(backend, 3, 19, max(steps * variant.step - variant.k_unit, variant.k_unit))
         assert_exact(variant(a, b, **F32), a, b)
     if variant.name in ("e4m3_e4m3_128x128", "e4m3_e4m3_256x256"):  # a trip takes a step from each stage
