@@ -55,7 +55,8 @@ def test_kernels_have_no_fault_and_use_the_chips_instructions(target):
         )
         loop, whole = "\n".join(code.loop), "\n".join(code.instructions)
         assert code.metadata["wavefront_size"] == chip.wave_size
-        assert re.search(r"ds_(read|load)_b128", loop), kernel.name
+        stages_x = kernel.constants["STAGES_X"] == "1"
+        assert bool(re.search(r"ds_(read|load)_b128", loop)) == stages_x, kernel.name
         if hot_loops.is_pipelined(kernel):
             assert set(re.findall(r"(?:buffer|global|flat)_load_(\w+)", loop)) in ({"dwordx4"}, {"b128"}), (
                 kernel.name
@@ -265,7 +266,7 @@ def test_the_report_covers_every_kernel_and_main_loops_have_no_bank_conflict(tar
 @pytest.mark.parametrize(
     ("target", "file", "old", "new", "kernel"),
     [
-        ("gfx950", "arch/amd.h", "piece ^ (row & 15)", "piece", "wvsplitk_matrix_narrow_bf16"),
+        ("gfx950", "arch/amd.h", "piece ^ (row & 15)", "piece", "wvsplitk_matrix_wide_bf16"),
         ("gfx1250", "arch/gfx1250.h", "row / 2 % 8", "row % 8", "dense_tile_64x64_bf16"),
     ],
 )
@@ -298,7 +299,7 @@ SCRATCH = "WaveSums sums = {0}; volatile int a[64]; a[lane_id()] = 1;"
             "gfx1201",
             SKINNY,
             "wvsplitk/matrix.c",
-            "keep_order();",
+            "    keep_order();",
             'asm volatile("s_wait_loadcnt 0"); keep_order();',
             WAITED,
         ),

@@ -30,6 +30,10 @@ def test_few_tokens_take_the_lanes_and_more_take_matrix_instructions(target, hal
     bodies = [plan(tokens, 4096, 4096, target.name, half)[0].split("_")[0] for tokens in range(1, 17)]
     last_on_lanes = 4 if has_dot2 else 2
     assert bodies == ["lanes"] * last_on_lanes + ["matrix"] * (16 - last_on_lanes)
+    assert [plan(tokens, 256, 4096, target.name, half)[0] for tokens in (8, 9)] == [
+        "matrix_t8",
+        "matrix_narrow",
+    ]
 
 
 @each_target

@@ -1,77 +1,89 @@
 // The decode GEMM on matrix instructions. Weights go from memory straight into fragments. K_WAVES waves
 // share each block of rows and split K, so that a narrow weight still fills the chip.
+//
+// With eight tokens, each token and each row takes two of the instruction's places, one for its even pieces
+// and one for its odd. A step then reads whole cache lines, and only products of like FOLDS are kept.
 #include "wvsplitk/skinny.h"
 
 enum {
+    FOLDS = MATRIX_SIDE / TOKENS,
     WAVE_ROWS = ROWS / (WAVES / K_WAVES),
-    ROW_TILES = WAVE_ROWS / MATRIX_SIDE,
-    TOKEN_TILES = TOKENS / MATRIX_SIDE,
+    ROW_TILES = WAVE_ROWS / TOKENS,
     WAVE_PIECES = CHUNK_PIECES / K_WAVES,
-    STEPS = WAVE_PIECES / MATRIX_STEP_PIECES,
+    STEP_WIDTH = FOLDS * MATRIX_STEP_PIECES,
+    STEPS = WAVE_PIECES / STEP_WIDTH,
     STAGED_PITCH = CHUNK_PIECES + FRAGMENT_ROW_PAD,
 };
 
-static_assert(ROW_TILES * MATRIX_SIDE * WAVES == ROWS * K_WAVES, "waves must take whole tiles of rows");
-static_assert(TOKEN_TILES * MATRIX_SIDE == TOKENS, "tokens come in whole tiles");
+static_assert(FOLDS * TOKENS == MATRIX_SIDE, "tokens must fill one tile");
+static_assert(ROW_TILES * TOKENS * WAVES == ROWS * K_WAVES, "waves must take whole tiles of rows");
 static_assert(CHUNK_PIECES % 16 == 0, "the swizzle must stay within a row");
-static_assert(STEPS * MATRIX_STEP_PIECES * K_WAVES == CHUNK_PIECES, "waves must take whole steps of a chunk");
+static_assert(STEPS * STEP_WIDTH * K_WAVES == CHUNK_PIECES, "waves must take whole steps of a chunk");
 
 typedef union {
-    Piece staged[TOKENS * STAGED_PITCH];
-    float partial[K_WAVES][TOKENS][ROWS + 1]; // the odd pitch spreads tokens over the banks
+    Piece staged[STAGES_X ? TOKENS * STAGED_PITCH : 1];
+    float partial[K_WAVES * FOLDS][TOKENS][ROWS + 1]; // the odd pitch spreads tokens over the banks
 } Lds;
 
 typedef struct {
     Fragment of_tile[ROW_TILES];
-} Weights;
+    Fragment x; // unless it is staged
+} Loaded;
 
 typedef struct {
-    Sums of[TOKEN_TILES][ROW_TILES];
+    Sums of[ROW_TILES];
 } WaveSums;
 
 INLINE int staged_slot(int token, int piece) { return token * STAGED_PITCH + fragment_swizzle(token, piece); }
 INLINE int k_wave(int wave) { return wave % K_WAVES; }
 INLINE int wave_row(int wave) { return wave / K_WAVES * WAVE_ROWS; }
 
-INLINE void stream_weights(Weights *weights, Window chunk, int wave, int step) {
-    const Window own = window_from(chunk, wave_row(wave), k_wave(wave) * WAVE_PIECES);
+// Where the ith piece of a lane's fragment lies in a step.
+INLINE int own_row(int i) { return fragment_row(lane_id(), i) / FOLDS; }
+INLINE int own_piece(int i) {
+    return fragment_column(lane_id(), i) * FOLDS + fragment_row(lane_id(), i) % FOLDS;
+}
+
+INLINE void load_step(Loaded *loaded, Chunk chunk, int wave, int step) {
+    const Window weights = window_from(chunk.weights, wave_row(wave), k_wave(wave) * WAVE_PIECES),
+                 x = window_from(chunk.x, 0, k_wave(wave) * WAVE_PIECES);
     UNROLL
     for (int r = 0; r < ROW_TILES; r++) {
-        const Window tile = window_from(own, r * MATRIX_SIDE, step * MATRIX_STEP_PIECES);
+        const Window tile = window_from(weights, r * TOKENS, step * STEP_WIDTH);
         UNROLL
         for (int i = 0; i < FRAGMENT_PIECES; i++)
-            window_stream(&weights->of_tile[r].piece[i], tile, fragment_row(lane_id(), i),
-                          fragment_column(lane_id(), i));
+            window_stream(&loaded->of_tile[r].piece[i], tile, own_row(i), own_piece(i));
     }
+    UNROLL
+    for (int i = 0; i < FRAGMENT_PIECES && !STAGES_X; i++)
+        window_load(&loaded->x.piece[i], window_from(x, 0, step * STEP_WIDTH), own_row(i), own_piece(i));
     keep_order();
 }
 
-INLINE void multiply(WaveSums *sums, const Weights *weights, const Piece *staged, int wave, int step) {
+INLINE void multiply(WaveSums *sums, const Loaded *loaded, const Piece *staged, int wave, int step) {
+    const int first = k_wave(wave) * WAVE_PIECES + step * STEP_WIDTH;
+    Fragment x = loaded->x;
     UNROLL
-    for (int t = 0; t < TOKEN_TILES; t++) {
-        const int token = t * MATRIX_SIDE, piece = k_wave(wave) * WAVE_PIECES + step * MATRIX_STEP_PIECES;
-        Fragment x;
-        UNROLL
-        for (int i = 0; i < FRAGMENT_PIECES; i++)
-            x.piece[i] = staged[staged_slot(token + fragment_row(lane_id(), i),
-                                            piece + fragment_column(lane_id(), i))];
-        UNROLL
-        for (int r = 0; r < ROW_TILES; r++) matrix_step(TYPE, weights->of_tile[r], x, &sums->of[t][r]);
-    }
+    for (int i = 0; i < FRAGMENT_PIECES && STAGES_X; i++)
+        x.piece[i] = staged[staged_slot(own_row(i), first + own_piece(i))];
+    UNROLL
+    for (int r = 0; r < ROW_TILES; r++) matrix_step(TYPE, loaded->of_tile[r], x, &sums->of[r]);
+    // Or the products sink below the refill, whose registers are then copied, and so waited for.
+    UNROLL
+    for (int r = 0; r < ROW_TILES && !STAGES_X; r++) HOLD(sums->of[r].value);
+    if (!STAGES_X) keep_order();
 }
 
 #include "wvsplitk/stream.h"
 
 INLINE void write_partials(Lds *lds, const WaveSums *sums, int wave) {
     UNROLL
-    for (int tile = 0; tile < TOKEN_TILES * ROW_TILES; tile++) {
-        const int t = tile / ROW_TILES, r = tile % ROW_TILES;
-        UNROLL
-        for (int i = 0; i < LANE_SUMS; i++) {
-            const int token = t * MATRIX_SIDE + sum_column(lane_id(), i);
-            const int row = wave_row(wave) + r * MATRIX_SIDE + sum_row(lane_id(), i);
-            lds->partial[k_wave(wave)][token][row] = sums->of[t][r].value[i];
-        }
+    for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
+        const int r = each / LANE_SUMS, i = each % LANE_SUMS;
+        const int of_x = sum_column(lane_id(), i), of_weight = sum_row(lane_id(), i), fold = of_x % FOLDS;
+        const int row = wave_row(wave) + r * TOKENS + of_weight / FOLDS;
+        if (fold == of_weight % FOLDS)
+            lds->partial[k_wave(wave) * FOLDS + fold][of_x / FOLDS][row] = sums->of[r].value[i];
     }
 }
 
@@ -80,7 +92,7 @@ KERNEL(KERNEL_NAME, THREADS, WvsplitkArgs) {
     const Part part = part_of_group(&args);
     const WaveSums sums = stream_k(&args, part, lds.staged);
 
-    lds_barrier(); // the partial sums take the activations' place
+    if (STAGES_X) lds_barrier(); // the partial sums take the activations' place
     write_partials(&lds, &sums, part.wave);
     lds_barrier(); // every wave has written its own
 
@@ -89,7 +101,7 @@ KERNEL(KERNEL_NAME, THREADS, WvsplitkArgs) {
     for (int output = thread_id(); output < part.tokens * ROWS; output += THREADS) {
         float sum = 0;
         UNROLL
-        for (int wave = 0; wave < K_WAVES; wave++) sum += lds.partial[wave][output / ROWS][output % ROWS];
+        for (int i = 0; i < K_WAVES * FOLDS; i++) sum += lds.partial[i][output / ROWS][output % ROWS];
         finish(&args, part, output / ROWS, output % ROWS, sum);
     }
 }

@@ -59,13 +59,19 @@ INLINE Chunk chunk_before(Chunk chunk) {
 }
 
 // Where a kernel may start before the previous one ends, it spends the wait on bringing weights into the L2.
+// The first workgroups also bring a token each, in case that kernel is not the one that writes them.
 INLINE void await_inputs(const WvsplitkArgs *args, Part part) {
+    enum { EARLY_X_PIECES = 2048 };
     if (!STRIDED && group_y() < args->early_groups && lane_id() == 0) {
         const Window rows = window_on(args->weight, part.first_row, part.rows);
         const Window ends = window_moved(rows, part.pieces - args->early_pieces, UNBOUNDED);
         NO_UNROLL
         for (int row = part.wave; row < part.rows; row += WAVES)
             prefetch_pieces(window_from(ends, row, 0).corner, args->early_pieces);
+        const int x_pieces = at_most(part.pieces, EARLY_X_PIECES);
+        if (part.wave == 0 && group_y() < part.tokens)
+            prefetch_pieces(window_moved(window_on(args->x, group_y(), 1), part.pieces - x_pieces, 0).corner,
+                            x_pieces);
     }
     await_previous_kernel();
 }

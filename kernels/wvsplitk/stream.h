@@ -2,7 +2,7 @@
 //
 //   STEPS                          a wave's steps through a chunk
 //   staged_slot(token, piece)      where a piece of x lies in LDS
-//   Weights, stream_weights()      a lane's weights for one step, and their loads
+//   Loaded, load_step()            what a lane takes from memory for one step, and its loads
 //   WaveSums, multiply()           a lane's sums, and one step's arithmetic
 #pragma once
 
@@ -22,25 +22,25 @@ INLINE void stage_activations(Piece *staged, const Activations *fetched) {
 INLINE WaveSums stream_k(const WvsplitkArgs *args, Part part, Piece *staged) {
     Chunk chunk = last_chunk(args, part);
     Activations fetched = {0};
-    Weights weights[STEPS] = {0};
+    Loaded loaded[STEPS] = {0};
     WaveSums sums = {0};
 
     await_inputs(args, part);
-    fetch_activations(&fetched, chunk.x);
+    if (STAGES_X) fetch_activations(&fetched, chunk.x);
     UNROLL
-    for (int step = 0; step < STEPS; step++) stream_weights(&weights[step], chunk.weights, part.wave, step);
+    for (int step = 0; step < STEPS; step++) load_step(&loaded[step], chunk, part.wave, step);
 
     NO_UNROLL
     do {
         if (!chunk.left) admit_next_kernel(); // any sooner, and its prefetches would slow this kernel's loads
-        stage_activations(staged, &fetched);
+        if (STAGES_X) stage_activations(staged, &fetched);
         chunk = chunk_before(chunk);
-        fetch_activations(&fetched, chunk.x);
+        if (STAGES_X) fetch_activations(&fetched, chunk.x);
         // Registers are refilled as soon as they are spent, which keeps a whole chunk in flight.
         UNROLL
         for (int step = 0; step < STEPS; step++) {
-            multiply(&sums, &weights[step], staged, part.wave, step);
-            stream_weights(&weights[step], chunk.weights, part.wave, step);
+            multiply(&sums, &loaded[step], staged, part.wave, step);
+            load_step(&loaded[step], chunk, part.wave, step);
         }
     } while (chunk.left >= 0);
     return sums;

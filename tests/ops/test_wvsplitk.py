@@ -41,6 +41,17 @@ def test_every_variant_is_exact_at_the_edges_of_its_tile(backend, dtype, variant
         assert_nothing_else_written(out)
 
 
+def test_an_infinity_stays_in_its_own_products(backend, dtype, variant):
+    """matrix_t8 also multiplies pieces of different K, where these would meet zeros."""
+    x, weight = torch.zeros(5, 128, dtype=dtype), torch.zeros(9, 128, dtype=dtype)
+    x[:, 3], weight[:, 3], x[:, 72], weight[:, 72] = 1, 2, 3, 4
+    x[1, 3] = weight[6, 72] = torch.inf
+    wanted = torch.full((5, 9), 14.0)
+    wanted[1] = wanted[:, 6] = torch.inf
+    result = wvsplitk_gemm(backend.place_aligned(x), backend.place_aligned(weight), variant=variant)
+    assert torch.equal(result.cpu().float(), wanted)
+
+
 @pytest.mark.parametrize("tokens", [1, 2, 3, 4, 5, 8, 9, 16, 17, 35])
 def test_any_count_of_tokens(backend, dtype, tokens):
     x, weight = backend.normal(tokens, 200, dtype=dtype), backend.normal(19, 200, dtype=dtype)

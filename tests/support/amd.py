@@ -43,7 +43,7 @@ def hipcc_with_current_clang(folder):
     return {"HIP_CLANG_PATH": folder / "bin", "HIP_ROCCLR_HOME": folder}
 
 
-LANES, MATRIX, DENSE = "wvsplitk_lanes_t1_bf16", "wvsplitk_matrix_narrow_bf16", "dense_tile_64x64_bf16"
+LANES, MATRIX, DENSE = "wvsplitk_lanes_t1_bf16", "wvsplitk_matrix_wide_bf16", "dense_tile_64x64_bf16"
 
 MX = "scaled_e4m3_e4m3_128x128"
 
@@ -190,6 +190,13 @@ PLANTED = {
         "scaled/bands.h",
         "i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES)",
         "i + 2 * slice_column(lane, 0)",
+    ),
+    "products of unlike folds": (
+        "gfx942",
+        "wvsplitk_matrix_t8_bf16",
+        "wvsplitk/matrix.c",
+        "fold == of_weight % FOLDS",
+        "fold != of_weight % FOLDS",
     ),
     "half a DPP reduction": (
         "gfx90a",

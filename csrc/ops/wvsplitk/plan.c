@@ -11,7 +11,7 @@ enum {
 };
 
 const WvsplitkVariant wvsplitk_variants[] = {
-#define VARIANT(name, body, tokens, rows, waves, k_waves, chunk, strided)                                    \
+#define VARIANT(name, body, tokens, rows, waves, k_waves, chunk, stages_x, strided)                          \
     {#name,  {"wvsplitk_" #name "_bf16", "wvsplitk_" #name "_fp16"}, tokens, rows, waves, k_waves, chunk,    \
      strided},
 #include "wvsplitk/variants.def"
@@ -61,6 +61,7 @@ static int choose_variant(const WvsplitkProblem *problem, const Device *device) 
     if (gemm->tokens <= 2) return lanes_t2;
     // Without dot2, widening and multiplying for four tokens takes longer than the weights take to arrive.
     if (gemm->tokens <= 4 && device->target->dot2_types & 1 << gemm->type) return lanes_t4;
+    if (gemm->tokens <= wvsplitk_variants[matrix_t8].tokens) return matrix_t8;
     // The wide tile reads x half as often, but keeps little in flight, so a CU needs several of them.
     enum { WIDE_GROUPS_PER_UNIT = 4 };
     const WvsplitkVariant *wide = &wvsplitk_variants[matrix_wide];
