@@ -18,6 +18,9 @@ bool open_queue(Place place, void *stream, Queue *queue, Error *error);
 // For plans alone: the CPU, or a typical device of a GPU target.
 bool imagine_queue(const char *target, Queue *queue, Error *error);
 
+// Launches a short pass with no LDS of its own, spread over the CUs.
+bool launch_spread(Launch launch, const Queue *queue, Error *error);
+
 // Ends a call's launches.
 bool finish_queue(const Queue *queue, Error *error);
 

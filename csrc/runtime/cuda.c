@@ -134,7 +134,7 @@ static CudaStatus launch_with_maps(const CudaLaunchConfig *config, void *functio
 
 // Every kernel may start early, so every kernel calls await_previous_kernel() before it touches memory.
 static int launch(void *function, const Launch *launch, void *stream) {
-    CudaLaunchAttribute attributes[] = {{CUDA_OVERLAP_PREVIOUS_KERNEL, {1}},
+    CudaLaunchAttribute attributes[] = {{CUDA_OVERLAP_PREVIOUS_KERNEL, {!launch->starts_late}},
                                         {CUDA_CLUSTER_DIMENSIONS, {1, (int)launch->cluster_height, 1}}};
     const CudaLaunchConfig config = {launch->grid[0],
                                      launch->grid[1],

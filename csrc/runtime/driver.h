@@ -50,6 +50,7 @@ typedef struct {
     void *args;
     size_t args_bytes;
     unsigned large_lds_bytes; // what the kernel declares as LARGE_SHARED, which only CUDA must be told
+    bool starts_late;         // and not while the kernel before it ends, as on CUDA it otherwise may
     const BoxSource *sources; // null, or those of the kernel's BoxMaps
 } Launch;
 

@@ -53,7 +53,7 @@ static bool widen(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *pla
                            .threads = (unsigned)(WIDEN_WAVES * queue->device.target->wave_size),
                            .args = &pass,
                            .args_bytes = sizeof pass};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return launch_spread(launch, queue, error);
 }
 
 TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles,

@@ -8,11 +8,6 @@ PackJob pack_job(PackSource source, int64_t padded_channels, ElementType type, v
     const int64_t group_pieces = padded_channels / PIECE_ELEMENTS, row_pieces = source.groups * group_pieces;
     const bool transposes = FORMAT_BITS(source.format) == 16 && has_runs_along_rows(&from) &&
                             source.images.stride % PIECE_ELEMENTS == 0;
-    // A wider block has longer stores and shorter loads, which a gather minds more.
-    int width_log2 = transposes ? 3 : 2;
-    while (1 << width_log2 >= 2 * row_pieces) width_log2--;
-    const int64_t across = ceil_div(row_pieces, 1 << width_log2);
-    const int64_t down = ceil_div(transposes ? rows / PIECE_ELEMENTS : rows, PASS_THREADS >> width_log2);
     return (PackJob){.from = from,
                      .image_rows = divisor_of(image_rows),
                      .image_stride = source.images.stride,
@@ -23,18 +18,31 @@ PackJob pack_job(PackSource source, int64_t padded_channels, ElementType type, v
                      .channels = (int32_t)source.channels,
                      .row_pieces = (int32_t)row_pieces,
                      .group_pieces = divisor_of(group_pieces),
-                     .transposes = transposes,
-                     .blocks = (int32_t)(down * across),
-                     .block_width_log2 = width_log2,
-                     .blocks_across = divisor_of(across)};
+                     .transposes = transposes};
+}
+
+// A wider block has longer stores and shorter loads. A wave that transposes loads whole cache lines.
+static PackJob with_blocks(PackJob job, int wave_size) {
+    if (!job.rows) return job;
+    int width_log2 = job.transposes && wave_size == 64 ? 3 : 2;
+    while (1 << width_log2 >= 2L * job.row_pieces) width_log2--;
+    const int64_t across = ceil_div(job.row_pieces, 1 << width_log2);
+    const int64_t down =
+        ceil_div(job.rows / (job.transposes ? PIECE_ELEMENTS : 1), PASS_THREADS >> width_log2);
+    job.blocks = (int32_t)(down * across);
+    job.block_width_log2 = width_log2;
+    job.blocks_across = divisor_of(across);
+    return job;
 }
 
 bool launch_pack(PackJob a, PackJob b, const Queue *queue, Error *error) {
-    PackArgs args = {a, b, (int32_t)smaller(a.blocks + b.blocks, queue->device.max_grid)};
+    const int wave_size = queue->device.target->wave_size;
+    PackArgs args = {with_blocks(a, wave_size), with_blocks(b, wave_size), 0};
+    args.workgroups = (int32_t)smaller(args.a.blocks + args.b.blocks, queue->device.max_grid);
     const Launch launch = {.kernel = "tile_pack",
                            .grid = {(unsigned)args.workgroups, 1},
                            .threads = PASS_THREADS,
                            .args = &args,
                            .args_bytes = sizeof args};
-    return !args.workgroups || gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return !args.workgroups || launch_spread(launch, queue, error);
 }
