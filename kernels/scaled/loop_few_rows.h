@@ -45,14 +45,17 @@ INLINE void multiply_blocks(Sums *sums, OwnRows *own, const Piece *stage, const 
 // Adds one step's products to the sums.
 INLINE void multiply_few_rows(Sums *sums, OwnRows *own, const Steps *steps, int turn, const Lds *lds) {
     const Piece *stage = lds->ring->stages[lds->stage];
-    uint32_t scales[SUM_COLUMNS] = {UNIT_SCALE, UNIT_SCALE};
-    bool is_odd = B_BITS == 8 && !has_own_branch(own->codec);
-    UNROLL
-    for (int j = 0; j < SUM_COLUMNS && !PROMOTES; j++) {
-        scales[j] = byte_of(step_scales(own, steps, (uint32_t)turn, lds, j), own->pair);
-        is_odd |= !is_ordinary_scale(B_BITS, scales[j]);
+    if (brings_scales(steps, turn)) { // the lane holds its own block's scale for each of four steps
+        UNROLL
+        for (int j = 0; j < SUM_COLUMNS; j++)
+            own->held[j] = byte_of_each_word(*scales_of_row(own, lds, j), own->pair);
+        judge_held_scales(own, steps->count - turn);
     }
-    if (__builtin_expect(PROMOTES ? is_odd : any_in_wave(is_odd), false))
+    uint32_t scales[SUM_COLUMNS] = {UNIT_SCALE, UNIT_SCALE};
+    UNROLL
+    for (int j = 0; j < SUM_COLUMNS && !PROMOTES; j++)
+        scales[j] = byte_of(own->held[j], (int)((uint32_t)turn % PIECE_STEPS));
+    if (__builtin_expect(!own->is_ordinary, false))
         multiply_blocks(sums, own, stage, scales, false, 2);
     else if (steps->tile.rows <= 8)
         multiply_blocks(sums, own, stage, scales, true, 1);

@@ -16,21 +16,23 @@ INLINE Piece read_block(const OwnRows *own, const Lds *lds, int j, int block) {
 typedef struct {
     Piece blocks[STEP_SCALES][SUM_COLUMNS];
     uint32_t scales[SUM_COLUMNS]; // a byte for each block
-    bool is_ordinary;             // in the whole wave
 } OwnStep;
 
 INLINE OwnStep read_step(OwnRows *own, const Steps *steps, int turn, const Lds *lds) {
-    OwnStep step;
-    bool is_odd = B_BITS == 8 && !has_own_branch(own->codec);
-    UNROLL
-    for (int j = 0; j < SUM_COLUMNS && !PROMOTES; j++) {
-        step.scales[j] = step_scales(own, steps, (uint32_t)turn, lds, j);
-        is_odd |= !is_ordinary_scale(B_BITS, byte_of(step.scales[j], own->pair % STEP_SCALES));
+    if (brings_scales(steps, turn)) { // each lane of a quad holds a word
+        UNROLL
+        for (int j = 0; j < SUM_COLUMNS; j++)
+            own->held[j] = ((const uint32_t *)scales_of_row(own, lds, j))[own->pair];
+        judge_held_scales(own, (steps->count - turn) * STEP_SCALES - own->pair * SCALE_RUN);
     }
+    const uint32_t first = (uint32_t)turn % PIECE_STEPS * STEP_SCALES;
+    OwnStep step;
+    UNROLL
+    for (int j = 0; j < SUM_COLUMNS && !PROMOTES; j++)
+        step.scales[j] = from_place_in_quad(own->held[j], (int)(first / SCALE_RUN)) >> first % SCALE_RUN * 8;
     UNROLL
     for (int i = 0; i < STEP_SCALES * SUM_COLUMNS; i++)
         step.blocks[i / 2][i % 2] = read_block(own, lds, i % 2, i / 2);
-    step.is_ordinary = !(PROMOTES ? is_odd : any_in_wave(is_odd));
     return step;
 }
 
@@ -60,7 +62,7 @@ typedef struct {
 
 INLINE WideStep widened_step(OwnRows *own, const OwnStep *step) {
     WideStep wide;
-    if (__builtin_expect(step->is_ordinary, true))
+    if (__builtin_expect(own->is_ordinary, true))
         widen_step(wide.slices, own, true, step);
     else
         widen_step(wide.slices, own, false, step);
@@ -88,13 +90,15 @@ INLINE void start_widened_step(Sums *sums, OwnRows *own, const Steps *steps, int
     start_widened(sums, &wide, lds);
 }
 
+// The compiler keeps a product's weights in their registers only until the next wait, whatever that leaves in
+// flight. So each wait is for all products.
 INLINE void multiply_widened(TileSums *sums, OwnRows *own, const Steps *steps, Lds *lds) {
     hold_sums(sums->of[0], STRIPS);
     NO_UNROLL
     for (int turn = 0; turn < steps->count; turn++) {
         await_filled_stage(lds);
         const OwnStep step = read_step(own, steps, turn, lds);
-        AWAIT_PRODUCTS(0); // so that their registers are free
+        AWAIT_PRODUCTS(0);
         release_stage_before(lds, turn);
         const WideStep wide = widened_step(own, &step);
         start_widened(sums->of[0], &wide, lds);

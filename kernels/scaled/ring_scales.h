@@ -1,6 +1,6 @@
 // How scales reach a resident workgroup's ring. Each row's lie far from the next one's, so a wave's copy
 // takes LDS as long as 32 whole ones would. Large tiles and MX therefore get a piece for each row, which
-// serves several steps and comes with the first of them. Each lane of a quad then holds one of its words.
+// serves several steps and comes with the first of them. Lanes hold their shares meanwhile.
 #pragma once
 
 #include "scaled/ring_stage.h"

@@ -11,6 +11,7 @@ typedef struct {
     uint32_t held[SUM_COLUMNS]; // its words of the rows' pieces of MX scales
     uint32_t codes[B_PIECES];   // in a stage, the bytes before what it reads of each piece of the first
     uint32_t marks;
+    bool is_ordinary; // in the whole wave and piece; see widen_own()
 } OwnRows;
 
 INLINE OwnRows own_rows_of(const Steps *steps, const Lds *lds) {
@@ -22,6 +23,7 @@ INLINE OwnRows own_rows_of(const Steps *steps, const Lds *lds) {
                    thread % 4,
                    {0},
                    {UNIT_SCALE * EACH_BYTE, UNIT_SCALE * EACH_BYTE}};
+    own.is_ordinary = B_BITS == 4 || has_own_branch(own.codec);
     UNROLL
     for (int i = 0; i < 2 * PROMOTES; i++)
         own.half[i] = (uint32_t)(uintptr_t)steps->b.scales.data + offset_of_half(steps->args, steps->tile, i);
@@ -32,12 +34,21 @@ INLINE OwnRows own_rows_of(const Steps *steps, const Lds *lds) {
     return own;
 }
 
-// The step's MX scales of the lane's jth row, from the low byte up.
-INLINE uint32_t step_scales(OwnRows *own, const Steps *steps, uint32_t turn, const Lds *lds, int j) {
-    const uint32_t first = turn % PIECE_STEPS * STEP_SCALES;
-    if (!first && steps->b.scaling == MX_SCALED)
-        own->held[j] = lds->ring->scales[lds->stage][(own->row + 8 * j) * PIECE_WORDS + own->pair];
-    return from_place_in_quad(own->held[j], (int)(first / SCALE_RUN)) >> first % SCALE_RUN * 8;
+INLINE bool brings_scales(const Steps *steps, int turn) {
+    return HAS_MX_SCALES && (uint32_t)turn % PIECE_STEPS == 0 && steps->b.scaling == MX_SCALED;
+}
+
+INLINE const Piece *scales_of_row(const OwnRows *own, const Lds *lds, int j) {
+    return (const Piece *)lds->ring->scales[lds->stage] + own->row + 8 * j;
+}
+
+// Only the first `count` of each word's are within K.
+INLINE void judge_held_scales(OwnRows *own, int count) {
+    bool is_odd = B_BITS == 8 && !has_own_branch(own->codec);
+    UNROLL
+    for (int i = 0; i < SUM_COLUMNS * SCALE_RUN; i++)
+        is_odd |= i / 2 < count && !is_ordinary_scale(B_BITS, byte_of(own->held[i % 2], i / 2));
+    own->is_ordinary = !any_in_wave(is_odd);
 }
 
 // `is_ordinary` is a constant: the codes are e4m3 or fp4, under is_ordinary_scale(), as nearly all are.
