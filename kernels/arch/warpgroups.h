@@ -105,8 +105,16 @@ INLINE bool any_in_warpgroup(int warpgroup, uint32_t value) {
     return same_in_wave((int)value);
 }
 
-// The two halves of a barrier for a cluster's threads, less those that have ended.
-INLINE void arrive_in_cluster(void) { asm volatile("barrier.cluster.arrive.aligned;" : : : "memory"); }
+// The two halves of a barrier for a cluster's threads, less those that have ended. It orders only LDS.
+INLINE void arrive_in_cluster(void) {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208 // the usual fence reaches the whole GPU
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" : : : "memory");
+    asm volatile("barrier.cluster.arrive.relaxed.aligned;" : : : "memory");
+#else
+    asm volatile("barrier.cluster.arrive.aligned;" : : : "memory");
+#endif
+}
+
 INLINE void await_cluster(void) { asm volatile("barrier.cluster.wait.aligned;" : : : "memory"); }
 
 // What the cluster's workgroup of that rank has in the same place, or zeros.
