@@ -59,6 +59,7 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
 #define SUMS_2(s) SUMS_1(s), SUMS_1((s) + 1)
 #define SUMS_4(s) SUMS_2(s), SUMS_2((s) + 2)
 #define SUMS_8(s) SUMS_4(s), SUMS_4((s) + 4)
+#define SUMS_10(s) SUMS_8(s), SUMS_2((s) + 8)
 #define SUMS_12(s) SUMS_8(s), SUMS_4((s) + 8)
 #define SUMS_16(s) SUMS_8(s), SUMS_8((s) + 8)
 
@@ -74,6 +75,7 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
 #define OPERANDS_2(form) form(FIRST_8 ",%8,%9,%10,%11,%12,%13,%14,%15", 16, 17, 18, 19, 20, 21, 22)
 #define OPERANDS_4(form) form(FIRST_30 ",%30,%31", 32, 33, 34, 35, 36, 37, 38)
 #define OPERANDS_8(form) form(FIRST_60 ",%60,%61,%62,%63", 64, 65, 66, 67, 68, 69, 70)
+#define OPERANDS_10(form) form(FIRST_60 TEN(6) TEN(7), 80, 81, 82, 83, 84, 85, 86)
 #define OPERANDS_12(form) form(FIRST_90 ",%90,%91,%92,%93,%94,%95", 96, 97, 98, 99, 100, 101, 102)
 #define OPERANDS_16(form)                                                                                    \
     form(FIRST_90 TEN(9) TEN(10) TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127", 128, 129, 130, 131,     \
@@ -108,6 +110,7 @@ typedef struct {
     WGMMA(32, 2, __VA_ARGS__);                                                                               \
     WGMMA(64, 4, __VA_ARGS__);                                                                               \
     WGMMA(128, 8, __VA_ARGS__);                                                                              \
+    WGMMA(160, 10, __VA_ARGS__);                                                                             \
     WGMMA(192, 12, __VA_ARGS__);                                                                             \
     WGMMA(256, 16, __VA_ARGS__)
 

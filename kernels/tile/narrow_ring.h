@@ -28,7 +28,8 @@ INLINE ColumnSums column_sums(const TileSums *sums, int top) {
         UNROLL
         for (int each = 0; each < NARROW_STRIPS * LANE_SUMS; each++) {
             const int strip = each / LANE_SUMS, i = each % LANE_SUMS;
-            own.of[i / 2 % SUM_COLUMNS][4 * strip + i / 4 * 2 + i % 2] = sums->of[first + strip][0].value[i];
+            own.of[i / 2 % SUM_COLUMNS][4 * strip + i / 4 * 2 + i % 2] =
+                first + strip < STRIPS ? sums->of[first + strip][0].value[i] : 0;
         }
     }
     return own;
