@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from amdkern import conv2d, explain, moe_gemm, wvsplitk_gemm
+from amdkern import conv2d, explain, moe_gemm, mxfp8_gemm, wvsplitk_gemm
 from support import scaled
 from support.convolution import assert_conv_exact, operands
 from support.moe import layer
@@ -96,10 +96,24 @@ def test_one_scale_at_the_edge_of_the_ordinary(backend, scaled_variant, scale):
 @pytest.mark.parametrize("kind", ["e4m3", "e5m2", "e2m1"])
 def test_a_loader_widens_a_few_tokens(backend, scaled_variant, kind):
     variant = scaled_variant
-    _only(variant, "widened8_16x", "widened4_16x")
-    for tokens, k in ((1, 32), (8, 512), (9, 672), (35, 1120)):
+    _only(variant, *(f"widened{bits}_{tile}" for bits in (8, 4) for tile in ("16x", "32x", "64x128")))
+    for tokens, k in ((1, 32), (8, 512), (9, 672), (17, 128), (35, 1120), (64, 384), (117, 288)):
         a, b = mx(backend, (tokens, k), kind), mx(backend, (variant.rows + 1, k), variant.b)
+        plan = explain(mxfp8_gemm, a.codes, b.codes, a.scale, b.scale, variant=variant.name)
+        assert "after widening" not in plan
         scaled.assert_exact(variant(a, b, out_dtype=F32), a, b)
+
+
+@pytest.mark.parametrize("splits", [1, 2])
+def test_a_mark_in_any_strip_of_tokens_is_seen(backend, scaled_variant, splits):
+    variant = scaled_variant
+    _only(variant, "widened")
+    a, b = variant.operands(backend, variant.tokens, variant.rows, 384)
+    for token in range(5, variant.tokens, 16):
+        codes = a.codes.cpu()
+        codes.view(torch.uint8)[token, 300] = 0x7F  # a NaN, which quick widening takes for 480
+        marked = mx_of(backend, codes, a.scale.cpu())
+        scaled.assert_exact(variant(marked, b, out_dtype=F32, split_k=splits), marked, b)
 
 
 @pytest.mark.parametrize("stride", [0, 8])

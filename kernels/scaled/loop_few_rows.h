@@ -76,7 +76,7 @@ INLINE void multiply_widened(TileSums *sums, OwnRows *own, const Steps *steps, L
     for (int turn = 0; turn < steps->count; turn++) {
         await_filled_stage(lds);
         multiply_few_rows(sums->of[0], own, steps, turn, lds);
-        if (turn == marked_turn) own->marks |= loader_marks(lds)[own->pair];
+        if (turn == marked_turn) own->marks |= loader_marks(lds, lds->stage)[own->pair];
         release_stage(lds);
         go_to_next_stage(lds);
     }

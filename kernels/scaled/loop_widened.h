@@ -104,6 +104,7 @@ INLINE void multiply_widened(TileSums *sums, OwnRows *own, const Steps *steps, L
         start_widened(sums->of[0], &wide, lds);
         go_to_next_stage(lds);
     }
+    if (loader_widens(steps)) own->marks |= loader_marks(lds, stage_before(lds))[own->pair];
     AWAIT_PRODUCTS(0);
     hold_sums(sums->of[0], STRIPS);
     release_stage_before(lds, true);

@@ -135,14 +135,16 @@ INLINE void load_parts(const Steps *steps, const Loads *loads, Lds *lds) {
 
 // With B in boxes. A thread's runs wait in registers, several steps ahead. `is_e4m3` is a constant.
 INLINE void load_and_widen(const Steps *steps, const Loads *loads, bool is_e4m3, Lds *lds) {
+    enum { AHEAD = STRIPS <= 2 ? 4 : 2 };
+    static_assert(!HAS_MX_SCALES || PIECE_STEPS % AHEAD == 0, "scales come with the first of them");
     TokenWalk walk = token_walk_of(steps, loads->thread);
-    TokenRun runs[PIECE_STEPS] = {{{0}}};
+    TokenRun runs[AHEAD][STRIPS] = {{{{0}}}};
     UNROLL
-    for (int i = 0; i < PIECE_STEPS; i++) fetch_run(&runs[i], steps, &walk);
+    for (int i = 0; i < AHEAD; i++) fetch_runs(runs[i], steps, &walk);
     NO_UNROLL
-    for (int first = 0;; first += PIECE_STEPS) {
+    for (int first = 0;; first += AHEAD) {
         UNROLL
-        for (int i = 0; i < PIECE_STEPS; i++) {
+        for (int i = 0; i < AHEAD; i++) {
             Piece *stage = await_spent_stage(lds);
             Signal *filled = &lds->ring->filled[lds->stage];
             if (loads->boxes && is_elected()) {
@@ -151,10 +153,10 @@ INLINE void load_and_widen(const Steps *steps, const Loads *loads, bool is_e4m3,
             }
             if (!i) copy_mx_scales(steps, loads->scales, loads->thread, first, lds->ring->scales[lds->stage]);
             if (!i) hold_signal_for_copies(filled);
-            write_run(steps, &walk, is_e4m3, runs[i], stage);
-            fetch_run(&runs[i], steps, &walk);
+            write_runs(steps, &walk, is_e4m3, runs[i], stage);
+            fetch_runs(runs[i], steps, &walk);
             const bool is_last = first + i + 1 == steps->count;
-            if (is_last) loader_marks(lds)[wave_id()] = any_in_wave(walk.marks);
+            if (is_last) loader_marks(lds, lds->stage)[wave_id()] = any_in_wave(walk.marks);
             give_signal(filled);
             go_to_next_stage(lds);
             if (is_last) return;

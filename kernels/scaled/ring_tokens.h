@@ -5,18 +5,21 @@
 #include "scaled/ring_stage.h"
 
 INLINE bool loader_widens(const Steps *steps) {
-    return HAS_FEW_ROWS && HAS_MX_SCALES && FORMAT_BITS(steps->a.format) < 16;
+    return LOADER_CAN_WIDEN(TILE_M, TILE_N) && HAS_MX_SCALES && FORMAT_BITS(steps->a.format) < 16;
 }
 
 // A word for each of its waves, in a tile's last stage.
-INLINE uint32_t *loader_marks(const Lds *lds) { return lds->ring->scales[lds->stage] + STAGE_SCALE_WORDS; }
+INLINE uint32_t *loader_marks(const Lds *lds, int stage) {
+    return lds->ring->scales[stage] + STAGE_SCALE_WORDS;
+}
 
 enum { RUN_K = 2 * PIECE_ELEMENTS, ROW_RUNS = 128 / RUN_K };
 
-// A thread's run of one token in each step, which becomes two pieces.
+// A thread's run of one token in each strip and step, which becomes two pieces.
 typedef struct {
     const char *codes, *scale; // in the next step to be loaded
     int k_left;                // from there on
+    int rows_left;             // from its first on
     int slot;                  // of the first piece; the second is its neighbour
     bool is_second;            // of its block
     uint32_t marks;
@@ -33,23 +36,28 @@ INLINE TokenWalk token_walk_of(const Steps *steps, int thread) {
     const TokenWalk walk = {
         piece_base(&steps->a.codes, k >> (steps->a.format == E2M1 ? 5 : 4)) + row_bytes(&steps->a.codes, row),
         scale_base(&steps->a.scales, k / MX_BLOCK) + row_bytes(&steps->a.scales, row),
-        row < steps->tile.rows ? steps->tile.end_k - k : 0,
+        steps->tile.end_k - k,
+        steps->tile.rows - row,
         piece / STEP_PIECES * PANEL_PIECES + row * STEP_PIECES + (piece % STEP_PIECES ^ row_swizzle(row)),
         thread % 2 != 0,
         0};
     return walk;
 }
 
-// Past the end of K it stays as it was, and meets weights of zero.
-INLINE void fetch_run(TokenRun *run, const Steps *steps, TokenWalk *walk) {
-    buffer_load(&run->codes, buffer_at(walk->codes), 0, walk->k_left > 0);
-    load_byte(&run->scale, buffer_at(walk->scale), 0, walk->k_left > 0);
+// Past the end of K they stay as they were, and meet weights of zero.
+INLINE void fetch_runs(TokenRun *runs, const Steps *steps, TokenWalk *walk) {
+    UNROLL
+    for (int strip = 0; strip < STRIPS; strip++) {
+        const int row = strip * MATRIX_SIDE;
+        const bool exists = walk->k_left > 0 && row < walk->rows_left;
+        buffer_load(&runs[strip].codes, buffer_at(walk->codes), row_bytes(&steps->a.codes, row), exists);
+        load_byte(&runs[strip].scale, buffer_at(walk->scale), row_bytes(&steps->a.scales, row), exists);
+    }
     walk->codes += steps->a.format == E2M1 ? STEP_K / 2 : STEP_K;
     walk->scale += (uint32_t)steps->a.scales.run_stride;
     walk->k_left -= STEP_K;
 }
 
-// `is_e4m3` is a constant.
 INLINE void write_run(const Steps *steps, TokenWalk *walk, bool is_e4m3, TokenRun run, Piece *stage) {
     const Piece half = {walk->is_second ? run.codes.z : run.codes.x,
                         walk->is_second ? run.codes.w : run.codes.y, 0, 0};
@@ -59,4 +67,13 @@ INLINE void write_run(const Steps *steps, TokenWalk *walk, bool is_e4m3, TokenRu
                              : widen_piece(codec, is_e4m3, 8, run.codes, true, run.scale, &walk->marks);
     stage[walk->slot] = wide.piece[0];
     stage[walk->slot ^ 1] = wide.piece[1];
+}
+
+// `is_e4m3` is a constant.
+INLINE void write_runs(const Steps *steps, TokenWalk *walk, bool is_e4m3, const TokenRun *runs,
+                       Piece *stage) {
+    UNROLL
+    for (int strip = 0; strip < STRIPS; strip++)
+        if (!strip || strip * MATRIX_SIDE < steps->tile.rows)
+            write_run(steps, walk, is_e4m3, runs[strip], stage + strip * MATRIX_SIDE * STEP_PIECES);
 }

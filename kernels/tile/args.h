@@ -81,4 +81,7 @@ typedef struct {
 
 enum { LOADER_WAVES = 4 }; // that a resident workgroup has besides
 
+// Whether those can widen a tile's MX rows. With more rows they would fall behind the other waves.
+#define LOADER_CAN_WIDEN(tile_rows, tile_columns) (2 * (tile_rows) <= (tile_columns))
+
 enum { PASS_THREADS = 256 }; // of a workgroup that packs or reduces

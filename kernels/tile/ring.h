@@ -85,6 +85,8 @@ INLINE void go_to_next_stage(Lds *lds) {
     lds->lap ^= wraps;
 }
 
+INLINE int stage_before(const Lds *lds) { return lds->stage ? lds->stage - 1 : RING_STAGES - 1; }
+
 // The next if it `exists`, and else the same again, which spares a loop that looks ahead a branch.
 INLINE Lds stage_ahead(const Lds *lds, bool exists) {
     Lds ahead = *lds;
@@ -140,7 +142,7 @@ INLINE void release_stage(const Lds *lds) { give_signal_for_wave(&lds->ring->spe
 
 // With no branch, which would make the compiler wait for each product.
 INLINE void release_stage_before(const Lds *lds, bool exists) {
-    give_signal_for_wave(&lds->ring->spent[lds->stage ? lds->stage - 1 : RING_STAGES - 1], exists);
+    give_signal_for_wave(&lds->ring->spent[stage_before(lds)], exists);
 }
 
 // Where a part has other work between its products, two parts take turns to queue theirs. Left alone they

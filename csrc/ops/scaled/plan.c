@@ -85,6 +85,7 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     plan->variant = choose_scaled_variant(problem, size, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
     plan->widens = needs_widening(problem, plan->variant);
+    plan->tiles.has_mx_rows = suits_widening_loader(problem, plan->variant);
     if (splits) plan->tiles.splits = splits;
     if (plan->variant->kind != TILED) {
         plan->tiles.shape = fixed_shape(plan->variant, device);
@@ -95,7 +96,7 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     if (plan->variant->kind == STREAMED)
         plan->tiles.waves = stream_waves(tile_count(size, plan->tiles.shape) * plan->tiles.splits,
                                          plan->tiles.split_k, plan->tiles.shape, device);
-    if (widens_in_loader(problem, plan->variant, plan->tiles.shape)) plan->widens = false;
+    if (widens_in_loader(one_launch(gemm, plan), device, plan->tiles)) plan->widens = false;
     plan_workspace(gemm, plan);
     if (plan->workspace_bytes <= MAX_SCALED_WORKSPACE) return true;
     plan->tiles.splits = 1; // they were the plan's own idea, and the widened tokens leave them no room

@@ -65,8 +65,8 @@ bool has_loadable_codes(const ScaledProblem *problem, const Factor *factor);
 bool needs_widening(const ScaledProblem *problem, const ScaledVariant *variant);
 bool has_native_variant(const ScaledProblem *problem, const Device *device);
 
-// Whether a tile of that shape does without the pass after all.
-bool widens_in_loader(const ScaledProblem *problem, const ScaledVariant *variant, const TileShape *shape);
+// Whether a low resident tile could do without the pass after all.
+bool suits_widening_loader(const ScaledProblem *problem, const ScaledVariant *variant);
 
 // The one shape of a kernel that is not TILED.
 const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device);

@@ -148,10 +148,10 @@ bool needs_widening(const ScaledProblem *problem, const ScaledVariant *variant) 
            (is_narrow(a->format) || !has_loadable_codes(problem, a) || problem->gemm.k % PIECE_ELEMENTS);
 }
 
-bool widens_in_loader(const ScaledProblem *problem, const ScaledVariant *variant, const TileShape *shape) {
+bool suits_widening_loader(const ScaledProblem *problem, const ScaledVariant *variant) {
     const Factor *a = &problem->gemm.a;
-    return shape->resident && shape->rows == STREAM_TOKENS && variant->b_scaling == MX_SCALED &&
-           a->scaling == MX_SCALED && is_loadable(problem, a) && !problem->gemm.is_shuffled;
+    return variant->b_scaling == MX_SCALED && a->scaling == MX_SCALED && is_loadable(problem, a) &&
+           !problem->gemm.is_shuffled;
 }
 
 static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device) {
@@ -200,7 +200,7 @@ static bool ring_streams_better(const ScaledProblem *problem, const Device *devi
         if (variant->kind != TILED || !can_take(variant, problem, device)) continue;
         const TileShape *shape = smallest_tile(&variant->tile, device);
         if (shape->resident && !splits_tokens(gemm->a.format, gemm->b.format) &&
-            (!needs_widening(problem, variant) || widens_in_loader(problem, variant, shape)))
+            (!needs_widening(problem, variant) || suits_widening_loader(problem, variant)))
             return true;
     }
     return false;

@@ -102,6 +102,21 @@ static double cycles_of_resident(TileProblem problem, const Device *device, Tile
            partial_sums_of_unit(problem, device, plan) * partial_sum_cycles;
 }
 
+// A pass widens each row once, and a loader once for each tile. One strip hides behind the weights' widening.
+static double cycles_saved_by_loader(TileProblem problem, const Device *device, TilePlan plan) {
+    enum { PASS_CYCLES = 5000, ROW_CYCLES = 2 };
+    const TileShape *shape = plan.shape;
+    if (!plan.has_mx_rows || !shape->resident || !LOADER_CAN_WIDEN(shape->rows, shape->columns)) return 0;
+    const int64_t tiles = ceil_div(tile_count(problem, shape) * plan.splits, device->units);
+    const double rows = shape->rows == 16 ? 0 : (double)tiles * shape->rows * plan.split_k / STEP_ELEMENTS;
+    return fmax(PASS_CYCLES - ROW_CYCLES * rows, 0);
+}
+
+bool widens_in_loader(TileProblem problem, const Device *device, TilePlan plan) {
+    return cycles_saved_by_loader(problem, device, plan) > 0;
+}
+
 double estimated_cycles(TileProblem problem, const Device *device, TilePlan plan) {
-    return (plan.shape->resident ? cycles_of_resident : cycles_of_passing)(problem, device, plan);
+    if (!plan.shape->resident) return cycles_of_passing(problem, device, plan);
+    return cycles_of_resident(problem, device, plan) - cycles_saved_by_loader(problem, device, plan);
 }

@@ -75,8 +75,9 @@ TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
         const int64_t room = larger(smaller(slots / tile_count(problem, shape), MAX_SPLITS), 1);
         for (int64_t splits = plan.splits ? plan.splits : room; splits >= larger(plan.splits, 1);
              splits = splits * 3 / 4) {
-            const TilePlan tried =
-                with_splits(problem, device, (TilePlan){.variant = plan.variant, .shape = shape}, splits);
+            const TilePlan tried = with_splits(
+                problem, device,
+                (TilePlan){.variant = plan.variant, .shape = shape, .has_mx_rows = plan.has_mx_rows}, splits);
             const double cycles = estimated_cycles(problem, device, tried);
             if (cycles >= least) continue;
             best = tried;

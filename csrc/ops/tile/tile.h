@@ -49,8 +49,9 @@ typedef struct {
     const TileVariant *variant;
     const TileShape *shape;
     int splits, split_k;
-    int waves; // of a workgroup, if a decode kernel has fewer than its shape
-    int run;   // see TileArgs; zero stands for one
+    int waves;        // of a workgroup, if a decode kernel has fewer than its shape
+    int run;          // see TileArgs; zero stands for one
+    bool has_mx_rows; // that a resident workgroup's loader could widen, in place of a pass
 } TilePlan;
 
 static inline int group_waves(TilePlan plan) {
