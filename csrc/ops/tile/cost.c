@@ -30,15 +30,15 @@ typedef struct {
 } StepCost;
 
 static const StepCost step_costs[] = {
-    [MULTIPLIES] = {0.0068, 0.02, 190, 0.45},
-    [WIDENS_WEIGHTS] = {0.0139, 2.21, 209, 0.55},
+    [MULTIPLIES] = {0.0079, 0.02, 185, 0.60},
+    [WIDENS_WEIGHTS] = {0.0120, 3.20, 203, 0.72},
     [WIDENS_AND_PROMOTES] = {0.0082, 2.53, 111, 0.91},
     [MULTIPLIES_FP8] = {0.0099, 0.03, 179, 0.40},
 };
 
 // Of a CU, for so many `rows` that are multiplied.
 static double cycles_of_step(TileProblem problem, TilePlan plan, double rows) {
-    enum { BYTES_PER_CYCLE = 83 };
+    enum { BYTES_PER_CYCLE = 60 };
     const double share_of_one_strip = 0.86; // which has a lighter loop
     const TileShape *shape = plan.shape;
     const TileWork work = plan.variant->work;
@@ -64,15 +64,15 @@ static double usable_units(const Device *device, TilePlan plan) {
 // where they are close.
 static double cycles_of_resident(TileProblem problem, const Device *device, TilePlan plan) {
     enum {
-        TILE_CYCLES = 1330,
-        STORED_ROW_CYCLES = 27,
+        TILE_CYCLES = 1610,
+        STORED_ROW_CYCLES = 38,
         BITS_PER_CYCLE = 95,
-        LATE_START_CYCLES = 2160,
-        CLUSTER_CYCLES = 1670,
+        LATE_START_CYCLES = 2330,
+        CLUSTER_CYCLES = 1300,
         REDUCE_LAUNCH_CYCLES = 3700,
-        SPLIT_CYCLES = 500
+        SPLIT_CYCLES = 490
     };
-    const double cluster_sum_cycles = 0.17, partial_sum_cycles = 0.78;
+    const double cluster_sum_cycles = 0.18, partial_sum_cycles = 0.78;
     const TileShape *shape = plan.shape;
     const TileWork work = plan.variant->work;
 
@@ -104,7 +104,7 @@ static double cycles_of_resident(TileProblem problem, const Device *device, Tile
 
 // A pass widens each row once, and a loader once for each tile. One strip hides behind the weights' widening.
 static double cycles_saved_by_loader(TileProblem problem, const Device *device, TilePlan plan) {
-    enum { PASS_CYCLES = 5000, ROW_CYCLES = 2 };
+    enum { PASS_CYCLES = 6000, ROW_CYCLES = 2 };
     const TileShape *shape = plan.shape;
     if (!plan.has_mx_rows || !shape->resident || !LOADER_CAN_WIDEN(shape->rows, shape->columns)) return 0;
     const int64_t tiles = ceil_div(tile_count(problem, shape) * plan.splits, device->units);
