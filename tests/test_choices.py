@@ -1,7 +1,10 @@
-"""Every kernel with a tile is some plan's choice, so that none is shipped for nothing."""
+"""The plans' choice of tiles. Each is some plan's, so that none is shipped for nothing."""
 
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -83,3 +86,25 @@ def test_every_tile_is_some_plans_choice(calls, target):
         match[0] for kernel in tables.kernels(target) if (match := re.match(r"\w+?\d+x\d+", kernel.name))
     }
     assert not built - chosen - EXPERIMENTS
+
+
+def test_a_remembered_plan_is_the_one_that_a_new_thread_finds():
+    questions = []
+    for m, n, k, a_type, target, variant, splits in product(
+        (48, 300),
+        (256, 3072),
+        (512, 8192),
+        (E4M3, BF16),
+        ("gfx90a", "gfx1100", "sm_90a"),
+        (None, "widened8_128x128"),
+        (None, 2),
+    ):
+        (a, a_scale), (b, b_scale) = described_mx(a_type, m, k), described_mx(E4M3, n, k)
+        options = {"target": target, "variant": variant, "split_k": splits}
+        questions.append(partial(explain, mxfp8_gemm, a, b, a_scale, b_scale, **options))
+
+    def afresh(question):
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(question).result()
+
+    assert [question() for question in questions * 2] == [afresh(question) for question in questions] * 2

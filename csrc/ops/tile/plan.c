@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "ops/tile/cost.h"
 
@@ -64,8 +65,7 @@ static TilePlan with_splits(TileProblem problem, const Device *device, TilePlan 
     return plan;
 }
 
-TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
-    if (plan.shape && plan.splits) return with_splits(problem, device, plan, plan.splits);
+static TilePlan cheapest_plan(TileProblem problem, const Device *device, TilePlan plan) {
     TilePlan best = plan;
     double least = INFINITY;
     for (const TileShape *shape = shapes; shape < shapes_end; shape++) {
@@ -85,6 +85,29 @@ TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
         }
     }
     return best;
+}
+
+// The search takes as long as the rest of an eager call, so each thread remembers its latest answers.
+TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
+    if (plan.shape && plan.splits) return with_splits(problem, device, plan, plan.splits);
+    const int64_t question[] = {
+        problem.groups,           problem.rows,  problem.columns,  problem.k,
+        (intptr_t)device->target, device->units, device->max_grid, (intptr_t)plan.variant,
+        (intptr_t)plan.shape,     plan.splits,   plan.has_mx_rows};
+    enum { WORDS = sizeof question / sizeof *question, SLOT_BITS = 8 };
+    static _Thread_local struct {
+        int64_t question[WORDS];
+        TilePlan answer;
+    } known[1 << SLOT_BITS];
+
+    uint64_t hash = 0;
+    for (int i = 0; i < WORDS; i++) hash = (hash + (uint64_t)question[i]) * 0x9E3779B97F4A7C15U;
+    const uint64_t slot = hash >> (64 - SLOT_BITS);
+    if (memcmp(known[slot].question, question, sizeof question) != 0) {
+        memcpy(known[slot].question, question, sizeof question);
+        known[slot].answer = cheapest_plan(problem, device, plan);
+    }
+    return known[slot].answer;
 }
 
 int64_t partial_sums_bytes(TileProblem problem, TilePlan plan) {
