@@ -41,13 +41,22 @@ def test_suite(
     benchmark.extra_info.update(case=str(case), flops=trial.flops, bytes=trial.moved_bytes, floor=floor)
 
 
-@pytest.mark.parametrize("call", ["wvsplitk_gemm with out=", "wvsplitk_gemm", "linear", "nn.Linear"])
-def test_host_cost(race: Callable, device: torch.device, call: str) -> None:
+@pytest.mark.parametrize(
+    ("call", "tokens"),
+    [
+        ("wvsplitk_gemm with out=", 1),
+        ("wvsplitk_gemm with out=", 64),
+        ("wvsplitk_gemm", 1),
+        ("linear", 1),
+        ("nn.Linear", 1),
+    ],
+)
+def test_host_cost(race: Callable, device: torch.device, call: str, tokens: int) -> None:
     """Of an eager call, against F.linear or torch.nn.Linear."""
     options = {"bias": False, "device": device, "dtype": torch.bfloat16}
     ours, theirs = amdkern.nn.Linear(256, 256, **options), torch.nn.Linear(256, 256, **options)
     weight = theirs.weight = ours.weight
-    x = weight.new_ones(1, 256)
+    x = weight.new_ones(tokens, 256)
     calls = {
         "wvsplitk_gemm with out=": partial(amdkern.wvsplitk_gemm, x, weight, out=torch.empty_like(x)),
         "wvsplitk_gemm": partial(amdkern.wvsplitk_gemm, x, weight),

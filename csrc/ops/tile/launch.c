@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "ops/tile/tile.h"
 
@@ -50,11 +51,12 @@ static bool launch_reduce(const TileLaunch *product, Output out, int splits, con
     return gpu_launch(queue->gpu, &launch, queue->stream, error);
 }
 
+// Without printf, which an eager call would feel.
 static Text kernel_name(TilePlan plan, ElementType type) {
     Text name = {""};
-    append(&name, "%s_%s", plan.variant->operation, plan.variant->name);
-    if (plan.shape->name) append(&name, "_%s", plan.shape->name);
-    if (plan.variant->is_typed) append(&name, type == FP16 ? "_fp16" : "_bf16");
+    char *end = stpcpy(stpcpy(stpcpy(name.chars, plan.variant->operation), "_"), plan.variant->name);
+    if (plan.shape->name) end = stpcpy(stpcpy(end, "_"), plan.shape->name);
+    if (plan.variant->is_typed) stpcpy(end, type == FP16 ? "_fp16" : "_bf16");
     return name;
 }
 
@@ -86,8 +88,10 @@ static void describe_boxes(const TileLaunch *product, BoxSource *sources) {
     const TileProblem problem = product->problem;
     sources[BOXES_OF_A] = product->a;
     sources[BOXES_OF_B] = product->b;
-    sources[BOXES_OF_OUT] = output_as_boxes(&product->args->out, problem.rows,
-                                            product->first_column + problem.groups * problem.columns);
+    const int64_t columns = product->first_column + problem.groups * problem.columns;
+    sources[BOXES_OF_OUT] = product->plan.shape->rows >= OUT_BOX_SIDE
+                                ? output_as_boxes(&product->args->out, problem.rows, columns)
+                                : (BoxSource){0};
     sources[LAST_BOXES_OF_A] = product->is_grouped ? (BoxSource){0} : last_boxes(product->a, problem.rows);
     sources[LAST_BOXES_OF_B] =
         product->b.rank == 2 ? last_boxes(product->b, problem.columns) : (BoxSource){0};
