@@ -26,20 +26,13 @@ def test_the_suite_through_hipkfd_with_the_race_detector(target, tmp_path):
     assert not simulator.races_in(output)
 
 
-@pytest.fixture(scope="module")
-def built_by_hipcc(tmp_path_factory):
-    tree = copy_sources(tmp_path_factory.mktemp("hipcc"))
-    log = build_in(
-        tree, AMDKERN_TARGETS=",".join(amd.TARGETS), **amd.hipcc_with_current_clang(tree / "clang")
-    )
-    assert log.count("with hipcc") == len(amd.TARGETS)
-    return tree / "python"
-
-
 @amd.each_target
-def test_the_suite_on_hipccs_objects(target, built_by_hipcc, tmp_path):
+def test_the_suite_on_hipccs_objects(target, tmp_path):
     options = simulator.options(target, tmp_path, real_hip=target in simulator.KNOWN_TO_HIP_6_3)
-    run_whole_suite(target, options, built_by_hipcc)
+    tree = copy_sources(tmp_path / "hipcc")
+    log = build_in(tree, AMDKERN_TARGETS=target, **amd.hipcc_with_current_clang(tree / "clang"))
+    assert "with hipcc" in log
+    run_whole_suite(target, options, tree / "python")
 
 
 def only(kernel, tree):
