@@ -7,7 +7,8 @@
 
 enum { QUARTER_STRIPS = STRIPS / 4, LAST = 3 };
 
-static_assert(PHASES == 1 && !PROMOTES && !B_DIRECT && !SCALES_DIRECT, "a step's operands all come from LDS");
+static_assert(PHASES == 1 && !PROMOTES, "a step has one product for each block");
+static_assert(B_DIRECT + SCALES_DIRECT == 0, "its operands all come from LDS");
 static_assert(QUARTER_STRIPS == 2 && BLOCKS % 2 == 0, "bands go in pairs, whose scales take one read");
 
 typedef struct {
