@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import tempfile
 from collections import Counter, deque
 from dataclasses import dataclass
 from functools import cache
@@ -30,7 +31,10 @@ def llvm_tool(name: str) -> str | None:
 
 def _run(name: str, *arguments: object) -> str:
     command = [llvm_tool(name) or f"llvm-{name}", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    with tempfile.TemporaryFile("w+") as output:  # a pipe would wake us for each line
+        subprocess.run(command, stdout=output, check=True)
+        output.seek(0)
+        return output.read()
 
 
 @cache
