@@ -8,7 +8,15 @@ import zipfile
 
 import pytest
 from support import amd
-from support.processes import copy_sources, need, run_python, run_script, succeeds, with_built_kernels
+from support.processes import (
+    copy_sources,
+    need,
+    optimise_host,
+    run_python,
+    run_script,
+    succeeds,
+    with_built_kernels,
+)
 
 from buildlib import tables
 
@@ -31,7 +39,7 @@ OFFLINE = "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir"
 
 @pytest.fixture
 def tree(tmp_path):
-    return copy_sources(tmp_path / "a checkout's name")
+    return optimise_host(copy_sources(tmp_path / "a checkout's name"), 0)
 
 
 def with_only(folder, *tools):
@@ -84,7 +92,7 @@ def test_an_sdist_installs_for_the_cpu_where_there_is_no_gpu_compiler(tree, tmp_
 
 
 def test_a_git_url_installs(tmp_path):
-    git, tree = need(shutil.which("git"), "git"), copy_sources(tmp_path / "repository")
+    git, tree = need(shutil.which("git"), "git"), optimise_host(copy_sources(tmp_path / "repository"), 0)
     shutil.copy(tables.ROOT / ".gitignore", tree)
     for command in (
         "init",
