@@ -13,6 +13,12 @@ from buildlib.jobs import CompileError, Job, relative
 from buildlib.tables import Kernel, Target
 
 CLANG_NAMES = ("clang-22", "amdclang", "clang", "clang-23", "clang-21", "clang-20", "clang-19")
+# nvcc reads all of cuda_runtime.h ahead of each kernel, for a second, unless its include guard is defined.
+FEW_CUDA_HEADERS = (
+    "-D__CUDA_RUNTIME_H__",
+    *("-include", "device_launch_parameters.h"),
+    *("-include", "sm_20_intrinsics.h"),
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,8 @@ class Compiler:
 
     def flags(self, target: Target) -> list[str]:
         if self.kind == "nvcc":
-            return ["-x", "cu", "-cubin", f"-gencode=arch=compute_{target.name[3:]},code={target.name}"]
+            gencode = f"-gencode=arch=compute_{target.name[3:]},code={target.name}"
+            return ["-x", "cu", "-cubin", gencode, *FEW_CUDA_HEADERS]
         mode = ["--genco"] if self.kind == "hipcc" else ["--offload-device-only"]
         return [
             *mode,
