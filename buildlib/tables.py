@@ -3,6 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -38,6 +39,11 @@ class Kernel:
         return [f"-D{name}={value}" for name, value in self.constants.items()]
 
 
+@cache  # shlex is slow, and each variant reads the table of tiles again
+def _cells(row: str) -> tuple[str, ...]:
+    return tuple(shlex.split(row.replace(",", " ")))
+
+
 def read_table(path: Path) -> list[dict[str, str]]:
     """Rows look like MACRO(a, b), and the comment line just above the first one names the columns."""
     lines = path.read_text().splitlines()
@@ -47,7 +53,7 @@ def read_table(path: Path) -> list[dict[str, str]]:
         if (match := re.match(r"[A-Z]+\((.*)\)", line))
     ]
     columns = lines[rows[0][0] - 1].removeprefix("//").split()
-    return [dict(zip(columns, shlex.split(cells.replace(",", " ")), strict=True)) for _, cells in rows]
+    return [dict(zip(columns, _cells(row), strict=True)) for _, row in rows]
 
 
 def targets() -> list[Target]:
