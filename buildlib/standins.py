@@ -102,6 +102,8 @@ def lane_model(
         "-disable-vector-combine",
         "-fsanitize-coverage=func,trace-loads,trace-stores",
     ]
+    # A lane has 32 KiB of stack, with its neighbour's right below.
+    bounded = ["-Wframe-larger-than=16384", "-Werror=frame-larger-than"]
     model = [(path.stem, path, chip) for path in (SOURCES / "common.c", *sorted(SOURCES.glob("lanes/*.c")))]
     if not kernels and target.name in TWINS:
         twin = next(each for each in tables.targets() if each.name == TWINS[target.name])
@@ -109,7 +111,7 @@ def lane_model(
         shared = [folder / f"{each.name}.o" for each in tables.kernels(target)]
         return _link(clang, model, build / "lanes" / target.name, shared)
     compiled = [
-        (each.name, each.source, [*chip, *watched, *kernel_flags(each)])
+        (each.name, each.source, [*chip, *watched, *bounded, *kernel_flags(each)])
         for each in kernels or tables.kernels(target)
     ]
     return _link(clang, model + compiled, build / "lanes" / target.name)

@@ -7,6 +7,7 @@ from support import amd
 from support.processes import run_python, run_suite, succeeds
 
 from buildlib import standins, tables
+from buildlib.jobs import CompileError
 
 
 @pytest.mark.parametrize("target", amd.ORIGINALS)
@@ -102,3 +103,9 @@ def test_the_selftest_fails_as_a_whole_if_one_kernel_does(tmp_path):
     model = amd.lane_model_with(tmp_path, *amd.PLANTED["half a DPP reduction"])
     done = run_python("-m", "amdkern", "selftest", env=amd.on_library(model))
     assert (done.returncode, done.stdout.count("WRONG")) == (1, 1), done.stdout
+
+
+def test_a_kernel_that_would_overflow_a_lanes_stack_is_refused(tmp_path):
+    large = "WaveSums sums = {0}; volatile int a[8192]; a[lane_id()] = 1;"
+    with pytest.raises(CompileError, match="stack frame size"):
+        amd.lane_model_with(tmp_path, "gfx942", amd.LANES, "wvsplitk/stream.h", "WaveSums sums = {0};", large)
