@@ -9,6 +9,7 @@ import functools
 import multiprocessing
 import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -118,8 +119,8 @@ def _count_conflicts(library: Path, kernels: list[str]) -> dict[str, tuple[float
 
 def bank_conflicts(lane_model: Path, kernels: list[str]) -> dict[str, tuple[float, float]]:
     """The share of modelled LDS cycles lost, up to the last matrix instruction and after it."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:  # a process has one runtime
-        return pool.apply(_count_conflicts, (lane_model, kernels))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # a process has one runtime
+        return pool.submit(_count_conflicts, lane_model, kernels).result()
 
 
 def _row(*cells: object) -> None:

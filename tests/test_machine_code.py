@@ -4,6 +4,7 @@ import re
 import shutil
 import struct
 import subprocess
+from concurrent.futures.process import BrokenProcessPool
 
 import hot_loops
 import pytest
@@ -277,6 +278,12 @@ def test_a_poor_swizzle_shows_as_bank_conflicts(tmp_path, target, file, old, new
         ][0]
         > 0.4
     )
+
+
+def test_a_model_that_crashes_ends_the_report(tmp_path):
+    edit = "wvsplitk/stream.h", "WaveSums sums = {0};", "WaveSums sums = {0}; __builtin_trap();"
+    with pytest.raises(BrokenProcessPool):
+        hot_loops.bank_conflicts(amd.lane_model_with(tmp_path, "gfx942", amd.LANES, *edit), [amd.LANES])
 
 
 SKINNY, WAITED = "wvsplitk_matrix_wide_bf16", "a load is waited for"
