@@ -4,6 +4,7 @@ import re
 from graphlib import TopologicalSorter
 
 Graph = dict[int, list[int]]
+LABEL = re.compile(r"<(L\d+)>:")
 
 
 def _blocks_of(lines: list[str]) -> tuple[list[list[str]], Graph]:
@@ -11,7 +12,7 @@ def _blocks_of(lines: list[str]) -> tuple[list[list[str]], Graph]:
     blocks: list[list[str]] = [[]]
     labels = {}
     for line in lines:
-        if label := re.fullmatch(r"<(L\d+)>:", line):
+        if label := LABEL.fullmatch(line):
             labels[label[1]] = len(blocks)
         else:
             blocks[-1].append(line)

@@ -134,11 +134,12 @@ def least_cover(loop: list[str]) -> int | None:
     """The fewest matrix instructions between a load and its wait, or None if none is waited for."""
     in_flight: dict[str, deque[int]] = {"load": deque(), "async": deque(), "tensor": deque()}
     issued, covers = 0, []
-    for instruction in loop * 8:  # enough trips for the deepest pipeline
-        issued += class_of(instruction) == "matrix"
-        if class_of(instruction) == "loads":
+    trip = [(instruction, class_of(instruction), _waits_of(instruction)) for instruction in loop]
+    for instruction, kind, waits in trip * 8:  # enough trips for the deepest pipeline
+        issued += kind == "matrix"
+        if kind == "loads":
             in_flight[_counter_of(instruction)].append(issued)
-        for counter, left in _waits_of(instruction).items():
+        for counter, left in waits.items():
             while len(in_flight[counter]) > left:
                 covers.append(issued - in_flight[counter].popleft())
     return min(covers, default=None)
@@ -166,8 +167,8 @@ class MachineCode:
             "objdump", "-d", "--symbolize-operands", "--no-leading-addr", "--no-show-raw-insn", path
         )
         lines = [
-            " ".join(re.sub(r"// [0-9A-F]+:.*", "", line).split())
-            for line in listing.partition(">:\n")[2].splitlines()
+            " ".join(line.split())
+            for line in re.sub(r"// [0-9A-F]+:.*", "", listing.partition(">:\n")[2]).splitlines()
         ]
         lines = [line for line in lines if line]
         return cls(
