@@ -19,6 +19,7 @@ from support.processes import (
 from buildlib.tables import ROOT
 
 KERNELS = amd.LANES, amd.DENSE, "conv_pointwise_128x64_fp16", "scaled_stream_mx8_16x32"
+BUILD_KERNELS = "from buildlib import code_objects; code_objects.build()"
 BUILT_TARGETS = "import amdkern; print(amdkern._C.built_targets())"
 
 
@@ -52,7 +53,7 @@ def test_a_second_build_compiles_only_what_changed(tree):
 
 def test_hipcc_builds_what_clang_does_for_every_amd_target(tree, tmp_path):
     env = amd.hipcc_with_current_clang(tmp_path / "clang")
-    log = build_in(tree, AMDKERN_TARGETS=",".join(amd.TARGETS), **env)
+    log = run_script(BUILD_KERNELS, cwd=tree, env={"AMDKERN_TARGETS": ",".join(amd.TARGETS), **env})
     assert log.count("with hipcc") == len(amd.TARGETS)
     for target, kernel in itertools.product(amd.TARGETS, KERNELS):
         ours, hipccs = (

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import os
 import sys
 
@@ -144,6 +145,8 @@ def test_150_000_calls_leak_nothing(backend):
     )
     codes, scale = quantize_block(weight, (128, 128))
     experts, ids = backend.normal(1, 16, 16), torch.zeros(2, 1, dtype=torch.int32, device=x.device)
+    # torch takes milliseconds to refuse a meta tensor. A leak in every third round still shows.
+    bad_biases = itertools.cycle((x.to("meta"), double, double))
     calls = [
         lambda: wvsplitk_gemm(x, weight, out[0]),
         lambda: wvsplitk_gemm(x, versioned, out=out, stream=0),
@@ -154,7 +157,7 @@ def test_150_000_calls_leak_nothing(backend):
         lambda: wvsplitk_gemm(x, legacy, out=x),
         lambda: wvsplitk_gemm(x, versioned, variant=name),
         lambda: wvsplitk_gemm(x, legacy, name),
-        lambda: wvsplitk_gemm(x, versioned, x.to("meta")),
+        lambda: wvsplitk_gemm(x, versioned, next(bad_biases)),
         lambda: amdkern.blockscale_gemm(x, amdkern.preshuffle(codes, scale), None, None, out[0]),
         lambda: amdkern.mxfp8_gemm(x, codes, None, legacy),
         lambda: amdkern.moe_gemm(x, experts, experts[:, :, :8], x[:, :1], ids),
