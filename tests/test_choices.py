@@ -1,4 +1,4 @@
-"""The plans' choice of tiles. Each is some plan's, so that none is shipped for nothing."""
+"""The plans' choice of variants. Each is some plan's, so that none is shipped for nothing."""
 
 import random
 import re
@@ -86,6 +86,30 @@ def test_every_tile_is_some_plans_choice(calls, target):
         match[0] for kernel in tables.kernels(target) if (match := re.match(r"\w+?\d+x\d+", kernel.name))
     }
     assert not built - chosen - EXPERIMENTS
+
+
+def untiled_calls():
+    for tokens, rows in product((1, 2, 4, 8, 16), (256, 151936)):
+        yield (wvsplitk_gemm, described(tokens, 4096), described(rows, 4096)), {}
+    yield (wvsplitk_gemm, described(1, 4096), torch.empty(4096, 64, dtype=BF16).T), {}
+    for layout, taps, groups in product((torch.contiguous_format, torch.channels_last), (3, 9), (32, 64)):
+        operands = described(8, 64, 56, 56, layout=layout), described(64, 64 // groups, taps, taps)
+        yield (conv2d, *operands), {"groups": groups, "padding": taps // 2}
+
+
+def test_every_untiled_variant_is_some_plans_choice_on_some_target():
+    plans = "\n".join(
+        explain(*call, **options, target=target.name)
+        for (call, options), target in product(untiled_calls(), tables.targets())
+    )
+    built = {
+        row["name"]
+        for operation in ("wvsplitk", "conv")
+        for table in (tables.KERNELS / operation).glob("*variants.def")
+        for row in tables.read_table(table)
+        if not row.get("tiles")
+    }
+    assert set(re.findall(r"variant (\w+)", plans)) >= built > {"lanes_t4", "direct"}
 
 
 def test_a_remembered_plan_is_the_one_that_a_new_thread_finds():
