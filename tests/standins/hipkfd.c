@@ -183,7 +183,10 @@ HipStatus hipModuleLaunchKernel(void *function, unsigned gx, unsigned gy, unsign
 
     static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&queue_lock);
-    _Alignas(64) _Atomic int64_t signal[8] = {1, 1}; // amd_signal_t: kind, value
+    // amd_signal_t: kind, value, mailbox. Not on the stack: after it has woken us, the simulator still reads
+    // the mailbox's address, and writes there.
+    static _Alignas(64) _Atomic int64_t signal[8] = {1};
+    signal[1] = 1;
     const uint64_t index = *write_index;
     Packet *packet = &ring[index % RING_SLOTS];
     *packet = (Packet){INVALID_PACKET,
