@@ -16,6 +16,7 @@ import amdkern
 from amdkern import _C, _devices, _tuning
 from amdkern.profiler import flags, miopen, report, timing
 from amdkern.profiler.case import Case
+from amdkern.profiler.miopen_flags import PROGRAM
 from amdkern.profiler.report import Row
 from amdkern.profiler.trial import Settings, Trial
 
@@ -56,7 +57,7 @@ def _read_commands(arguments: argparse.Namespace, on_gpu: bool) -> miopen.Readin
 
 def _cases(arguments: argparse.Namespace, on_gpu: bool) -> tuple[dict[Case, int], list[str]]:
     """Each with how often it came, and the notes on them."""
-    if arguments.op not in ("log", miopen.PROGRAM):
+    if arguments.op not in ("log", PROGRAM):
         return dict.fromkeys(flags.sweep(arguments), 1), []
     reading, notes = _read_commands(arguments, on_gpu), []
     for note, lines in reading.notes.items():
@@ -64,7 +65,7 @@ def _cases(arguments: argparse.Namespace, on_gpu: bool) -> tuple[dict[Case, int]
         notes.append(where + note if arguments.op == "log" else note)
         _say(notes[-1])
     if not reading.cases:
-        raise ValueError(f"there is no `{miopen.PROGRAM} conv ...` command that amdkern can run")
+        raise ValueError(f"there is no `{PROGRAM} conv ...` command that amdkern can run")
     return dict(reading.cases.items()), notes
 
 

@@ -9,11 +9,13 @@ from dataclasses import MISSING, Field, fields
 from functools import partial
 from typing import Any
 
-from amdkern.profiler import miopen
+from amdkern.profiler import miopen_text
 from amdkern.profiler.case import Case, flag_text
 from amdkern.profiler.convolutions import Conv1d, Conv2d, Conv3d
 from amdkern.profiler.experts import Grouped, Moe
 from amdkern.profiler.gemms import Blockscale, Mxfp8, Wvsplitk
+from amdkern.profiler.miopen import MAX_CASES
+from amdkern.profiler.miopen_flags import PROGRAM
 from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx
 from amdkern.profiler.suites import SUITES
 from amdkern.profiler.timing import MODES
@@ -24,7 +26,6 @@ _KINDS: tuple[type[Case], ...] = (
     *(Moe, Grouped, QuantizeMx, DequantizeMx, QuantizeBlock),
 )
 KINDS = {kind.op: kind for kind in _KINDS}
-MAX_CASES = 100_000
 
 
 def _whole(least: int, text: str) -> int:
@@ -126,8 +127,10 @@ def make_parser() -> argparse.ArgumentParser:
         own = command(op, help=f"amdkern.{op}")
         for field in sorted(fields(kind), key=lambda each: each.default is not MISSING):
             _add_field(own, field)
-    command(miopen.PROGRAM, help="a pasted command: MIOpenDriver convbfp16 -n 1 -c 64 ...")
-    command("log", help="the MIOpenDriver commands in a log").add_argument("file", help="- is standard input")
+    command(PROGRAM, help="a pasted command: MIOpenDriver convbfp16 -n 1 -c 64 ...")
+    command("log", help="the MIOpenDriver commands in a log").add_argument(
+        "file", help="may end in .gz; - is standard input"
+    )
     command("suite", help="the shapes of the documentation's tables").add_argument(
         "names", nargs="*", metavar="NAME", help=f"of {', '.join(SUITES)}; all by default"
     )
@@ -138,11 +141,19 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     """A pasted command may be quoted, and may keep its log's prefix. A log needs no `log` before it."""
     if words and (words[0] == "-" or (words[0] not in (*KINDS, "log", "suite") and _is_log(words))):
         words = ["log", *words]
-    if words[:1] == ["log"] or not any(miopen.PROGRAM in word for word in words):
+    if words[:1] == ["log"] or not _is_pasted(words):
         return parser.parse_args(words)
-    arguments, pasted = parser.parse_known_args([miopen.PROGRAM, *words])
+    arguments, pasted = parser.parse_known_args([PROGRAM, *words])
     arguments.pasted = " ".join(pasted)
     return arguments
+
+
+def _is_pasted(words: list[str]) -> bool:
+    if not words or words[0] in (*KINDS, "suite"):  # whose --save may name a file after the driver
+        return any(miopen_text.has_command(word) for word in words if " " in word) or any(
+            word.endswith(PROGRAM) for word in words
+        )
+    return any(PROGRAM in word for word in words) or miopen_text.has_command(" ".join(words))
 
 
 def _is_log(words: list[str]) -> bool:

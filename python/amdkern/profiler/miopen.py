@@ -2,62 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
+from amdkern.profiler import miopen_text
 from amdkern.profiler.convolutions import Axes, Conv, Conv2d, Conv3d
+from amdkern.profiler.miopen_flags import DTYPES, ENDING, FIXED, FLAGS, LOGGED, USUAL, meant_by, name_of
 
-PROGRAM = "MIOpenDriver"
-
-_COMMAND = re.compile(rf"{PROGRAM}(?:\.exe)?[\"']?\s+(\w+)((?:\s+-(?:(?!{PROGRAM}).)*)?)")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-_END = re.compile(
-    r"\s(?:#|\d?>|&)|[|;\"'`,\\]|MIOpen"
-)  # at a shell's syntax, a quote, or another rank's line
-_DTYPES = {"conv": "fp32", "convfp16": "fp16", "convbfp16": "bf16"}
-
-# Each short flag, its long name, and its default.
-_PROBLEM = {
-    "n": ("batchsize", "100"),
-    "c": ("in_channels", "3"),
-    "k": ("out_channels", "32"),
-    "g": ("group_count", "1"),
-    "_": ("spatial_dim", "2"),
-    "F": ("forw", "0"),
-    "b": ("bias", "0"),
-    "z": ("pad_mode", "default"),
-    "I": ("in_layout", ""),
-    "O": ("out_layout", ""),
-    "f": ("fil_layout", ""),
-    **{
-        short: (f"{name}_{axis}", default)
-        for shorts, name, default in (
-            ("!HW", "in", "32"),
-            ("@yx", "fil", "3"),
-            ("#uv", "conv_stride", "1"),
-            ("$pq", "pad", "0"),
-            ("^lj", "dilation", "1"),
-        )
-        for short, axis in zip(shorts, "dhw", strict=True)
-    },
-}
-# With any other value, these ask for something else than amdkern computes.
-_FIXED = {
-    "m": ("mode", "conv"),
-    "r": ("pad_val", "0"),
-    "%": ("trans_output_pad_d", "0"),
-    "Y": ("trans_output_pad_h", "0"),
-    "X": ("trans_output_pad_w", "0"),
-    "Z": ("tensor_vect", "0"),
-    "L": ("vector_length", "1"),
-    "U": ("in_cast_type", "-1"),
-    "T": ("out_cast_type", "-1"),
-    "R": ("wei_cast_type", "-1"),
-}
-# The profiler does these anyway.
-_USUAL = {"t": ("time", "1"), "V": ("verify", "1")}
-_FLAGS = _PROBLEM | _FIXED | _USUAL
-_NAMES = {flag: name for short, (name, _) in _FLAGS.items() for flag in (f"-{short}", f"--{name}")}
+MAX_CASES = 100_000
 
 
 @dataclass
@@ -69,23 +22,46 @@ class Reading:
 class _Command:
     """Raises a ValueError where it cannot run, and notes what it runs without."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, flags: Iterable[str]) -> None:
         self.notes: list[str] = []
-        self._values, self._written = dict(_FLAGS.values()), {name: f"--{name}" for name in _NAMES.values()}
-        words = iter(re.sub(r"(\s--\w+)=", r"\1 ", _END.split(text, maxsplit=1)[0]).split())
+        self._values = dict(FLAGS.values())
+        self._written: dict[str, str] = {}  # the flags that the command gives, by their names
+        words = iter(flags)
         for flag in words:
-            if not flag.startswith("-"):
+            if not miopen_text.FLAG.fullmatch(flag):
                 raise ValueError(f"{flag!r} stands where a flag should")
             value = next(words, "--")
             if re.match(r"-\D", value):
                 raise ValueError(f"{flag} has no value")
-            if name := _NAMES.get(flag):
-                self._values[name], self._written[name] = value, flag
-            else:
-                self.notes.append(f"{flag} {value} is ignored")
+            self._set(flag, value)
+
+    def _set(self, flag: str, value: str) -> None:
+        if name := name_of(flag):
+            if name in self._written and value != self._values[name]:  # the driver takes the last too
+                self.notes.append(f"{flag} {value} overrides {self._quoted(name)}")
+            self._values[name], self._written[name] = value, flag
+        elif meant := meant_by(flag):
+            raise ValueError(f"the driver has no {flag}, but has {meant}")
+        else:
+            self.notes.append(f"{flag} {value} is ignored")
 
     def _quoted(self, name: str) -> str:
-        return f"{self._written[name]} {self._values[name]}"
+        return f"{self._written.get(name, f'--{name}')} {self._values[name]}"
+
+    def _check_ending(self) -> None:
+        """Without -F or -t, nothing shows that the command ends where its text does."""
+        if ENDING & self._written.keys():
+            return
+        given = [name for name in self._written if not name.endswith("_d")]
+        last = given[-1] if given else ""
+        is_halfway = last not in ("fil_w", "pad_w", "conv_stride_w", "dilation_w", "group_count")
+        if given == LOGGED[: len(given)] and (is_halfway or len(given) < len(self._written)):
+            raise ValueError("the command looks cut short; if it is whole, add -F 1")
+        defaults = [
+            f"-{short} {FLAGS[short][1]}" for short in "ncHWkyxpquvljg" if FLAGS[short][0] not in given
+        ]
+        if defaults:
+            self.notes.append(f"the command may be cut short, and takes the driver's {' '.join(defaults)}")
 
     def _number(self, name: str, least: int = 1) -> int:
         value = self._values[name]
@@ -124,25 +100,42 @@ class _Command:
         mode = self._values["pad_mode"]
         if mode not in ("default", "same", "valid"):
             raise ValueError(f"{self._quoted('pad_mode')} must be default, same or valid")
-        if mode == "default" or (max(dilation) > 1 and max(filter) > 1):
-            return self._axes("pad", len(size), 0)
+        written = self._axes("pad", len(size), 0)
+        if mode == "default":
+            return written
+        if max(dilation) > 1 and max(filter) > 1:
+            self.notes.append(f"{self._quoted('pad_mode')} is ignored, as the filter is dilated")
+            return written
         axes = zip(size, filter, stride, strict=True)
-        return tuple(
+        padding = tuple(
             max(taps - (side % step or step), 0) // 2 * (mode == "same") for side, taps, step in axes
         )
+        if any(written) and written != padding:
+            self.notes.append(f"{self._quoted('pad_mode')} overrides the padding")
+        return padding
+
+    def _rank(self) -> int:
+        if (rank := self._number("spatial_dim")) not in (2, 3):
+            raise ValueError(f"{self._quoted('spatial_dim')} must be 2 or 3")
+        self.notes += [
+            f"{self._quoted(name)} is ignored without --spatial_dim 3"
+            for name in self._written
+            if rank == 2 and name.endswith("_d") and self._values[name] not in ("0", "1")
+        ]
+        return rank
 
     def case(self, dtype: str) -> Conv:
-        for name, value in _FIXED.values():
+        for name, value in FIXED.values():
             if self._values[name] != value:
                 raise ValueError(f"amdkern has nothing like {self._quoted(name)}")
         self.notes += [
             f"{self._quoted(name)} is ignored"
-            for name, value in _USUAL.values()
+            for name, value in USUAL.values()
             if self._values[name] != value
         ]
+        self._check_ending()
         self._check_direction()
-        if (rank := self._number("spatial_dim")) not in (2, 3):
-            raise ValueError(f"{self._quoted('spatial_dim')} must be 2 or 3")
+        rank = self._rank()
         size, filter, stride, dilation = (
             self._axes(name, rank) for name in ("in", "fil", "conv_stride", "dilation")
         )
@@ -160,26 +153,14 @@ class _Command:
         )
 
 
-def _joined(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """With their numbers, and with those that end in a backslash continued."""
-    pending: list[str] = []
-    number = 0
-    for number, line in enumerate(lines, 1):
-        text = _COLOUR.sub("", line).rstrip()
-        pending.append(text.removesuffix("\\"))
-        if not text.endswith("\\"):
-            yield number + 1 - len(pending), " ".join(pending)
-            pending = []
-    yield number + 1 - len(pending), " ".join(pending)
-
-
-def _interpret(kind: str, flags: str, on_gpu: bool) -> tuple[Conv | None, list[str]]:
-    if kind not in _DTYPES:
-        return None, [f"skipped: {kind} is not one of {', '.join(_DTYPES)}"]
-    narrows = on_gpu and _DTYPES[kind] == "fp32"
+@lru_cache(maxsize=4096)  # a log has the same commands at every step
+def _interpret(kind: str, flags: tuple[str, ...], on_gpu: bool) -> tuple[Conv | None, list[str]]:
+    if kind not in DTYPES:
+        return None, [f"skipped: {kind} is not one of {', '.join(DTYPES)}"]
+    narrows = on_gpu and DTYPES[kind] == "fp32"
     try:
         command = _Command(flags)
-        case = command.case("bf16" if narrows else _DTYPES[kind])
+        case = command.case("bf16" if narrows else DTYPES[kind])
     except ValueError as reason:
         return None, [f"skipped: {reason}"]
     return case, ["fp32 is run as bf16, as amdkern's GPU kernels take no fp32"] * narrows + command.notes
@@ -187,12 +168,15 @@ def _interpret(kind: str, flags: str, on_gpu: bool) -> tuple[Conv | None, list[s
 
 def read(lines: Iterable[str], on_gpu: bool) -> Reading:
     reading = Reading()
-    for number, line in _joined(lines):
-        for kind, flags in _COMMAND.findall(line):
-            if not flags and kind not in _DTYPES:  # a line that only speaks of the driver
-                continue
-            case, notes = _interpret(kind, flags, on_gpu)
-            reading.cases.update([case] if case else [])
-            for note in notes:
-                reading.notes.setdefault(note, []).append(number)
+    for found in miopen_text.commands(lines):
+        if found.fault:
+            case, notes = None, [f"skipped: {found.fault}"]
+        else:
+            case, notes = _interpret(found.kind, tuple(found.words), on_gpu)
+        if case:
+            reading.cases[case] += 1
+        if len(reading.cases) > MAX_CASES:
+            raise ValueError(f"line {found.line}: a log may have {MAX_CASES} different cases")
+        for note in notes:
+            reading.notes.setdefault(note, []).append(found.line)
     return reading
