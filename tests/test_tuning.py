@@ -1,6 +1,7 @@
 """Tuning files: plans follow them, and no fault in one costs more than a warning."""
 
 import json
+import os
 
 import amdkern
 import pytest
@@ -109,6 +110,56 @@ def test_saving_keeps_other_problems_and_targets(tmp_path):
     del before[second]
     assert _tuning.read(str(file)) == {"gfx942": {**before, first: "lanes_t4"}, "cpu": {first: "portable"}}
     assert list(tmp_path.iterdir()) == [file]
+
+
+def test_processes_that_save_at_once_lose_nothing(tmp_path):
+    file, link = tmp_path / "tuning.json", tmp_path / "elsewhere" / "link.json"
+    link.parent.mkdir()
+    link.symlink_to(file)
+    run_script(f"""
+        import multiprocessing
+        from amdkern import _tuning
+
+        def work(rank):
+            path = {(str(file), str(link))}[rank % 2]
+            barrier.wait()
+            for case in range(20):
+                _tuning.save(path, "gfx942", {{f"{{rank}} {{case}}": "portable"}})
+
+        forking = multiprocessing.get_context("fork")
+        barrier = forking.Barrier(8)
+        for rank in range(8):
+            forking.Process(target=work, args=[rank]).start()
+    """)
+    assert len(_tuning.read(str(file))["gfx942"]) == 160
+
+
+def test_saving_keeps_what_the_files_owner_did_to_it(tmp_path):
+    file = tmp_path / "joined.json"
+    file.write_text(
+        '{"format": "amdkern-tuning", "version": 1, "note": "mine", '
+        '"variants": {"cpu": {"a": "one"}, "cpu": {"b": "two"}}}'
+    )
+    file.chmod(0o660)
+    _tuning.save(str(file), "cpu", {"c": "three"})
+    stored = json.loads(file.read_text())
+    assert (stored["note"], stored["variants"]) == ("mine", {"cpu": {"a": "one", "b": "two", "c": "three"}})
+    assert file.stat().st_mode & 0o777 == 0o660
+
+
+def test_a_save_that_cannot_finish_leaves_the_file_as_it_was(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError("the disk is full")
+
+    file = tmp_path / "tuning.json"
+    file.write_text(VERSION_1.read_text())
+    monkeypatch.setattr(_tuning, "MAX_BYTES", 1000)
+    with pytest.raises(ValueError, match="would be larger than"):
+        _tuning.save(str(file), "cpu", {"k" * 1000: "portable"})
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="the disk is full"):
+        _tuning.save(str(file), "cpu", {"k": "portable"})
+    assert (file.read_text(), list(tmp_path.iterdir())) == (VERSION_1.read_text(), [file])
 
 
 def test_the_variable_names_the_file_that_calls_follow(tmp_path):

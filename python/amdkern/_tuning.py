@@ -1,11 +1,15 @@
 """Tuning files: the variant that `amdkern profile --save` found best for each problem on each target."""
 
+import fcntl
 import json
 import os
 import re
+import shutil
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from amdkern import _C
 
@@ -19,14 +23,24 @@ def _is_name(value: object) -> bool:
     return isinstance(value, str) and bool(re.fullmatch(r"[A-Za-z0-9_]+", value))
 
 
-def read(path: str) -> Variants:
-    """Raises an OSError, or a ValueError that says what is wrong with the file."""
+def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Files that were joined by hand may name a target twice, and JSON would keep only the last."""
+    merged: dict[str, Any] = {}
+    for key, value in pairs:
+        if isinstance(value, dict) and isinstance(merged.get(key), dict):
+            merged[key].update(value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _load(path: str) -> dict[str, Any]:
     with Path(path).open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
     try:
-        stored = json.loads(content)
+        stored = json.loads(content, object_pairs_hook=_merged)
     except (ValueError, RecursionError) as failure:
         raise ValueError(f"it is not JSON: {failure}") from None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
@@ -39,25 +53,57 @@ def read(path: str) -> Variants:
         for of_target in variants.values()
     ):
         raise ValueError('its "variants" must give, for each target, the name of a variant for each problem')
+    return stored
+
+
+def read(path: str) -> Variants:
+    """Raises an OSError, or a ValueError that says what is wrong with the file."""
+    variants: Variants = _load(path)["variants"]
     return variants
 
 
-def read_if_there(path: str) -> Variants:
-    return read(path) if Path(path).exists() else {}
+def load_or_new(path: str) -> dict[str, Any]:
+    """The whole file, with any field that its owner added."""
+    return _load(path) if Path(path).exists() else {"format": FORMAT, "version": VERSION, "variants": {}}
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The file cannot hold the lock itself, since each save replaces it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _replace(path: Path, text: str) -> None:
+    """In one step, so that neither a reader nor a crash meets half a file."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def save(path: str, target: str, best: Mapping[str, str | None]) -> None:
-    """Adds to what the file holds, and replaces it in one step. None leaves a problem to the plan."""
-    variants, real = read_if_there(path), Path(path).resolve()
-    variants[target] = {key: name for key, name in {**variants.get(target, {}), **best}.items() if name}
-    draft = real.with_name(f".{real.name}.{os.getpid()}")
-    try:
-        draft.write_text(
-            json.dumps({"format": FORMAT, "version": VERSION, "variants": variants}, indent=1) + "\n"
-        )
-        draft.replace(real)
-    finally:
-        draft.unlink(missing_ok=True)
+    """Adds to what the file holds, in turn with other processes. None leaves a problem to the plan."""
+    real = Path(path).resolve()
+    with _locked(real.parent):
+        stored = load_or_new(path)
+        variants = stored["variants"]
+        variants[target] = {key: name for key, name in {**variants.get(target, {}), **best}.items() if name}
+        text = json.dumps(stored, indent=1) + "\n"
+        if len(text) > MAX_BYTES:
+            raise ValueError(f"it would be larger than {MAX_BYTES >> 20} MiB")
+        _replace(real, text)
 
 
 class Tuning:

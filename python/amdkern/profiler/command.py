@@ -153,7 +153,7 @@ def _check_saving(arguments: argparse.Namespace) -> None:
     if arguments.no_verify:
         raise ValueError("--save keeps only variants whose results were checked, so leave out --no-verify")
     try:
-        _tuning.read_if_there(arguments.save)
+        _tuning.load_or_new(arguments.save)
     except ValueError as failure:
         raise ValueError(f"--save would overwrite {arguments.save}, but {failure}") from None
     if not os.access(folder := Path(arguments.save).resolve().parent, os.W_OK):
