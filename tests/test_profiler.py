@@ -1,14 +1,18 @@
 """`amdkern profile`. Times are real, so only their relations are held to anything."""
 
 import csv
+import gzip
 import io
 import json
+import os
 import shlex
+import signal
+import sys
 
 import amdkern
 import pytest
 from amdkern import _tuning
-from amdkern.profiler import command, flags, report, suites, survey
+from amdkern.profiler import command, flags, logs, report, saving, suites, survey
 from amdkern.profiler.report import Row
 from support import amd
 from support.processes import run_python, succeeds
@@ -171,6 +175,106 @@ def test_an_interrupted_sweep_prints_what_is_done(profile, monkeypatch):
     assert (status, [row["case"] for row in results_of(output)]) == (130, ["wvsplitk_gemm -m 1 -n 8 -k 8"])
 
 
+SWEEP = "wvsplitk_gemm -m 1 2 3 4 -n 8 -k 8 --json"
+
+
+def at_third_case(monkeypatch, act):
+    real = command.Trial
+
+    def trial(case, settings):
+        if case.m == 3:
+            act()
+        return real(case, settings)
+
+    monkeypatch.setattr(command, "Trial", trial)
+
+
+def saved_rows(file):
+    return [key.split()[2] for key in _tuning.read(str(file))["cpu"]]
+
+
+@pytest.fixture
+def signals():
+    """Sets a signal's handler for one test, since the tests may themselves run under nohup."""
+    before = {}
+    yield lambda number, handler: before.setdefault(number, signal.signal(number, handler))
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
+@pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU"])
+def test_a_signal_saves_and_prints_what_is_done(profile, monkeypatch, tmp_path, signals, name):
+    def send():
+        assert signal.getsignal(number) != signal.SIG_DFL, "it would end the tests"
+        signal.raise_signal(number)
+
+    def save(*arguments, real=_tuning.save):
+        if "m=2" in str(arguments[2]):  # the last save, which a second signal must not stop
+            send()
+        real(*arguments)
+
+    number = getattr(signal, f"SIG{name}")
+    signals(number, signal.SIG_DFL)
+    at_third_case(monkeypatch, send)
+    monkeypatch.setattr(saving, "REST", 10**9)
+    monkeypatch.setattr(_tuning, "save", save)
+    status, output, _ = profile(SWEEP, "--save", tmp_path / "t.json")
+    assert (status, saved_rows(tmp_path / "t.json")) == (128 + number, ["m=1", "m=2"])
+    assert sum(row["is_plan"] for row in results_of(output)) == 2
+    assert signal.getsignal(number) == signal.SIG_DFL
+
+
+def test_a_hang_up_under_nohup_ends_nothing(profile, monkeypatch, tmp_path, signals):
+    signals(signal.SIGHUP, signal.SIG_IGN)
+    at_third_case(monkeypatch, lambda: signal.raise_signal(signal.SIGHUP))
+    status, *_ = profile(SWEEP, "--save", tmp_path / "t.json")
+    assert (status, len(saved_rows(tmp_path / "t.json"))) == (0, 4)
+
+
+def test_a_crash_loses_nothing_that_was_done(profile, monkeypatch, tmp_path):
+    def crash():
+        assert saved_rows(tmp_path / "t.json") == ["m=1"]  # all that a kill would leave
+        raise KeyError
+
+    at_third_case(monkeypatch, crash)
+    monkeypatch.setattr(saving, "REST", 10**9)
+    with pytest.raises(KeyError):
+        profile(SWEEP, "--save", tmp_path / "t.json")
+    assert saved_rows(tmp_path / "t.json") == ["m=1", "m=2"]
+
+
+@pytest.mark.parametrize(("sink", "wanted"), [("a closed pipe", 141), ("/dev/full", 2)])
+def test_output_that_cannot_be_written_loses_nothing(profile, monkeypatch, tmp_path, sink, wanted):
+    if sink == "a closed pipe":
+        reader, sink = os.pipe()
+        os.close(reader)
+    with open(sink, "w", 1) as output, open(os.dup(output.fileno()), "w", 1) as messages:
+        monkeypatch.setattr(sys, "stdout", output)
+        monkeypatch.setattr(sys, "stderr", messages)
+        status, *_ = profile(f"log {LOG}", "--save", tmp_path / "t.json")
+        monkeypatch.undo()
+    assert (status, len(saved_rows(tmp_path / "t.json"))) == (wanted, 2)
+
+
+def test_results_are_printed_though_the_file_is_spoilt_meanwhile(profile, monkeypatch, tmp_path):
+    at_third_case(monkeypatch, lambda: (tmp_path / "t.json").write_text("notes"))
+    status, output, messages = profile(SWEEP, "--save", tmp_path / "t.json")
+    assert (status, (tmp_path / "t.json").read_text()) == (2, "notes")
+    assert sum(row["is_plan"] for row in results_of(output)) >= 3
+    assert "t.json: it is not JSON" in messages
+
+
+def test_a_run_with_no_result_writes_no_file(profile, tmp_path):
+    status, *_ = profile("mxfp8_gemm -m 1 -n 8 -k 40", "--save", tmp_path / "t.json")
+    assert (status, list(tmp_path.iterdir())) == (1, [])
+
+
+def test_a_files_name_stays_text_in_the_suggested_command(profile, tmp_path):
+    file = tmp_path / "MIOpenDriver's;$best.json"
+    _, _, messages = profile(GEMM, "--save", file)
+    assert shlex.split(messages)[-1] == f"AMDKERN_TUNING={file}"
+
+
 def test_text_stays_text_in_a_spreadsheet(capsys):
     report.print_csv({"device": "@card"}, [Row("case", status="failed", detail="=1+1,\n")])
     (row,) = csv.DictReader(io.StringIO(capsys.readouterr().out))
@@ -180,11 +284,54 @@ def test_text_stays_text_in_a_spreadsheet(capsys):
 PASTED = "./bin/MIOpenDriver convfp16 -n 1 -c 8 -H 4 -W 4 -k 8 -F 1 -i 5"
 
 
-@pytest.mark.parametrize("text", [PASTED, f"'{PASTED}'", f"conv2d 'MIOpen(HIP): Command {PASTED}\r\n'"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        PASTED,
+        f"'{PASTED}'",
+        f"conv2d 'MIOpen(HIP): Command {PASTED}\r\n'",
+        PASTED.replace("-", "\u2013"),
+        PASTED.replace(" ", "\xa0"),
+        PASTED.partition(" ")[2],
+    ],
+)
 def test_a_pasted_command(profile, text):
     status, output, messages = profile(text)
     assert (status, messages) == (0, "amdkern profile: -i 5 is ignored\n")
     assert "\nconv2d -c 8 -k 8 --size 4 --dtype fp16\n" in output
+
+
+def test_a_pasted_command_of_several_lines(profile):
+    status, output, messages = profile(shlex.quote(PASTED.replace(" -H 4", "\n-H\n4")))
+    assert (status, messages) == (0, "amdkern profile: line 1: -i 5 is ignored\n")
+    assert "\nconv2d -c 8 -k 8 --size 4 --dtype fp16\n" in output
+
+
+def test_a_gzipped_log(profile, tmp_path):
+    (tmp_path / "log.gz").write_bytes(gzip.compress(LOG.read_bytes()))
+    status, output, _ = profile(str(tmp_path / "log.gz"), "--json")
+    assert (status, [row["count"] for row in results_of(output)]) == (0, [2, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("cut.gz", lambda packed: packed[:-20], "cut.gz cannot be read: Compressed file ended"),
+        ("spoilt.gz", lambda packed: packed[:10] + b"\xff" + packed[11:], "spoilt.gz cannot be read: "),
+        ("plain.gz", gzip.decompress, "plain.gz cannot be read: Not a gzipped file"),
+        ("packed.log", bytes, "a log must be text, or be named *.gz"),
+        # The end is damaged, to show that it is never reached.
+        ("long.gz", lambda packed: packed + gzip.compress(b"x" * 10**6)[:-9], "line 7: a line may have 1000"),
+    ],
+)
+def test_a_compressed_log_that_cannot_be_read_is_refused(
+    profile, monkeypatch, tmp_path, name, change, message
+):
+    monkeypatch.setattr(logs, "MAX_LINE", 1000)
+    (tmp_path / name).write_bytes(change(gzip.compress(LOG.read_bytes(), mtime=0)))
+    status, output, messages = profile(f"log {tmp_path / name}")
+    assert (status, output) == (2, "")
+    assert message in messages
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
@@ -211,6 +358,8 @@ def test_a_log(profile, tmp_path, encoding):
         ("log absent.log", "No such file or directory: 'absent.log'"),
         (f"log {ROOT / 'LICENSE'}", "there is no `MIOpenDriver conv ...` command"),
         ("MIOpenDriver conv -F 2", "-F 2 is backward data"),
+        ("MIOpenDriver convfp16 -n 1 -c 8 -H 4", "the command looks cut short; if it is whole, add -F 1"),
+        ("MIOpenDriver convfp16 -F 1 -c 1,024", "-c 1,024 must be one whole number"),
         (f"{GEMM} --save {LOG}", "--save would overwrite"),
         (f"{GEMM} --save absent/best.json", "--save cannot write in"),
         (f"{GEMM} --save best.json --no-verify", "leave out --no-verify"),

@@ -1,32 +1,43 @@
 """`amdkern profile`."""
 
 import argparse
-import io
-import json
 import math
 import os
+import shlex
+import signal
 import sys
 from dataclasses import asdict, replace
-from pathlib import Path
+from typing import TextIO
 
 import torch
 from tqdm import tqdm
 
 import amdkern
-from amdkern import _C, _devices, _tuning
-from amdkern.profiler import flags, miopen, report, timing
+from amdkern import _C, _devices
+from amdkern.profiler import flags, logs, miopen, report, timing
 from amdkern.profiler.case import Case
 from amdkern.profiler.miopen_flags import PROGRAM
 from amdkern.profiler.report import Row
+from amdkern.profiler.saving import Saver
+from amdkern.profiler.stopping import Stop
 from amdkern.profiler.trial import Settings, Trial
 
 FAILURES = (ValueError, TypeError, RuntimeError, MemoryError)  # of one case, after which a sweep goes on
 HOPELESS = 10  # times the plan, past which a candidate is not worth a median
-INTERRUPTED = 130
+SIGNALLED = 128  # plus the signal's number, as shells report it
+
+
+def _discard(stream: TextIO) -> None:
+    """Python would otherwise try the broken stream again as it exits, and change the exit status."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _say(message: str) -> None:
-    tqdm.write(f"amdkern profile: {message}", file=sys.stderr)
+    try:
+        tqdm.write(f"amdkern profile: {message}", file=sys.stderr)
+    except OSError:  # a run is worth finishing though nobody reads its messages
+        _discard(sys.stderr)
 
 
 def open_device(name: str | None) -> tuple[torch.device, amdkern.DeviceInfo]:
@@ -48,11 +59,9 @@ def open_device(name: str | None) -> tuple[torch.device, amdkern.DeviceInfo]:
 
 
 def _read_commands(arguments: argparse.Namespace, on_gpu: bool) -> miopen.Reading:
-    if arguments.op != "log":
-        return miopen.read(arguments.pasted.splitlines(), on_gpu)
-    with open(sys.stdin.fileno() if arguments.file == "-" else arguments.file, "rb") as file:
-        encoding = json.detect_encoding(file.peek(4)[:4])  # PowerShell redirects in UTF-16
-        return miopen.read(io.TextIOWrapper(file, encoding, "replace"), on_gpu)
+    if arguments.op == "log":
+        return miopen.read(logs.lines_of(arguments.file), on_gpu)
+    return miopen.read(arguments.pasted.splitlines(), on_gpu)
 
 
 def _cases(arguments: argparse.Namespace, on_gpu: bool) -> tuple[dict[Case, int], list[str]]:
@@ -60,18 +69,20 @@ def _cases(arguments: argparse.Namespace, on_gpu: bool) -> tuple[dict[Case, int]
     if arguments.op not in ("log", PROGRAM):
         return dict.fromkeys(flags.sweep(arguments), 1), []
     reading, notes = _read_commands(arguments, on_gpu), []
-    for note, lines in reading.notes.items():
+    has_lines = arguments.op == "log" or len(arguments.pasted.strip().splitlines()) > 1
+    for note, lines in sorted(reading.notes.items(), key=lambda item: item[1][0]):
         where = f"line {lines[0]}{f' and {len(lines) - 1} more' if lines[1:] else ''}: "
-        notes.append(where + note if arguments.op == "log" else note)
+        notes.append(where + note if has_lines else note)
         _say(notes[-1])
     if not reading.cases:
-        raise ValueError(f"there is no `{PROGRAM} conv ...` command that amdkern can run")
+        hint = "; a log must be text, or be named *.gz" if arguments.op == "log" and not notes else ""
+        raise ValueError(f"there is no `{PROGRAM} conv ...` command that amdkern can run{hint}")
     return dict(reading.cases.items()), notes
 
 
 class Sweep:
-    def __init__(self, arguments: argparse.Namespace, device: torch.device) -> None:
-        self._arguments = arguments
+    def __init__(self, arguments: argparse.Namespace, device: torch.device, saver: Saver | None) -> None:
+        self._arguments, self._saver = arguments, saver
         timer = arguments.timer if device.type == "cuda" else "host"
         self.settings = Settings(device, arguments.data == "integer", timer, arguments.rotate << 20)
         self.ceilings = timing.Ceilings(
@@ -79,7 +90,6 @@ class Sweep:
             arguments.rate or timing.measure_rate(device),
         )
         self.rows: list[Row] = []
-        self.best: dict[str, str | None] = {}  # None where the plan is, and has no one name
 
     def _peer(self, trial: Trial) -> list[timing.Timer]:
         try:
@@ -129,12 +139,12 @@ class Sweep:
         rows = [plan, *sorted(candidates, key=_time_of)]
         # The candidates include the plan's own kernel, unless that is two.
         right = [row for row in rows[0 if "+" in plan.variant else 1 :] if row.status == "ok"]
-        if right:
+        if right and self._saver:
             best = min(right, key=_time_of)
-            self.best[trial.key()] = None if best.is_plan else best.variant
+            self._saver.add(trial.key(), None if best.is_plan else best.variant)
         return rows
 
-    def run(self, cases: dict[Case, int]) -> None:
+    def run(self, cases: dict[Case, int], stop: Stop) -> None:
         for case, count in tqdm(
             cases.items(), unit="case", leave=False, disable=None if len(cases) > 1 else True
         ):
@@ -142,48 +152,61 @@ class Sweep:
                 self.rows += self._profile(case, count)
             except FAILURES as failure:
                 self.rows.append(Row(str(case), count=count, status="failed", detail=str(failure)))
+            if stop.signal:  # whose exception a library swallowed
+                return
+            if self._saver:
+                self._saver.save_if_due()
 
 
 def _time_of(row: Row) -> float:
     return row.microseconds or math.inf
 
 
-def _check_saving(arguments: argparse.Namespace) -> None:
-    """Before the timing, which may take long."""
-    if arguments.no_verify:
-        raise ValueError("--save keeps only variants whose results were checked, so leave out --no-verify")
+def _print(arguments: argparse.Namespace, about: dict[str, object], rows: list[Row]) -> int:
+    """Returns the exit status of a report that was cut off, or else 0."""
+    show = report.print_json if arguments.json else report.print_csv if arguments.csv else report.print_table
     try:
-        _tuning.load_or_new(arguments.save)
-    except ValueError as failure:
-        raise ValueError(f"--save would overwrite {arguments.save}, but {failure}") from None
-    if not os.access(folder := Path(arguments.save).resolve().parent, os.W_OK):
-        raise ValueError(f"--save cannot write in {folder}")
+        show(about, rows)
+        print(end="", flush=True)
+    except OSError as failure:
+        _discard(sys.stdout)
+        if isinstance(failure, BrokenPipeError):  # as after `| head`, which needs no message
+            return SIGNALLED + signal.SIGPIPE
+        _say(f"error: the results cannot be printed: {failure}")
+        return 2
+    return 0
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    if arguments.save is not None:
-        _check_saving(arguments)
+    if arguments.save is not None and arguments.no_verify:
+        raise ValueError("--save keeps only variants whose results were checked, so leave out --no-verify")
     device, served = open_device(arguments.device)
+    saver = None if arguments.save is None else Saver(arguments.save, str(served.target))
     cases, notes = _cases(arguments, on_gpu=served.platform != "cpu")
-    sweep, status = Sweep(arguments, device), 0
-    try:
-        sweep.run(cases)
-    except KeyboardInterrupt:  # what is done is still worth printing
-        status = INTERRUPTED
+    sweep = Sweep(arguments, device, saver)
     about: dict[str, object] = {
         "amdkern": amdkern.__version__,
         "torch": torch.__version__,
         "device": str(served),
     }
     about |= {"timer": sweep.settings.timer, **asdict(sweep.ceilings), "notes": notes}
-    if sweep.rows:
-        (report.print_json if arguments.json else report.print_csv if arguments.csv else report.print_table)(
-            about, sweep.rows
-        )
-    if arguments.save:
-        _tuning.save(arguments.save, str(served.target), sweep.best)
-        _say(f"saved the best of {len(sweep.best)} cases; plans follow with AMDKERN_TUNING={arguments.save}")
-    return status or any(row.status in ("wrong", "failed") for row in sweep.rows)
+    try:
+        with Stop() as stop:
+            try:
+                stop.interruptibly(lambda: sweep.run(cases, stop))
+            finally:  # before anything is printed, which may fail or block
+                if saver:
+                    saver.save()
+    finally:
+        unprinted = _print(arguments, about, sweep.rows) if sweep.rows else 0
+    if saver and saver.count:
+        setting = f"AMDKERN_TUNING={shlex.quote(saver.path)}"
+        _say(f"saved the best of {saver.count} cases; plans follow with {setting}")
+    elif saver:
+        _say("no case has a best variant, so nothing is saved")
+    if stop.signal:
+        return SIGNALLED + stop.signal
+    return unprinted or any(row.status in ("wrong", "failed") for row in sweep.rows)
 
 
 def main(words: list[str]) -> int:
@@ -195,3 +218,5 @@ def main(words: list[str]) -> int:
     except (ValueError, OSError) as failure:
         _say(f"error: {failure}")
         return 2
+    except KeyboardInterrupt:
+        return SIGNALLED + signal.SIGINT
