@@ -3,10 +3,23 @@
 import logging
 import re
 from functools import cache
+from typing import Any
 
 KNOWN_RELEASES = ("0.35",)  # the plugin replaces names inside vLLM, which any other release may have moved
 
+Patch = tuple[Any, str, Any]  # a module or class of vLLM's, a name in it, and the new value
+
 logger = logging.getLogger("vllm.amdkern")  # under vLLM's handlers
+
+
+def _install() -> None:
+    """If vLLM lacks a name, this raises before it has changed anything."""
+    from amdkern import _vllm_cache, _vllm_experts, _vllm_linear
+
+    patches = _vllm_linear.patches() + _vllm_experts.patches()
+    _vllm_cache.extend_key()
+    for owner, name, value in patches:
+        setattr(owner, name, value)
 
 
 @cache  # vLLM may load its plugins more than once
@@ -28,12 +41,8 @@ def register() -> None:
         logger.info("amdkern changes nothing: AMDKERN_DISABLE is set")
         return
     try:
-        from amdkern import _vllm_layers
-
-        _vllm_layers.install()
+        _install()
     except (ImportError, AttributeError) as failure:
         logger.warning(
             "amdkern changes nothing: this vLLM is not as its release %s was: %s", release[0], failure
         )
-    else:
-        logger.info("amdkern serves unquantised linear and expert layers")

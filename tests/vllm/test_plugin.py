@@ -1,16 +1,20 @@
 """The plugin, inside vLLM's own layers. With no GPU, vLLM has no platform, and its tensors are on the CPU."""
 
+import dataclasses
 import inspect
 import logging
+import typing
 
 import amdkern.vllm
 import pytest
 import torch
 import torch.nn.functional as F
 import vllm
-from amdkern import _C, _vllm_layers, _vllm_plugin
-from vllm import _custom_ops, distributed
+from amdkern import _C, _vllm_cache, _vllm_experts, _vllm_plugin
+from vllm import _custom_ops, distributed, envs
+from vllm._aiter_ops import rocm_aiter_ops
 from vllm.config import DeviceConfig, VllmConfig, set_current_vllm_config
+from vllm.config.parallel import All2AllBackend
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers import linear, utils, vocab_parallel_embedding
 from vllm.model_executor.layers.fused_moe import FusedMoEFactory, config, fused_moe
@@ -35,7 +39,7 @@ def engine(tmp_path_factory):
 @pytest.fixture
 def log(caplog):
     _vllm_plugin.logger.addHandler(caplog.handler)
-    caplog.handler.setLevel(logging.DEBUG)
+    caplog.set_level(logging.INFO, _vllm_plugin.logger.name)
     yield caplog
     _vllm_plugin.logger.removeHandler(caplog.handler)
 
@@ -59,9 +63,10 @@ def test_an_unknown_release_is_left_alone(monkeypatch, log):
 
 
 def test_a_release_that_lacks_a_name_is_left_alone(monkeypatch, log):
-    monkeypatch.delattr(_vllm_layers.unquantized_fused_moe_method, "select_unquantized_moe_backend")
+    monkeypatch.delattr(_vllm_experts.unquantized_fused_moe_method, "select_unquantized_moe_backend")
     _vllm_plugin.register.__wrapped__()
     assert "amdkern changes nothing" in log.text
+    assert "AMDKERN_PLUGIN" not in envs.environment_variables
     assert linear.dispatch_unquantized_gemm is utils.dispatch_unquantized_gemm
 
 
@@ -98,19 +103,43 @@ def test_a_linear_layer_decodes_on_amdkern_and_prefills_on_vllm(served, kind):
     assert served == ["wvsplitk_gemm"]
 
 
-def test_a_compiled_layer_chooses_as_it_runs(served):
-    layer = filled(LINEARS["replicated"]())
-    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
+def compiled(function):
+    torch.compiler.reset()
+    return torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
+
+
+def eager(function):
+    return function
+
+
+def head():
+    return vocab_parallel_embedding.ParallelLMHead(64, H, bias=True)
+
+
+@pytest.mark.parametrize("make", [LINEARS["replicated"], head], ids=["linear", "head"])
+@pytest.mark.parametrize("mode", [eager, compiled])
+def test_a_layer_chooses_as_it_runs(served, make, mode):
+    layer = filled(make())
+    product = mode(lambda x: layer.quant_method.apply(layer, x, layer.bias))
     for tokens in (40, 7, 3):
         x = torch.randn(tokens, H)
-        torch.testing.assert_close(compiled(x)[0], F.linear(x, layer.weight, layer.bias))
+        torch.testing.assert_close(product(x), F.linear(x, layer.weight, layer.bias))
     assert served == ["wvsplitk_gemm"] * 2
 
 
-def test_the_vocabularys_product(served):
-    head, x = filled(vocab_parallel_embedding.ParallelLMHead(64, H)), torch.randn(2, H)
-    torch.testing.assert_close(head.quant_method.apply(head, x), F.linear(x, head.weight))
-    assert served == ["wvsplitk_gemm"]
+@pytest.mark.parametrize("make", [LINEARS["replicated"], head], ids=["linear", "head"])
+@pytest.mark.parametrize("setting", ["VLLM_BATCH_INVARIANT", "VLLM_SKINNY_GEMM_MAX_WEIGHT_BYTES"])
+def test_a_setting_keeps_vllms_gemm(served, monkeypatch, make, setting):
+    monkeypatch.setenv(setting, "1")
+    layer, x = filled(make()), torch.randn(2, H)
+    assert torch.equal(layer.quant_method.apply(layer, x), F.linear(x, layer.weight))
+    assert not served
+
+
+def test_the_log_names_the_setting(served, monkeypatch, log):
+    monkeypatch.setenv("VLLM_ROCM_USE_SKINNY_GEMM", "0")
+    head()
+    assert "amdkern leaves linear layers to vLLM: the user set VLLM_ROCM_USE_SKINNY_GEMM=0" in log.text
 
 
 def route(hidden_states, gating_output, topk, renormalize):
@@ -166,20 +195,96 @@ def test_an_expert_layer_runs_on_amdkern(served, engine, options, activate, requ
     assert served == ["moe_gemm"]
 
 
-def test_fused_experts_reads_vllms_quant_configs():
+@pytest.fixture
+def experts(served, request):
+    layer = filled(FusedMoEFactory(E, 2, H, I, prefix=request.node.name, swiglu_limit=100.0)).routed_experts
+    layer.quant_method.process_weights_after_loading(layer)
+    return layer
+
+
+@pytest.mark.parametrize("mode", [eager, compiled])
+def test_unused_rows_are_skipped(experts, mode):
+    """As an all-to-all leaves them: their ids are -1, or another rank's, and all else is stale."""
+    x, w1, w2 = torch.randn(6, H), experts.w13_weight, experts.w2_weight
+    weights, ids = route(x, torch.randn(6, E), 2, False)
+    wanted = F.pad(by_tokens(x, w1, w2, weights, ids, swiglu)[:4], (0, 0, 0, 2))
+    x[4:], weights[4:], ids[4], ids[5] = torch.nan, torch.nan, -1, 2 * E - 1
+    expert_map, output = torch.tensor([*range(E), *[-1] * E], dtype=torch.int32), torch.ones_like(x)
+    apply = mode(experts.quant_method.moe_kernel.fused_experts.apply)
+    apply(output, x, w1, w2, weights, ids, MoEActivation.SILU, expert_map, False)
+    torch.testing.assert_close(output, wanted)
+
+
+def is_ours(moe_config):
+    _, chosen = _vllm_experts._select_experts(lambda moe_config: (None, None), moe_config)
+    return chosen is _vllm_experts.AmdkernExperts
+
+
+def test_the_all_to_all_back_ends_that_are_served(experts, monkeypatch):
+    monkeypatch.setattr(rocm_aiter_ops, "is_fused_moe_enabled", lambda: True)  # vLLM demands it of MoRI v1
+
+    def on_two_ranks(backend, mori_ep_v2=False):
+        alone = experts.moe_config
+        ranks = {"dp_size": 2, "ep_size": 2, "use_ep": True, "all2all_backend": backend}
+        parallel = dataclasses.replace(alone.moe_parallel_config, **ranks, mori_ep_v2=mori_ep_v2)
+        return dataclasses.replace(alone, moe_parallel_config=parallel)
+
+    assert on_two_ranks("mori").use_mori_epv1_kernels
+    assert is_ours(on_two_ranks("mori", mori_ep_v2=True))
+    assert {backend for backend in typing.get_args(All2AllBackend) if is_ours(on_two_ranks(backend))} == {
+        "allgather_reducescatter",
+        "deepep_high_throughput",
+        "deepep_v2",
+        "flashinfer_all2allv",
+        "flashinfer_nvlink_two_sided",
+    }
+
+
+@pytest.mark.parametrize(
+    "setting", ["VLLM_BATCH_INVARIANT", "VLLM_TRITON_USE_TD", "VLLM_TUNED_CONFIG_FOLDER"]
+)
+def test_a_setting_keeps_vllms_experts(experts, monkeypatch, setting):
+    assert is_ours(experts.moe_config)
+    monkeypatch.setenv(setting, "1")
+    assert not is_ours(experts.moe_config)
+
+
+def test_a_named_back_end_keeps_vllms_experts(experts):
+    assert not is_ours(dataclasses.replace(experts.moe_config, moe_backend="triton"))
+
+
+@pytest.mark.parametrize(
+    "setting", ["AMDKERN_HOST_TENSORS", "AMDKERN_HIP_LIBRARY", "VLLM_TUNED_CONFIG_FOLDER"]
+)
+def test_a_setting_that_can_change_a_graph_changes_the_caches_key(served, monkeypatch, setting):
+    before = envs.compile_factors()
+    monkeypatch.setenv(setting, "another")
+    assert envs.compile_factors() != before
+
+
+@pytest.mark.parametrize("name", ["_gate.py", "_C.abi3.so"])
+def test_another_build_changes_the_caches_key(served, monkeypatch, tmp_path, name):
+    monkeypatch.setattr(_vllm_cache, "_PACKAGE", tmp_path)
+    (tmp_path / name).write_text("one")
+    before = envs.compile_factors()
+    (tmp_path / name).write_text("two")
+    assert envs.compile_factors() != before
+
+
+@pytest.mark.parametrize("mode", [eager, compiled])
+def test_fused_experts_reads_vllms_quant_configs(mode):
+    fused_experts = mode(amdkern.vllm.fused_experts)
     x, w1, w2 = torch.randn(5, H), torch.randn(E, 2 * H, H) / 10, torch.randn(E, H, H) / 10
     weights, ids = route(x, torch.randn(5, E), 2, False)
     wanted = by_tokens(x, w1, w2, weights, ids, swiglu)
-    plain = amdkern.vllm.fused_experts(x, w1, w2, weights, ids, MoEActivation.SILU)
+    plain = fused_experts(x, w1, w2, weights, ids, MoEActivation.SILU)
     torch.testing.assert_close(plain, wanted)
     (q1, s1), (q2, s2) = (amdkern.quantize_block(each, (128, 128)) for each in (w1, w2))
     for make, quantizes in (
         (config.fp8_w8a8_moe_quant_config, True),
         (config.fp8_w8a16_moe_quant_config, False),
     ):
-        result = amdkern.vllm.fused_experts(
-            x, q1, q2, weights, ids, quant_config=make(s1, s2, block_shape=[128, 128])
-        )
+        result = fused_experts(x, q1, q2, weights, ids, quant_config=make(s1, s2, block_shape=[128, 128]))
         scales = {"w1_scale": s1, "w2_scale": s2}
         assert torch.equal(
             result, amdkern.moe_gemm(x, q1, q2, weights, ids, **scales, quantize_activations=quantizes)

@@ -1,4 +1,4 @@
-"""amdkern inside vLLM's layers. vLLM still loads, shards and routes; only the products change hands."""
+"""amdkern inside vLLM's unquantised expert layers. vLLM still loads, shards and routes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from vllm.model_executor.layers import linear, utils, vocab_parallel_embedding
+from vllm.logger import init_logger
 from vllm.model_executor.layers.fused_moe import modular_kernel, unquantized_fused_moe_method
 from vllm.model_executor.layers.fused_moe.oracle.unquantized import (
     UnquantizedMoeBackend,
@@ -15,42 +15,22 @@ from vllm.model_executor.layers.fused_moe.oracle.unquantized import (
 from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import TopKWeightAndReduceNoOP
 from vllm.platforms import current_platform
 
-from amdkern import _gate
+from amdkern import _gate, _vllm_choices
 from amdkern._moe import MAX_EXPERTS, MAX_TOP_K, moe_gemm
-from amdkern._registry import define
-from amdkern._vllm_plugin import logger
+from amdkern._vllm_plugin import Patch
 from amdkern.vllm import activation_for
 
-Gemm = Callable[[Any, Tensor, Tensor, Tensor | None], Tensor]
+logger = init_logger("vllm.amdkern")
 
-
-def _plain(weight: Tensor) -> Tensor:
-    """vLLM's parameters are subclasses that only know how to load themselves."""
-    return weight.data if type(weight).__module__.startswith("vllm.") else weight
-
-
-def _gemm(theirs: Gemm, layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    plain = _plain(weight)
-    result: Tensor
-    if reason := _gate.why_not_linear(x, plain, bias):
-        _gate.log_fallback("a vLLM linear layer", reason)
-        result = theirs(layer, x, weight, bias)
-    elif torch.compiler.is_compiling():
-        result = torch.ops.amdkern.vllm_gemm(x, plain, bias)
-    else:
-        result = _gate.serve_linear(x, plain, bias)
-    return result
-
-
-def _dispatch_gemm(linear_backend: str = "auto") -> Gemm:
-    theirs: Gemm = utils.dispatch_unquantized_gemm(linear_backend)
-    return partial(_gemm, theirs) if linear_backend == "auto" else theirs
-
-
-def _gemm_in_graph(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A graph holds no layer. ROCm's choice of kernels for many tokens needs none."""
-    theirs = utils.rocm_unquantized_gemm if current_platform.is_rocm() else utils.default_unquantized_gemm
-    return _gemm(theirs, None, x, weight, bias).contiguous()
+# moe_gemm reads ids and no counts of rows. These send a row for each token, and give any unused row
+# ids that name no expert here. So does MoRI's v2; its v1 leaves stale ids there.
+_ALL2ALL_BACKENDS = (
+    "allgather_reducescatter",
+    "deepep_high_throughput",
+    "deepep_v2",
+    "flashinfer_all2allv",
+    "flashinfer_nvlink_two_sided",
+)
 
 
 class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[misc]
@@ -81,7 +61,10 @@ class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[mis
 
     @staticmethod
     def _supports_parallel_config(moe_parallel_config: Any) -> bool:
-        return not moe_parallel_config.use_moonep_kernels
+        """By name, even where one rank needs no all-to-all: an elastic engine can add ranks later."""
+        if moe_parallel_config.all2all_backend == "mori":
+            return bool(moe_parallel_config.mori_ep_v2)
+        return moe_parallel_config.all2all_backend in _ALL2ALL_BACKENDS
 
     def finalize_weight_and_reduce_impl(self) -> Any:
         return TopKWeightAndReduceNoOP()
@@ -108,23 +91,24 @@ class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[mis
                 "amdkern cannot run this model's hook on each route's result: pass --moe-backend triton"
             )
         config = self.activation_config
-        moe_gemm(
-            *(hidden_states, w1, w2),
-            torch.ones_like(topk_weights)
-            if apply_router_weight_on_input
-            else topk_weights,  # vLLM has applied them
-            topk_ids,
-            w1_bias=self.w1_bias,
-            w2_bias=self.w2_bias,
-            activation=activation_for(activation, config.clamp_limit, config.alpha, config.beta),
-            expert_map=expert_map,
-            out=output,
-        )
+        # With apply_router_weight_on_input, vLLM has applied them.
+        weights = torch.ones_like(topk_weights) if apply_router_weight_on_input else topk_weights
+        operands = hidden_states, w1, w2, weights, topk_ids
+        options: dict[str, Any] = {
+            "w1_bias": self.w1_bias,
+            "w2_bias": self.w2_bias,
+            "activation": activation_for(activation, config.clamp_limit, config.alpha, config.beta),
+            "expert_map": expert_map,
+        }
+        if torch.compiler.is_compiling():  # the operator has no `out`
+            output.copy_(_gate.serve_experts(*operands, **options))
+        else:
+            moe_gemm(*operands, **options, out=output)
 
 
 def _why_not_experts(config: Any) -> str | None:
-    if config.moe_backend != "auto":
-        return f"the {config.moe_backend} back end was asked for"
+    if choice := _vllm_choices.for_experts(config.moe_backend):
+        return choice
     if UnquantizedMoEKernelOracle.maybe_skip_for_requantization_source() is not None:
         return "the weights will be quantised"
     if config.num_local_experts > MAX_EXPERTS or config.experts_per_token > MAX_TOP_K:
@@ -138,25 +122,12 @@ def _why_not_experts(config: Any) -> str | None:
 
 def _select_experts(theirs: Callable[..., tuple[Any, Any]], moe_config: Any) -> tuple[Any, Any]:
     if reason := _why_not_experts(moe_config):
-        logger.debug("amdkern leaves an expert layer to vLLM: %s", reason)
+        logger.info_once("amdkern leaves expert layers to vLLM: %s", reason)
         return theirs(moe_config=moe_config)
+    logger.info_once("amdkern serves unquantised expert layers")
     return UnquantizedMoeBackend.TRITON, AmdkernExperts  # which leaves weights as they are stored
 
 
-def install() -> None:
-    """Raises an AttributeError, before it changes anything, if a name is missing."""
-    selector = unquantized_fused_moe_method.select_unquantized_moe_backend
-    if (
-        not linear.dispatch_unquantized_gemm
-        is vocab_parallel_embedding.dispatch_unquantized_gemm
-        is utils.dispatch_unquantized_gemm
-    ):
-        raise AttributeError("something else has replaced dispatch_unquantized_gemm")
-    define(
-        "vllm_gemm(Tensor x, Tensor weight, Tensor? bias) -> Tensor",
-        _gemm_in_graph,
-        lambda x, weight, bias: x.new_empty((*x.shape[:-1], weight.shape[0])),
-        torch.nn.functional.linear,
-    )
-    linear.dispatch_unquantized_gemm = vocab_parallel_embedding.dispatch_unquantized_gemm = _dispatch_gemm
-    unquantized_fused_moe_method.select_unquantized_moe_backend = partial(_select_experts, selector)
+def patches() -> list[Patch]:
+    selector = partial(_select_experts, unquantized_fused_moe_method.select_unquantized_moe_backend)
+    return [(unquantized_fused_moe_method, "select_unquantized_moe_backend", selector)]

@@ -1,0 +1,37 @@
+"""amdkern's part of the key of vLLM's compile cache.
+
+A cached graph holds our operator or vLLM's, by choices that were made when it was traced, and vLLM
+runs it with no guards. So whatever those choices depend on must be in the key.
+"""
+
+import hashlib
+import os
+from pathlib import Path
+
+from vllm import envs
+
+import amdkern
+from amdkern import _vllm_choices
+
+_PACKAGE = Path(amdkern.__file__).parent
+# With the plugin installed, AMDKERN_DISABLE can only be a spelling of "no".
+_CHANGE_NO_GRAPH = ("AMDKERN_DISABLE", "AMDKERN_LOG", "AMDKERN_TUNING")
+
+
+def _key() -> str:
+    """The files, and not the version: two builds of one version can have kernels for different chips."""
+    settings = sorted(
+        (name, value)
+        for name, value in os.environ.items()
+        if name.startswith("AMDKERN_") and name not in _CHANGE_NO_GRAPH
+    )
+    # vLLM's key has the other choices, but not VLLM_TUNED_CONFIG_FOLDER.
+    digest = hashlib.sha256(repr((settings, _vllm_choices.for_experts("auto"))).encode())
+    for path in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.so")]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def extend_key() -> None:
+    """vLLM hashes the value of each entry in this table."""
+    envs.environment_variables["AMDKERN_PLUGIN"] = _key
