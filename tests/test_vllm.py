@@ -31,7 +31,30 @@ def test_a_bias_is_tiled(backend, shape):
     assert_exact(vllm.wvSplitK(weight, x, 304, bias), x, weight, bias.tile(6, 24)[:6, :24])
 
 
-def test_the_plugin_with_vllms_own_classes():
+def test_the_skinny_gemms_compile(backend):
+    def products(x, weight, bias, one):
+        codes = (each.to(torch.float8_e4m3fnuz) for each in (weight, x))
+        return (
+            vllm.wvSplitK(weight, x, 304, bias),
+            vllm.wvSplitKrc(x, weight, 304, bias),
+            vllm.wvSplitKQ(*codes, x.dtype, one, one, 304, bias),
+            vllm.LLMM1(weight, x, 4),
+        )
+
+    compiled = torch.compile(products, backend="aot_eager", fullgraph=True, dynamic=True)
+    for tokens in (6, 2):
+        x, weight, bias = (
+            backend.place(integers(*shape, dtype=torch.bfloat16))
+            for shape in ((tokens, 64), (24, 64), (2, 8))
+        )
+        *biased, plain = compiled(x, torch.nn.Parameter(weight, False), bias, torch.ones(1, device=x.device))
+        assert_exact(plain, x, weight)
+        for result in biased:
+            assert_exact(result, x, weight, bias.tile(tokens // 2, 3))
+
+
+@pytest.mark.parametrize("suite", ["test_plugin.py", "test_engine.py"])
+def test_the_plugin_in_vllm(suite):
     folder = ROOT / "build" / "vllm"
     need((folder / "vllm").is_dir(), "vLLM")
-    assert " passed" in run_suite("tests/vllm", "-o", f"pythonpath=. tests {folder}")
+    assert " passed" in run_suite(f"tests/vllm/{suite}", "-o", f"pythonpath=. tests tests/vllm {folder}")
