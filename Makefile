@@ -4,10 +4,12 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet
+BUILD_NEEDS := "setuptools>=77" "apache-tvm-ffi>=0.1.6"
 HIP_RUNTIME ?= $(CURDIR)/build/hip/lib/libamdhip64.so
 
 .PHONY: demo test test-isa bench lint build compilers headers clean
 
+demo: export AMDKERN_TARGETS ?= native
 demo: build .venv/has-demo
 	$(BIN)/python examples/generate.py
 	echo
@@ -18,7 +20,7 @@ demo: build .venv/has-demo
 # OpenMP's idle threads would spin on the cores that the other test processes need.
 test test-isa: export OMP_WAIT_POLICY = passive
 
-test: compilers .venv/has-test headers build/torchao build/vllm
+test: compilers .venv/has-test headers build/torchao build/vllm build/wheels
 	$(MAKE) --no-print-directory build
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
@@ -39,10 +41,11 @@ lint: .venv/has-lint headers
 	$(BIN)/mypy & types=$$!; $(BIN)/python -m buildlib.lint_c; status=$$?; wait $$types && exit $$status
 
 build: .venv/has-build
+	missing=$$($(BIN)/python -m buildlib.selection) && { [ -z "$$missing" ] || $(PIP) $$missing; }
 	$(BIN)/python setup.py --quiet build_ext --inplace
 
 compilers:
-	sh buildlib/install_debian.sh "tests of the AMD targets will be skipped, unless another compiler builds them" clang-22 lld-22 llvm-22
+	sh buildlib/install_debian.sh "the tests on the lane model and of the disassembly will be skipped" clang-22 lld-22 llvm-22
 
 # Triton's wheel carries the real HIP and CUDA headers, which a test holds our declarations against.
 headers: build/headers/triton
@@ -56,6 +59,10 @@ build/headers/triton: | .venv/has-build
 build/torchao: | .venv/has-build
 	-$(PIP) --no-deps --target $@ torchao==0.18.0
 
+# What an isolated build asks pip for on a machine with no compiler, so that its test needs no network.
+build/wheels: buildlib/zig.py | .venv/has-build
+	-$(BIN)/pip download --quiet --dest $@ $(BUILD_NEEDS) "$$($(BIN)/python -c 'from buildlib import zig; print(zig.REQUIREMENT)')" && touch $@
+
 # vLLM without its own torch, and only as many of its dependencies as its layers import.
 build/vllm: | .venv/has-build
 	-$(PIP) --no-compile --no-deps --target $@ vllm==0.35.0 xgrammar==0.2.9
@@ -68,8 +75,10 @@ $(HIP_RUNTIME):
 
 .venv/has-build: Makefile
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(PIP) "setuptools>=77" "apache-tvm-ffi>=0.1.6"
+	$(PIP) $(BUILD_NEEDS)
 	echo "$(CURDIR)/python" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/amdkern.pth"
+	printf '#!/bin/sh\nexec "$$(dirname "$$(readlink -f "$$0")")/python" -m amdkern "$$@"\n' > $(BIN)/amdkern
+	chmod +x $(BIN)/amdkern
 	touch $@
 
 # A torch that is already there stays: it may be the one for this machine's GPU.
@@ -83,7 +92,7 @@ $(HIP_RUNTIME):
 	touch $@
 
 .venv/has-test: .venv/has-torch
-	$(PIP) pytest pytest-xdist pytest-benchmark matplotlib tqdm "transformers>=5" diffusers
+	$(PIP) pytest pytest-xdist pytest-benchmark matplotlib tqdm "transformers>=5" diffusers accelerate
 	touch $@
 
 # mypy reads the libraries that the package imports.

@@ -7,7 +7,7 @@ from setuptools.command.build_ext import build_ext
 sys.path.insert(0, str(Path(__file__).parent))
 
 from buildlib import code_objects, host
-from buildlib.jobs import CompileError, relative
+from buildlib.jobs import BuildError, CompileError, relative
 
 
 class BuildWithKernels(build_ext):
@@ -15,7 +15,7 @@ class BuildWithKernels(build_ext):
         try:
             embedded = relative(code_objects.build())
         except CompileError as failure:
-            raise SystemExit(f"amdkern: {failure}") from None
+            raise BuildError(str(failure)) from None
         ext.sources = [*map(relative, host.sources()), embedded]
         ext.include_dirs = [str(folder) for folder in host.include_folders()]
         super().build_extension(ext)

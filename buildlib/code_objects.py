@@ -1,34 +1,11 @@
 """Compiles every kernel for every target, and writes the C file that embeds the results."""
 
 import hashlib
-import os
 from pathlib import Path
 
-from buildlib import tables
-from buildlib.compilers import Compiler, choose, report
-from buildlib.jobs import CompileError, relative, run_all
-
-FOLDER = tables.ROOT / "build" / "kernels"
-WHAT_TO_INSTALL = {"hip": "clang 22 and lld, or a hipcc as new", "cuda": "the CUDA toolkit's nvcc"}
-
-
-def _choose_compilers() -> dict[tables.Target, Compiler]:
-    known = {target.name: target for target in tables.targets()}
-    asked = os.environ.get("AMDKERN_TARGETS", "").replace(",", " ").replace(";", " ").split()
-    if unknown := [name for name in asked if name not in known and name != "cpu"]:
-        raise CompileError(
-            f"AMDKERN_TARGETS names {', '.join(unknown)}, but the targets are cpu, {', '.join(known)}"
-        )
-    chosen = {}
-    for target in (target for target in known.values() if not asked or target.name in asked):
-        advice = f"no compiler builds {target.name}: install {WHAT_TO_INSTALL[target.platform]}"
-        if compiler := choose(target, tables.kernels(target)[0], FOLDER):
-            chosen[target] = compiler
-        elif asked:
-            raise CompileError(f"AMDKERN_TARGETS asks for it, but {advice}")
-        else:
-            report(f"skipping a target, as {advice}")
-    return chosen
+from buildlib import selection, tables
+from buildlib.compilers import FOLDER
+from buildlib.jobs import relative, report, run_all
 
 
 def _embed(symbol: str, path: Path) -> str:
@@ -42,7 +19,7 @@ def _embed(symbol: str, path: Path) -> str:
 
 def build() -> Path:
     """Returns the generated C file, which defines what csrc/runtime/code_objects.h declares."""
-    compilers = _choose_compilers()
+    compilers = selection.choose()
     jobs = {
         target: [compiler.job(target, kernel, FOLDER) for kernel in tables.kernels(target)]
         for target, compiler in compilers.items()

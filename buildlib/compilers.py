@@ -1,58 +1,64 @@
-"""Finds a compiler for each target. The test is whether it compiles a real kernel, not its version."""
+"""The GPU compilers: where they are, whether they are the tested ones, and their command lines."""
 
 import os
 import re
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from buildlib.jobs import CompileError, Job, relative
-from buildlib.tables import Kernel, Target
+from buildlib import errata, zig
+from buildlib.jobs import Job, JobWithPrologue, relative
+from buildlib.tables import ROOT, Kernel, Target
 
-CLANG_NAMES = ("clang-22", "amdclang", "clang", "clang-23", "clang-21", "clang-20", "clang-19")
+FOLDER = ROOT / "build" / "kernels"
+
+# Other releases have left hazards unpadded or spilled hundreds of registers, which no probe would show.
+TESTED_CLANG, TESTED_NVCC = "clang 22.1.8", "nvcc 13.0"
+AMD_COMPILERS = ("hipcc", "clang-22", "amdclang", "clang")
+
 # nvcc reads all of cuda_runtime.h ahead of each kernel, for a second, unless its include guard is defined.
 FEW_CUDA_HEADERS = (
     "-D__CUDA_RUNTIME_H__",
     *("-include", "device_launch_parameters.h"),
     *("-include", "sm_20_intrinsics.h"),
 )
+# Left to guess, hipcc hands its work to nvcc if it finds one. In ROCm from pip it is a Python script, whose
+# own package is hidden by the variables that isolate pip's build.
+HIPCC_ENVIRONMENT = ("env", "-u", "PYTHONPATH", "-u", "PYTHONNOUSERSITE", "HIP_PLATFORM=amd")
 
 
 @dataclass(frozen=True)
 class Compiler:
-    kind: str  # hipcc, clang or nvcc
+    kind: str  # hipcc, clang, zig or nvcc
     path: str
-    version: str
+    version: str = ""
+    assembler: str = ""  # itself, or the clang that hipcc drives
+
+    @property
+    def is_tested(self) -> bool:
+        return self.version in (TESTED_CLANG, TESTED_NVCC)
 
     def __str__(self) -> str:
-        return f"{self.kind} ({self.version})" if self.kind == "hipcc" else self.version
+        name = f"{self.kind} ({self.version})" if self.kind in ("hipcc", "zig") else self.version
+        return name if self.is_tested else f"{name}, an untested compiler"
 
     @property
     def program(self) -> list[str]:
-        # Left to guess, hipcc hands its work to nvcc if it finds one.
-        return ["env", "HIP_PLATFORM=amd", self.path] if self.kind == "hipcc" else [self.path]
+        return [*HIPCC_ENVIRONMENT, self.path] if self.kind == "hipcc" else [self.path]
 
     def flags(self, target: Target) -> list[str]:
         if self.kind == "nvcc":
             gencode = f"-gencode=arch=compute_{target.name[3:]},code={target.name}"
             return ["-x", "cu", "-cubin", gencode, *FEW_CUDA_HEADERS]
-        mode = ["--genco"] if self.kind == "hipcc" else ["--offload-device-only"]
         return [
-            *mode,
-            *(
-                "-x",
-                "hip",
-                f"--offload-arch={target.name}",
-                "--no-gpu-bundle-output",
-                "-nogpulib",
-                "-nogpuinc",
-                "-O3",
-                "-Wno-constant-logical-operand",  # variants switch code off by constants
-            ),
-            f"-mcode-object-version={6 if target.is_generic else 5}",
+            "--genco" if self.kind == "hipcc" else "--offload-device-only",
+            *("-x", "hip", f"--offload-arch={target.name}", "--no-gpu-bundle-output"),
+            *("-nogpulib", "-nogpuinc", "-nostdlibinc", "-O3"),
+            "-Wno-constant-logical-operand",  # variants switch code off by constants
+            _object_version(target),
+            *errata.flags(target),
         ]
 
     def job(self, target: Target, kernel: Kernel, folder: Path) -> Job:
@@ -63,56 +69,63 @@ class Compiler:
             return Job(command, output, self.version)
         # clang's driver gives -MMD to the host pass alone, and there is none.
         dependency_flags = ("-Xclang", "-MT", "-Xclang", "kernel", "-Xclang", "-dependency-file", "-Xclang")
-        return Job(command, output, self.version, dependency_flags=dependency_flags)
+        if not (prologue := errata.prologue(target)):
+            return Job(command, output, self.version, dependency_flags=dependency_flags)
+        assemble = [self.assembler, "--target=amdgcn-amd-amdhsa", f"-mcpu={target.name}"]
+        return JobWithPrologue(
+            command,
+            output,
+            self.version,
+            dependency_flags=dependency_flags,
+            prologue=prologue,
+            assemble=[*assemble, _object_version(target)],
+        )
 
 
-def which(name: str) -> str | None:
-    """Searches PATH, then the usual homes of ROCm and CUDA."""
-    rocm, cuda = os.environ.get("ROCM_PATH", "/opt/rocm"), os.environ.get("CUDA_HOME", "/usr/local/cuda")
-    return shutil.which(name) or shutil.which(name, path=f"{rocm}/bin:{rocm}/llvm/bin:{cuda}/bin")
+def _object_version(target: Target) -> str:
+    return f"-mcode-object-version={6 if target.is_generic else 5}"
 
 
 def _identify(kind: str, path: str) -> Compiler:
     # Asked for its version with no target, hipcc goes looking for a GPU.
-    command = [
-        *Compiler(kind, path, "").program,
-        "--version",
-        *(["--offload-arch=gfx90a"] if kind == "hipcc" else []),
-    ]
+    command = [*Compiler(kind, path).program, "--version", *["--offload-arch=gfx90a"] * (kind == "hipcc")]
     try:
-        text = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stdout
+        text = subprocess.run(
+            command, cwd=ROOT, capture_output=True, text=True, errors="replace", check=False
+        ).stdout
     except OSError:
         text = ""
-    version = re.search(r"(?:clang version |, V)([\d.]+)", text)
-    return Compiler(
-        kind,
-        path,
-        f"{'nvcc' if kind == 'nvcc' else 'clang'} {version[1] if version else 'of unknown version'}",
-    )
+    if kind == "nvcc":
+        release = re.search(r"release ([\d.]+)", text)
+        return Compiler(kind, path, f"nvcc {release[1] if release else 'of unknown version'}")
+    # AMD's own builds differ from LLVM's releases of the same number.
+    clang = re.search(r"((?:AMD )?clang) version ([\w.]+)", text)
+    home = re.search(r"InstalledDir: (.*)", text) if kind == "hipcc" else None
+    version = f"{clang[1]} {clang[2]}" if clang else "clang of unknown version"
+    return Compiler(kind, path, version, f"{home[1]}/clang" if home else path)
 
 
 @cache
-def candidates(platform: str) -> list[Compiler]:
-    names = ("nvcc",) if platform == "cuda" else ("hipcc", *CLANG_NAMES)
-    found = {Path(path).resolve(): (name, path) for name in reversed(names) if (path := which(name))}
-    in_order = sorted(found.values(), key=lambda pair: names.index(pair[0]))
-    return [_identify(name if name in ("nvcc", "hipcc") else "clang", path) for name, path in in_order]
+def find(name: str) -> Compiler | None:
+    """A program by its path, or on PATH, or in the usual homes of ROCm and CUDA."""
+    rocm, cuda = os.environ.get("ROCM_PATH", "/opt/rocm"), os.environ.get("CUDA_HOME", "/usr/local/cuda")
+    path = shutil.which(name) or shutil.which(name, path=f"{rocm}/bin:{rocm}/llvm/bin:{cuda}/bin")
+    kind = next((kind for kind in ("hipcc", "nvcc") if kind in Path(name).name), "clang")
+    return _identify(kind, os.path.abspath(path)) if path else None
 
 
-def choose(target: Target, sample: Kernel, folder: Path) -> Compiler | None:
-    """The first candidate that builds `sample` for the target. Says why it passes over the others."""
-    for compiler in candidates(target.platform):
-        try:
-            compiler.job(target, sample, folder / "probes" / Path(compiler.path).name).run()
-        except (CompileError, OSError) as failure:
-            lines = str(failure).splitlines()[1:] or [str(failure)]
-            reason = next((line for line in lines if "error" in line.lower()), lines[-1])
-            passed_over = f"{compiler.path}, {compiler.version}"
-            report(f"passing over {passed_over}, which cannot build {target.name}: {reason[:160]}")
-        else:
-            return compiler
-    return None
+def find_nvcc() -> Compiler | None:
+    return find("nvcc")
 
 
-def report(message: str) -> None:
-    print(f"amdkern: {message}", file=sys.stderr, flush=True)
+def system_compilers() -> list[Compiler]:
+    """Those for AMD, each under its first name."""
+    found: dict[Path, Compiler] = {}
+    for compiler in filter(None, map(find, AMD_COMPILERS)):
+        found.setdefault(Path(compiler.path).resolve(), compiler)
+    return list(found.values())
+
+
+def zigs_clang() -> Compiler | None:
+    path = zig.write_drivers(FOLDER / "zig")
+    return _identify("zig", relative(path)) if path else None

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -14,8 +15,25 @@ from pathlib import Path
 from buildlib.tables import ROOT
 
 
+class BuildError(SystemExit):
+    """Ends the build with a message, and no traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(f"amdkern: {message}")
+
+
 class CompileError(RuntimeError):
     pass
+
+
+def report(message: str) -> None:
+    print(f"amdkern: {message}", file=sys.stderr, flush=True)
+
+
+def _call(command: Sequence[str]) -> None:
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise CompileError(f"{shlex.join(command)}\n{done.stdout}{done.stderr}")
 
 
 @dataclass(frozen=True)
@@ -33,7 +51,8 @@ class Job:
         return [ROOT / word.replace("\\ ", " ") for word in re.findall(r"(?:\\ |\S)+", listed)]
 
     def _fingerprint(self) -> str:
-        digest = hashlib.sha256(json.dumps([self.command, self.compiler_version]).encode())
+        recipe = [value for name, value in vars(self).items() if name not in ("output", "inputs")]
+        digest = hashlib.sha256(json.dumps(recipe).encode())
         for path in self._input_paths():
             digest.update(path.read_bytes())
         return digest.hexdigest()
@@ -52,15 +71,29 @@ class Job:
         stamp = self.output.with_suffix(".stamp")
         self.output.parent.mkdir(parents=True, exist_ok=True)
         stamp.unlink(missing_ok=True)
-        command = [*self.command, "-o", relative(self.output)]
-        if not self.inputs:
-            command += [*self.dependency_flags, relative(self.output.with_suffix(".d"))]
-        done = subprocess.run(
-            command, cwd=ROOT, capture_output=True, text=True, errors="replace", check=False
+        dependencies = (
+            [] if self.inputs else [*self.dependency_flags, relative(self.output.with_suffix(".d"))]
         )
-        if done.returncode:
-            raise CompileError(f"{shlex.join(command)}\n{done.stdout}{done.stderr}")
+        self._compile([*self.command, *dependencies])
         stamp.write_text(self._fingerprint())
+
+    def _compile(self, command: Sequence[str]) -> None:
+        _call([*command, "-o", relative(self.output)])
+
+
+@dataclass(frozen=True)
+class JobWithPrologue(Job):
+    """Compiles a kernel to a listing, which stays beside the output, and assembles that with a new start."""
+
+    prologue: Sequence[str] = ()
+    assemble: Sequence[str] = ()
+
+    def _compile(self, command: Sequence[str]) -> None:
+        listing, entry = self.output.with_suffix(".s"), f"\n{self.output.stem}:"
+        _call([*command, "-S", "-o", relative(listing)])
+        before, after = listing.read_text().split(entry)
+        listing.write_text("\n\t".join([before + entry, *self.prologue]) + after)
+        _call([*self.assemble, relative(listing), "-o", relative(self.output)])
 
 
 def relative(path: Path) -> str:

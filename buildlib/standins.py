@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from buildlib import host, tables
-from buildlib.compilers import Compiler, candidates
+from buildlib.compilers import Compiler, system_compilers
 from buildlib.jobs import Job, relative, run_all
 
 SOURCES = tables.ROOT / "tests" / "standins"
@@ -20,7 +20,7 @@ TWINS = {"gfx1151": "gfx1100", "gfx11-generic": "gfx1100", "gfx12-generic": "gfx
 
 def find_clang() -> Compiler | None:
     """The model needs clang's vector types, and its hooks on loads and stores."""
-    return next((compiler for compiler in candidates("hip") if compiler.kind == "clang"), None)
+    return next((each for each in system_compilers() if each.kind == "clang" and each.is_tested), None)
 
 
 def host_flags() -> list[str]:

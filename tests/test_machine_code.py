@@ -108,7 +108,7 @@ SCALED_PRODUCTS = {
         "gfx950": "v_mfma_f32_16x16x128_f8f6f4",
         "gfx1201": "v_wmma_f32_16x16x16_fp8_fp8",
         "gfx12-generic": "v_wmma_f32_16x16x16_fp8_fp8",
-        "gfx1250": "v_wmma_f32_16x16x128_fp8_fp8",
+        "gfx1250": "v_wmma_scale_f32_16x16x128_f8f6f4",
     },
 }
 
@@ -232,10 +232,7 @@ def test_gfx1250_switches_register_banks_where_the_compiler_meant_to(tmp_path):
         if used:
             shipped = code_objects.FOLDER / "gfx1250" / f"{kernel.name}.hsaco"
             used = high_registers(with_banks_spelled_out(shipped, tmp_path).instructions)
-            command = [*amd.clang().job(chip, kernel, tmp_path).command, "-S", "-o", "-"]
-            checked = subprocess.run(
-                command, cwd=tables.ROOT, capture_output=True, text=True, check=True
-            ).stdout
+            checked = shipped.with_suffix(".s").read_text()
             assert used == high_registers(checked.splitlines()), kernel.name
 
     early = re.sub(r"(\tv_.*/\*v.*\n)(\ts_set_vgpr_msb.*\n)", r"\2\1", checked)

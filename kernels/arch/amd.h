@@ -10,6 +10,7 @@
         const Args args)
 #define ASSEMBLY(text) asm volatile(text : : : "memory")
 #define HOLD(value) asm volatile("" : "+v"(value))
+#define FORGET(value) asm("" : "+v"(value)) // a HOLD that may move, so that a loop need not repeat it
 #define HOLD_APART(sums) asm volatile("" : "+a"(sums)) // in CDNA's second file of registers
 #define HOLD_SCALAR(value) asm volatile("" : "+s"(value))
 #define LDS_ADDRESS(pointer) (uint32_t)(uintptr_t)(IN_LDS const void *)(pointer)
@@ -24,6 +25,16 @@ INLINE const void *fresh_arguments(void) {
     return (const void *)address;
 }
 #define READ_AFRESH(args) ((const __typeof__(args) *)fresh_arguments())
+
+// Waits for the wave's LDS accesses. All ones in a field of s_waitcnt wait for nothing.
+#if defined(__GFX9__)
+#define AWAIT_LDS() __builtin_amdgcn_s_waitcnt(0xC07F)
+#elif defined(__GFX11__)
+#define AWAIT_LDS() __builtin_amdgcn_s_waitcnt(0xFC07)
+#else // clang has no builtin for it
+__attribute__((device)) void wait_dscnt(uint16_t left) __asm("llvm.amdgcn.s.wait.dscnt");
+#define AWAIT_LDS() wait_dscnt(0)
+#endif
 #endif
 
 #define KERNEL_SHARING_CU(name, threads, workgroups, Args)                                                   \
@@ -95,9 +106,15 @@ INLINE void bare_barrier(void) {
 #endif
 }
 
-// Without "local", the fence would also wait for every global load.
-INLINE void lds_barrier(void) {
+// Without "local", the fence would also wait for every global load. clang 22 can drop the fence's own wait
+// when the accesses come from a loop's last trip, but keeps one that is written out.
+INLINE void release_lds(void) {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+    AWAIT_LDS();
+}
+
+INLINE void lds_barrier(void) {
+    release_lds();
     bare_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
@@ -107,6 +124,15 @@ INLINE void keep_order(void) { __builtin_amdgcn_sched_barrier(0); }
 // A buffer's base and its offsets are apart as they are.
 INLINE uint32_t opaque_offset(uint32_t offset) { return offset; }
 INLINE const char *opaque_address(const char *address) { return address; }
+
+// gfx950's packed arithmetic can read zero for an operand that it broadcasts from the high register of a
+// pair. A value that is held on its own is broadcast from the low one.
+INLINE float for_broadcast(float value) {
+#ifdef __gfx950__
+    HOLD(value);
+#endif
+    return value;
+}
 
 INLINE void raise_priority(void) { __builtin_amdgcn_s_setprio(1); }
 INLINE void lower_priority(void) { __builtin_amdgcn_s_setprio(0); }

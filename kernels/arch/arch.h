@@ -10,6 +10,7 @@
 //   READ_AFRESH(args)              a pointer to them, through which they are loaded now and not at the start
 //   opaque_offset(offset), opaque_address(address)
 //                                  keep the compiler from working a load's address out afresh in each trip
+//   for_broadcast(value)           a float that neighbouring elements are all multiplied by, or added to
 //   Piece                          16 bytes, as the words x, y, z and w
 //   Buffer, buffer_at(base), buffer_load(&piece, buffer, offset, valid), buffer_stream(...), load_byte(...)
 //                                  a masked lane reads nothing: its piece is zeroed or left as it was;
@@ -66,6 +67,8 @@
 //                                  the same for rows whose sums are unused if masked: that bit may be ignored
 //   AWAIT_COPIES(batches_left, batch_size)
 //   copy_barrier()                 an lds_barrier() that leaves copies in flight
+//   masked_by_bit(offset, bits, index)
+//                                  with HAS_MASKED_BY_BIT, the quickest way to that bit from one of `bits`
 //   HAS_SCALAR_COPY_PLACE          defined if a copy's place in LDS takes no vector register
 //
 // With HAS_WARPGROUPS, the products of arch/wgmma.h, the signals and copies of arch/warpgroups.h, and the
@@ -94,7 +97,9 @@
 // copies and barriers of arch/tensor_copy.h.
 #pragma once
 
+#ifndef __cplusplus // where static_assert is a keyword, and a GPU compiler need have no C library
 #include <assert.h>
+#endif
 
 #include "element.h"
 

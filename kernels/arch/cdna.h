@@ -128,7 +128,6 @@ INLINE void copy_byte_at_cursor(uint32_t *first, Cursor from, uint32_t offset) {
 
 // s_waitcnt's fields: the count of loads is split in two, and all ones in a field wait for nothing.
 #define LEAVE_LOADS(count) (0x0F70 | (count) % 16 | (count) / 16 << 14)
-enum { LEAVE_NO_LDS_ACCESS = 0xC07F };
 
 #define AWAIT_COPIES(batches_left, batch_size)                                                               \
     __builtin_amdgcn_s_waitcnt(LEAVE_LOADS((batches_left) * (batch_size)))
@@ -136,7 +135,7 @@ enum { LEAVE_NO_LDS_ACCESS = 0xC07F };
 // A workgroup's fence would also wait for every copy in flight. A wave's only holds the compiler back.
 INLINE void copy_barrier(void) {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront", "local");
-    __builtin_amdgcn_s_waitcnt(LEAVE_NO_LDS_ACCESS);
+    AWAIT_LDS();
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront", "local");
 }

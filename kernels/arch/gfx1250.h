@@ -52,9 +52,12 @@ INLINE MxOperand mx_operand(const Piece *pieces) {
          MX_FORMAT(a_format), mx_operand(a), MX_FORMAT(b_format), mx_operand(b), 0, (sums)->value, 0, 0,     \
          (int)(a_scale), 0, 0, (int)(b_scale), 0, 0))
 
+// Early silicon lacks the unscaled instruction. A scale that the compiler knows would go in a scalar
+// register, whose bytes the hardware may not read as it does a lane's.
 INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
-    sums->value =
-        __builtin_amdgcn_wmma_f32_16x16x128_fp8_fp8(mx_operand(a), mx_operand(b), 0, sums->value, 0, 0);
+    uint32_t ones = 0x7F7F7F7F;
+    FORGET(ones);
+    MX_STEP(E4M3, a, ones, E4M3, b, ones, sums);
 }
 
 #define HAS_COPY_TO_LDS
@@ -67,14 +70,32 @@ INLINE void advance_cursor(Cursor *cursor, uint32_t bytes) {
     HOLD_SCALAR(*cursor); // or the compiler adds to each lane's address instead
 }
 
+#define HAS_MASKED_BY_BIT
+
+// The bit comes spread over a word, which is what copy_to_lds() chooses an address with.
+INLINE uint32_t masked_by_bit(uint32_t offset, uint32_t bits, uint32_t index) {
+    return offset % BUFFER_REACH | (__builtin_amdgcn_sbfe(bits, index, 1) & BUFFER_REACH);
+}
+
+INLINE uint32_t pick_bits(uint32_t mask, uint32_t if_set, uint32_t if_clear) {
+    uint32_t picked = (mask & if_set) | (~mask & if_clear);
+    FORGET(picked); // or two of these become one on 64 bits, which has no v_bfi
+    return picked;
+}
+
 // This copy has no range check. Skipping a masked lane could skip a whole instruction and upset the count of
 // those in flight, so it copies zeros instead.
 INLINE void copy_to_lds(Piece *first, const char *base, uint32_t offset) {
     typedef int Int4 __attribute__((vector_size(PIECE_BYTES)));
-    static const Int4 zeros[WAVE_SIZE] = {{0}}; // with both addresses in lanes, one instruction chooses
+    static const Int4 zeros = {0};
     const char *own = base + offset % BUFFER_REACH;
     HOLD(own); // or the offset, with its mask, is widened in every step
-    const void *from = offset < BUFFER_REACH ? (const void *)own : (const void *)&zeros[lane_id()];
+    uint32_t masked = (uint32_t)((int)offset >> 31);
+    FORGET(masked); // or it becomes a comparison, which is one more instruction
+    const HalfPiece of_zeros = BIT_CAST(HalfPiece, &zeros), of_own = BIT_CAST(HalfPiece, own);
+    const HalfPiece chosen = {pick_bits(masked, of_zeros.x, of_own.x),
+                              pick_bits(masked, of_zeros.y, of_own.y)};
+    const void *from = BIT_CAST(const void *, chosen);
     __builtin_amdgcn_global_load_async_to_lds_b128((IN_MEMORY Int4 *)from, (IN_LDS Int4 *)(first + lane_id()),
                                                    0, CACHE_DEFAULT);
 }

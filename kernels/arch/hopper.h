@@ -27,6 +27,8 @@ INLINE int group_y(void) { return (int)blockIdx.y; }
 INLINE int groups_across(void) { return (int)gridDim.x; }
 INLINE void lds_barrier(void) { __syncthreads(); }
 
+INLINE float for_broadcast(float value) { return value; }
+
 INLINE uint32_t opaque_offset(uint32_t offset) {
     asm("" : "+r"(offset));
     return offset;

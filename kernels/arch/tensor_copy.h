@@ -42,7 +42,7 @@ INLINE void copy_box_to_lds(void *to, const char *from, Box box) {
 
 // The two halves of an lds_barrier(). In assembly, for the reason that bare_barrier() gives.
 INLINE void arrive_at_barrier(void) {
-    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+    release_lds();
     ASSEMBLY("s_barrier_signal -1");
 }
 

@@ -43,7 +43,11 @@ INLINE Sources sources_of(const Operands *operands, int step) {
     UNROLL
     for (int i = 0; i < A_LOADS; i++) {
         sources.offset[i] += MIXED ? distance : 0;
+#ifdef HAS_MASKED_BY_BIT
+        sources.offset[i] = masked_by_bit(sources.offset[i], operands->padding[i], ~tap % MASK_TAPS);
+#else
         sources.offset[i] |= operands->padding[i] << tap % MASK_TAPS & BUFFER_REACH;
+#endif
     }
     return sources;
 }

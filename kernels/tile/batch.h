@@ -86,10 +86,12 @@ INLINE void store_pieces_along_rows(const Output *out, Tile batch, const Columns
         UNROLL
         for (int j = 0; j < THREAD_COLUMNS; j++) {
             const int column = store_thread() / RUN_LANES + j * COLUMN_GAP;
+            const float scale = SCALES_COLUMNS ? for_broadcast(columns->scale.value[j]) : 1,
+                        bias = for_broadcast(columns->bias.value[j]);
             Octet sums;
             UNROLL
             for (int i = 0; i < PIECE_ELEMENTS; i++)
-                sums.value[i] = finished(float_from_bits(lds[sum_slot(row + i, column)]), columns, j);
+                sums.value[i] = float_from_bits(lds[sum_slot(row + i, column)]) * scale + bias;
             if (column < batch.columns)
                 store_octet(out->type, out->view.data,
                             offset + (batch.first_column + column) * out->view.column_stride, sums);

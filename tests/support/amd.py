@@ -81,8 +81,8 @@ PLANTED = {
         "gfx1151",
         MATRIX,
         "arch/amd.h",
-        '__ATOMIC_RELEASE, "workgroup"',
-        '__ATOMIC_RELEASE, "wavefront"',
+        '"workgroup", "local");\n    AWAIT_LDS();',
+        '"wavefront", "local");',
     ),
     "no barrier before a stage is overwritten": (
         "gfx942",

@@ -58,6 +58,21 @@ def run_suite(*paths, **options):
     return succeeds("-m", "pytest", "-qxs", "-p", "no:cacheprovider", *(paths or ["tests/ops"]), **options)
 
 
+def with_only(folder, *tools):
+    """An environment that has no GPU compiler."""
+    (folder / "bin").mkdir()
+    for path in filter(None, map(shutil.which, tools)):
+        (folder / "bin" / os.path.basename(path)).symlink_to(path)
+    return {"PATH": folder / "bin", "ROCM_PATH": folder, "CUDA_HOME": folder}
+
+
+def write_program(path, script):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path
+
+
 def copy_sources(tree):
     for name in ("buildlib", "csrc", "kernels", "python"):
         shutil.copytree(

@@ -16,9 +16,11 @@
 #define SHARED static __attribute__((section("model_lds"), aligned(256), used))
 #define ASSEMBLY(text) model_assembly(text, __LINE__)
 #define HOLD(value) ((void)0)
+#define FORGET(value) ((void)0)
 #define HOLD_APART(sums) ((void)0)
 #define HOLD_SCALAR(value) ((void)0)
 #define READ_AFRESH(args) (&(args))
+#define AWAIT_LDS() model_fence(__ATOMIC_RELEASE, "workgroup", __LINE__)
 #define LDS_ADDRESS model_lds_address
 #define IN_LDS
 #define IN_MEMORY
@@ -48,6 +50,8 @@
 
 #define __builtin_amdgcn_exp2f __builtin_exp2f
 #define __builtin_amdgcn_rcpf(value) (1 / (value))
+#define __builtin_amdgcn_sbfe(bits, first, count)                                                            \
+    (uint32_t)((int)((bits) << (32 - (first) - (count))) >> (32 - (count)))
 #define __builtin_amdgcn_perm model_permute_bytes
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(...) model_widen_pair(MODEL_FP8, __VA_ARGS__)
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(...) model_widen_pair(MODEL_FP4, __VA_ARGS__)
@@ -87,8 +91,6 @@
 #define __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(a, b, c, ...) MODEL_MATRIX(MFMA_K32, MODEL_FP8, a, b, c)
 #define __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(a, b, c)                                        \
     MODEL_MATRIX(WMMA_GFX12, MODEL_FP8, a, b, c)
-#define __builtin_amdgcn_wmma_f32_16x16x128_fp8_fp8(a, b, mod, c, ...)                                       \
-    MODEL_MATRIX(WMMA_K128, MODEL_FP8, a, b, c)
 
 #define MODEL_MX_FORMAT(number) ((number) == 0 ? MODEL_FP8 : (number) == 1 ? MODEL_BF8 : MODEL_FP4)
 // For two scales that it knows to be zero, the compiler emits the instruction that has none.
