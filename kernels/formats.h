@@ -9,7 +9,8 @@
 #define PORTABLE static inline __attribute__((always_inline))
 #endif
 
-typedef enum { FLOOR, RCEIL, EVEN } Rounding;
+// RCEIL_NAN is for activations. Under RCEIL an infinity saturates, and a small weight makes it finite again.
+typedef enum { FLOOR, RCEIL, EVEN, RCEIL_NAN } Rounding;
 
 enum { MX_BLOCK = 32, SCALE_BLOCK = 128, NAN_SCALE = 255 };
 enum { FLOAT_MANTISSA = 23, FLOAT_BIAS = 127, INFINITY_BITS = 0x7F800000, NAN_BITS = 0x7FC00000 };
@@ -87,10 +88,12 @@ PORTABLE float inverse_scale_value(uint32_t byte) {
 
 // The E8M0 scale of a block whose greatest magnitude_bits() are `peak`. Rounding carries into the exponent.
 PORTABLE uint32_t mx_scale(Format format, Rounding rounding, uint32_t peak) {
-    if (peak > INFINITY_BITS) return NAN_SCALE;
+    const uint32_t least_nan = rounding == RCEIL_NAN ? bits_of(0x1.Cp127F) // which fp4 rounds up to 2^128
+                                                     : INFINITY_BITS + 1;
+    if (peak >= least_nan) return NAN_SCALE;
     if (peak == INFINITY_BITS && rounding == RCEIL) return NAN_SCALE - 1;
     const uint32_t largest = bits_of(largest_value(format)), fraction = (1U << FLOAT_MANTISSA) - 1;
-    if (rounding == RCEIL) peak += fraction - (largest & fraction);
+    if (rounding == RCEIL || rounding == RCEIL_NAN) peak += fraction - (largest & fraction);
     if (rounding == EVEN) peak += 1U << (FLOAT_MANTISSA - mantissa_bits(format) - 1);
     const int byte = (int)(peak >> FLOAT_MANTISSA) - (int)(largest >> FLOAT_MANTISSA) + FLOAT_BIAS;
     return byte > 0 ? (uint32_t)byte : 0;

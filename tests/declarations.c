@@ -40,6 +40,7 @@ SAME_FIELD(HipProperties, hipDeviceProp_tR0600, name);
 SAME_FIELD(HipProperties, hipDeviceProp_tR0600, maxGridSize);
 SAME_FIELD(HipProperties, hipDeviceProp_tR0600, multiProcessorCount);
 SAME_FIELD(HipProperties, hipDeviceProp_tR0600, gcnArchName);
+SAME_FIELD(HipProperties, hipDeviceProp_tR0600, asicRevision);
 SAME_LAYOUT(HipLaunchAttribute, hipLaunchAttribute);
 SAME_FIELD(HipLaunchAttribute, hipLaunchAttribute, value);
 SAME_LAYOUT(HipLaunchConfig, HIP_LAUNCH_CONFIG);

@@ -151,6 +151,31 @@ def test_a_forked_child_can_call_after_its_parent_used_threads():
     run_script(script, env={"OMP_NUM_THREADS": 4})
 
 
+def test_a_forked_child_can_be_the_first_to_import_amdkern():
+    script = """
+        import os, signal, torch
+        x = torch.ones(64, 4096)
+        (x @ x.T).sum(), x.exp()
+        array = x.numpy()
+        if os.fork() == 0:
+            signal.alarm(30)
+            import amdkern
+            os._exit(int(not (amdkern.wvsplitk_gemm(array, array) == 4096).all()))
+        assert os.wait()[1] == 0
+        import amdkern
+        assert amdkern._C.cpu()[1] > 1
+    """
+    run_script(script, env={"OMP_NUM_THREADS": 4})
+
+
+def test_numpy_gets_float32_where_others_get_bfloat16():
+    x = np.full((2, 32), 3, np.float16)
+    codes, scales = amdkern.quantize_mx(x, "mxfp4")
+    values, product = amdkern.dequantize_mx(codes, scales), amdkern.mxfp8_gemm(x, codes, None, scales)
+    assert (values.dtype, product.dtype) == (np.float32, np.float32)
+    assert (values == 3).all() and (product == 288).all()
+
+
 def test_a_failed_allocation_writes_nothing_and_leaves_the_library_usable():
     x, out = np.broadcast_to(np.float32(1), (1, 2**50)), np.zeros((1, 1), np.float32)
     with pytest.raises(MemoryError, match="packed activations"):

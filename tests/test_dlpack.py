@@ -184,3 +184,26 @@ def test_150_000_calls_leak_nothing(backend):
     assert after[2] - before[2] < 80_000  # and one that leaked the smallest block, 320,000
     assert after[3] == before[3]
     assert (versioned.deletions, legacy.deletions) == (versioned.exports, legacy.exports)
+
+
+@pytest.mark.parametrize("name", _libraries._NARROW_TYPES)
+def test_a_torch_that_cannot_export_narrow_floats_still_passes_them(name, monkeypatch):
+    """Up to 2.8, torch has no exchange table, and its to_dlpack refuses these types."""
+
+    class Old(torch.Tensor):
+        __dlpack_c_exchange_api__ = None
+
+    def to_dlpack(tensor):
+        assert not (tensor.dtype.is_floating_point and tensor.itemsize == 1), "not supported by dlpack"
+        return torch._C._to_dlpack(tensor)
+
+    monkeypatch.setattr(torch.utils.dlpack, "to_dlpack", to_dlpack)
+    data, scale = torch.randint(60, (2, 32), dtype=torch.uint8), torch.full((2, 1), 127, dtype=torch.uint8)
+    if "e8m0" in name:
+        data, scale = data[:, :16], scale.view(torch.float8_e8m0fnu)
+    else:
+        data = data[:, : 16 if "float4" in name else 32].view(getattr(torch, name))
+    result = amdkern.dequantize_mx(data.as_subclass(Old), scale.as_subclass(Old))
+    assert torch.equal(result, amdkern.dequantize_mx(data, scale))
+    codes, _ = amdkern.quantize_mx(result)
+    assert (type(codes), codes.dtype) == (Old, torch.float8_e4m3fn)

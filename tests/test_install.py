@@ -1,5 +1,6 @@
 """Installed outside the checkout, in each way that a user may."""
 
+import itertools
 import os
 import re
 import shutil
@@ -7,15 +8,19 @@ import subprocess
 import zipfile
 
 import pytest
+from machine_code import MachineCode
 from support import amd
 from support.processes import (
     copy_sources,
+    keep_kernels,
     need,
     optimise_host,
     run_python,
     run_script,
     succeeds,
     with_built_kernels,
+    with_only,
+    write_program,
 )
 
 from buildlib import tables
@@ -40,14 +45,6 @@ OFFLINE = "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir"
 @pytest.fixture
 def tree(tmp_path):
     return optimise_host(copy_sources(tmp_path / "a checkout's name"), 0)
-
-
-def with_only(folder, *tools):
-    """An environment that has no GPU compiler."""
-    (folder / "bin").mkdir()
-    for path in filter(None, map(shutil.which, tools)):
-        (folder / "bin" / os.path.basename(path)).symlink_to(path)
-    return {"PATH": folder / "bin", "ROCM_PATH": folder, "CUDA_HOME": folder}
 
 
 def assert_runs(site, env):
@@ -77,18 +74,42 @@ def test_a_wheel_has_every_target_and_needs_no_compiler(tree, tmp_path):
 C_TOOLS = "gcc", "cc", "as", "ld", f"{os.uname().machine}-linux-gnu-gcc"
 
 
-def test_an_sdist_installs_for_the_cpu_where_there_is_no_gpu_compiler(tree, tmp_path):
-    site, bare = tmp_path / "site", with_only(tmp_path, *C_TOOLS)
-    run_script(
-        f"from setuptools import build_meta; build_meta.build_sdist({str(tmp_path)!r})", cwd=tree, env=bare
-    )
-    log = succeeds(
-        *PIP, "install", "--verbose", *OFFLINE, "--target", site, *tmp_path.glob("*.tar.gz"), env=bare
-    )
-    assert "no compiler builds gfx942: install clang 22 and lld" in log
+def test_an_sdist_installs_for_the_cpu_alone_on_request(tree, tmp_path):
+    site, bare = tmp_path / "site", with_only(tmp_path, *C_TOOLS) | {"AMDKERN_TARGETS": "cpu"}
+    run_script(f"from buildlib import backend; backend.build_sdist({str(tmp_path)!r})", cwd=tree, env=bare)
+    succeeds(*PIP, "install", *OFFLINE, "--target", site, *tmp_path.glob("*.tar.gz"), env=bare)
     assert_runs(site, bare)
     on_gpu = run_python("-c", FOUR_OPERATIONS, package=site, env=amd.lane_model("gfx942"))
-    assert "built without its target, gfx942: install clang 22 and lld" in on_gpu.stdout
+    assert "built without its target, gfx942: reinstall it with AMDKERN_TARGETS=gfx942" in on_gpu.stdout
+
+
+def test_pip_brings_a_tested_compiler_where_there_is_only_a_hipcc_that_fails(tree, tmp_path):
+    """Its kernels are those of the system's clang, instruction for instruction."""
+    targets, kernels = ("gfx942", "gfx1100", "gfx1250"), (amd.MATRIX, amd.DENSE)
+    wheels = tables.ROOT / "build/wheels"
+    need(list(wheels.glob("ziglang-*")), "the build's requirements in build/wheels, from `make test`")
+    site, bare = (
+        tmp_path / "site",
+        with_only(tmp_path, "env", *C_TOOLS) | {"AMDKERN_TARGETS": ",".join(targets)},
+    )
+    write_program(bare["PATH"] / "hipcc", "echo \"No module named 'rocm_sdk_core'\" >&2; exit 1")
+    isolated = "--no-index", "--find-links", wheels, "--no-cache-dir"
+    succeeds(*PIP, "install", *isolated, "--target", site, keep_kernels(tree, "|".join(kernels)), env=bare)
+    assert f"{', '.join(targets)} (by zig (clang 22.1.8))" in succeeds("-m", "amdkern", "info", package=site)
+    for target, kernel in itertools.product(targets, kernels):
+        amd.need_built(target)
+        ours, zigs = (
+            MachineCode.read(root / f"build/kernels/{target}/{kernel}.hsaco") for root in (tables.ROOT, tree)
+        )
+        assert zigs == ours
+
+
+def test_make_leaves_the_command_in_the_environment():
+    command = need(shutil.which("amdkern", path=tables.ROOT / ".venv/bin"), "the .venv that `make` sets up")
+    assert (
+        "Built targets"
+        in subprocess.run([command, "info"], cwd="/", capture_output=True, text=True, check=True).stdout
+    )
 
 
 def test_a_git_url_installs(tmp_path):
@@ -100,7 +121,7 @@ def test_a_git_url_installs(tmp_path):
         "-c user.name=test -c user.email=test -c commit.gpgsign=false commit -m sources",
     ):
         subprocess.run([git, *command.split()], cwd=tree, check=True, capture_output=True)
-    site, bare = tmp_path / "site", with_only(tmp_path, "git", "sh", *C_TOOLS)
+    site, bare = tmp_path / "site", with_only(tmp_path, "git", "sh", *C_TOOLS) | {"AMDKERN_TARGETS": "cpu"}
     succeeds(*PIP, "install", *OFFLINE, "--target", site, f"git+{tree.as_uri()}", env=bare)
     assert_runs(site, bare)
 

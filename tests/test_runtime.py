@@ -1,5 +1,6 @@
 """Finding a runtime and a chip, and surviving their failures. The lane model plays the runtime."""
 
+import shutil
 import subprocess
 import textwrap
 
@@ -77,6 +78,24 @@ def test_an_unsupported_chip_is_named_and_spares_the_others(chip):
         call(1), call()
     """
     check(script, STANDIN_CHIPS=f"{chip} gfx942")
+
+
+def test_a_gfx1250_that_calls_itself_strict_is_told_what_to_set():
+    check('fails("gfx1250-strict, .* set HSA_DISABLE_GFX12_STRICT=1", 0)', STANDIN_CHIPS="gfx1250-strict")
+
+
+def test_the_first_gfx1250_never_gets_a_multicast():
+    script = """
+        import torch
+        from amdkern import _report
+        a, scale = amdkern.quantize_mx(torch.ones(8, 128))
+        with pytest.raises(ValueError, match="must be one of"):
+            amdkern.mxfp8_gemm(a, a, scale, scale, variant="e4m3_e4m3_multicast_256x256")
+        _report._test_kernel(amdkern.device_info(), "scaled_e4m3_e4m3_multicast_256x256")
+    """
+    assert "skipped: this revision" in check(
+        script, "gfx1250", STANDIN_REVISION=0, AMDKERN_HOST_TENSORS="hip"
+    )
 
 
 def test_a_layer_on_an_unsupported_chip_goes_to_torch():
@@ -215,6 +234,15 @@ def test_a_rocm_torch_is_imported_before_any_runtime_is_opened(tmp_path):
     check(
         f"import sys; sys.path.insert(0, {str(tmp_path)!r}); assert amdkern.on_gfx9()", AMDKERN_HIP_LIBRARY=""
     )
+
+
+def test_the_runtime_of_rocm_from_pip_is_found(tmp_path):
+    library = tmp_path / "_rocm_sdk_core/lib/libamdhip64.so.7"
+    library.parent.mkdir(parents=True)
+    (library.parent.parent / "__init__.py").touch()
+    shutil.copy(amd.lane_model("gfx942")["AMDKERN_HIP_LIBRARY"], library)
+    script = PRELUDE + "call(0); print(amdkern._C.runtime('hip')[0])"
+    assert run_script(f"import sys; sys.path.insert(0, {str(tmp_path)!r})" + script) == f"{library}\n"
 
 
 def test_a_bad_setting_is_named():

@@ -1,7 +1,9 @@
 """transformers' own models, small and with random weights, on `experts_implementation="amdkern"`."""
 
 import importlib.util
+from functools import partial
 
+import amdkern
 import pytest
 import torch
 from amdkern.nn import SERVED
@@ -23,6 +25,7 @@ MODELS = {
     "qwen3_moe": {"num_experts": 8, "moe_intermediate_size": 24},
     "gpt_oss": {"num_local_experts": 4},
 }
+ROUTES = torch.tensor([[0, 1], [3, 2], [1, 3]])
 
 
 @pytest.fixture
@@ -45,6 +48,13 @@ def model_of(kind, device, dtype, **changes):
     return model.to(device, dtype).eval()
 
 
+def store_along_k(module):
+    """gpt-oss keeps its experts as [E, K, N]."""
+    for name, parameter in module.named_parameters():
+        if name.endswith(("gate_up_proj", "down_proj")):
+            parameter.data = parameter.data.mT.contiguous().mT
+
+
 def logits_of(model, tokens, implementation):
     model.set_experts_implementation(implementation)
     return model(tokens).logits
@@ -58,13 +68,37 @@ def test_logits_are_those_of_the_eager_experts(backend, kind, length, calls):
         model_of(kind, backend.device, dtype),
         torch.randint(50, (1, length), device=backend.device),
     )
-    before = {name: value.clone() for name, value in model.state_dict().items()}
+    if kind == "gpt_oss":
+        store_along_k(model)
     with torch.inference_mode():
         wanted, result = (logits_of(model, tokens, each).double() for each in ("eager", "amdkern"))
     assert calls == {SERVED: 2}
     assert (result - wanted).norm() < share * wanted.norm()
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert not any(parameter.is_inference() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+@pytest.mark.parametrize("kind", MODELS)
+@torch.no_grad()
+def test_parameters_are_never_touched(kind, compiles, calls, tmp_path):
+    import safetensors.torch
+
+    experts = model_of(kind, "cpu", torch.bfloat16).model.layers[0].mlp.experts
+    state, graphs = experts.state_dict(), []
+    run = (
+        torch.compile(experts, backend=lambda graph, _: graphs.append(graph.code) or graph)
+        if compiles
+        else experts
+    )
+    routed = torch.randn(3, 64).bfloat16(), ROUTES, torch.rand(3, 2).bfloat16()
+    assert run(*routed).any()
+    if compiles:
+        assert ("amdkern.moe_gemm" in "".join(graphs)) == (kind != "gpt_oss")
+    else:
+        assert calls == {"the weights are not stored along K" if kind == "gpt_oss" else SERVED: 1}
+    safetensors.torch.save_file(experts.state_dict(), tmp_path / "experts.safetensors")
+    for tensor in state.values():
+        tensor.zero_()
+    assert not run(*routed).any()
 
 
 def test_transformers_serves_what_amdkern_cannot(calls):
@@ -80,7 +114,95 @@ def test_transformers_serves_what_amdkern_cannot(calls):
 @torch.no_grad()
 def test_the_experts_compile_into_one_operator(kind, calls):
     graphs, experts = [], model_of(kind, "cpu", torch.float32).model.layers[0].mlp.experts
+    if kind == "gpt_oss":
+        store_along_k(experts)
     compiled = torch.compile(experts, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
-    routed = torch.randn(3, 64), torch.tensor([[0, 1], [3, 2], [1, 3]]), torch.rand(3, 2)
+    routed = torch.randn(3, 64), ROUTES, torch.rand(3, 2)
     torch.testing.assert_close(compiled(*routed), experts(*routed))
     assert "amdkern.moe_gemm" in graphs[0].code
+
+
+def fp8_experts(intermediate, changes, **quantization):
+    """As transformers makes them where there is a GPU, with random codes and scales."""
+    import transformers
+    from transformers.integrations.finegrained_fp8 import replace_with_fp8_linear
+
+    model = model_of("qwen3_moe", "cpu", torch.float32)
+    model.config.update({"moe_intermediate_size": intermediate, **changes})
+    config = transformers.FineGrainedFP8Config()
+    vars(config).update(quantization)
+    experts = replace_with_fp8_linear(model, [], config).model.layers[0].mlp.experts.to_empty(device="cpu")
+    for name, parameter in experts.named_parameters():
+        values = (
+            2.0 ** torch.randint(-4, 0, parameter.shape)
+            if "scale" in name
+            else torch.randn(parameter.shape) * 3
+        )
+        parameter.data.copy_(values.round() if parameter.dtype is torch.int8 else values)
+    return experts
+
+
+def plain_linear(experts, input, weight, scale, **_):
+    """In place of transformers' kernel, which needs a GPU."""
+    from transformers.integrations.finegrained_fp8 import _dequantize_fp8_weight
+
+    if weight.dtype is torch.int8:
+        return input @ amdkern.dequantize_mx(weight.view(torch.uint8), scale, out_dtype=input.dtype).T
+    apart = len(scale) if not experts.block_size or len(scale) > -(-len(weight) // 128) else 1
+    halves = zip(weight.chunk(min(apart, 2)), scale.chunk(min(apart, 2)), strict=True)
+    return (
+        input
+        @ torch.cat([_dequantize_fp8_weight(*half, experts.block_size, input.dtype) for half in halves]).T
+    )
+
+
+@pytest.mark.parametrize(
+    ("intermediate", "changes", "quantization"),
+    [
+        (128, {}, {}),
+        (32, {}, {"scale_fmt": "ue8m0"}),
+        (96, {"swiglu_limit": 2.0}, {"activation_scheme": "static"}),
+        (160, {"swiglu_limit": 2.0, "swiglu_alpha": 1.5}, {}),
+        (32, {}, {"weight_block_size": None}),
+        (32, {}, {"expert_dtype": "fp4", "scale_fmt": "ue8m0"}),
+    ],
+)
+@torch.no_grad()
+def test_fp8_experts_are_served(intermediate, changes, quantization, calls):
+    experts, routed = (
+        fp8_experts(intermediate, changes, **quantization),
+        (torch.randn(3, 64), ROUTES, torch.rand(3, 2)),
+    )
+    result = experts(*routed)
+    assert calls == {SERVED: 1}
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(experts, backend="eager", fullgraph=True)(*routed), result)
+    experts.config._experts_implementation, experts.linear = "eager", partial(plain_linear, experts)
+    wanted = experts(*routed)
+    assert (result - wanted).norm() < 2**-17 * wanted.norm()
+
+
+@pytest.mark.parametrize(
+    ("changes", "quantization", "reason"),
+    [
+        ({}, {"weight_block_size": (32, 32)}, "the scales' blocks are not 128 x 128"),
+        ({"swiglu_limit": 2.0, "limit_after_act": True}, {}, "amdkern does not know the activation"),
+    ],
+)
+@torch.no_grad()
+def test_other_fp8_experts_go_to_transformers_fp8_code(changes, quantization, reason, calls, monkeypatch):
+    from transformers.integrations import finegrained_fp8
+
+    monkeypatch.setattr(finegrained_fp8, "fp8_grouped_mm_experts_forward", lambda *_: "theirs")
+    assert fp8_experts(32, changes, **quantization)(torch.randn(3, 64), ROUTES, torch.rand(3, 2)) == "theirs"
+    assert calls == {reason: 1}
+
+
+@torch.no_grad()
+def test_t5_cannot_feed_a_quant_linear_its_own_codes_type(calls):
+    import transformers
+
+    block = transformers.models.t5.modeling_t5.T5DenseActDense(transformers.T5Config(d_model=32, d_ff=64))
+    block.wo = amdkern.nn.QuantLinear.from_linear(block.wo, "mxfp4")
+    with pytest.raises(TypeError, match=r"input is torch\.uint8"):
+        block(torch.randn(2, 32))

@@ -43,6 +43,7 @@ PyObject *py_quantize_block(PyObject *module, PyObject *const *args, Py_ssize_t 
 PyObject *py_set_tuning(PyObject *module, PyObject *object);
 PyObject *py_check_target(PyObject *module, PyObject *target);
 PyObject *py_built_targets(PyObject *module, PyObject *unused);
+PyObject *py_set_pip_hip_library(PyObject *module, PyObject *path);
 PyObject *py_runtime(PyObject *module, PyObject *args);
 PyObject *py_gpu(PyObject *module, PyObject *args);
 PyObject *py_cpu(PyObject *module, PyObject *unused);

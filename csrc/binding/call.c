@@ -81,9 +81,21 @@ static PyObject *run(const Operation *operation, Call *call) {
     return done ? object_of(call->out) : raise_error(&error);
 }
 
+// Python puts the call into autograd's graph, and makes it again with tensors that are not watched.
+static PyObject *run_recorded(const Operation *operation, PyObject *const *args, Py_ssize_t count) {
+    PyObject *module = PyImport_ImportModule("amdkern._autograd"), *list = module ? PyList_New(count) : NULL;
+    for (Py_ssize_t i = 0; list && i < count; i++) PyList_SetItem(list, i, Py_NewRef(args[i]));
+    PyObject *result = list ? PyObject_CallMethod(module, "record", "sO", operation->name, list) : NULL;
+    Py_XDECREF(list);
+    Py_XDECREF(module);
+    return result;
+}
+
 PyObject *run_operation(const Operation *operation, Call *state, PyObject *const *args, Py_ssize_t count) {
     if (!expect_arguments(count, operation->own_arguments + VARIANT + 1)) return NULL;
-    PyObject *result = prepare(operation, state, args, Py_None) ? run(operation, state) : NULL;
+    PyObject *result = NULL;
+    if (prepare(operation, state, args, Py_None))
+        result = state->operands.is_watched ? run_recorded(operation, args, count) : run(operation, state);
     release_operands(&state->operands);
     return result;
 }

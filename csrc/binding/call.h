@@ -16,6 +16,7 @@ typedef struct {
 
 // Each function's `state` is the operation's own struct.
 typedef struct {
+    const char *name;  // in the module
     int own_arguments; // after which come out, workspace, stream, variant, and for explaining the target
     bool (*borrow)(void *state, PyObject *const *args, PyObject *stream);
     bool (*check)(void *state, Platform platform, Error *error);

@@ -62,15 +62,32 @@ static bool parse_geometry(PyObject *const *args, ConvCall *call) {
            parse_int((Argument){"groups", "an int", args[GROUP_COUNT]}, args[GROUP_COUNT], &call->groups);
 }
 
+static ImageLayout layout_named(PyObject *is_last) {
+    return is_last == Py_None ? EITHER : is_last == Py_True ? CHANNELS_LAST : CHANNELS_FIRST;
+}
+
+// torch tells a layout by the strides of axes of size 1 too, which DLPack does not keep.
+static bool ask_for_layout(const Operands *operands, ConvCall *call) {
+    if (call->layout != EITHER || call->input->rank <= call->rank ||
+        layout_of(call->input, call->rank) != EITHER)
+        return true;
+    const Operand *input = &operands->all[0], *weight = &operands->all[1];
+    PyObject *is_last = PyObject_CallMethod(input->library.adapter, "gives_channels_last", "OOi",
+                                            input->object, weight->object, call->rank);
+    if (is_last) call->layout = layout_named(is_last);
+    Py_XDECREF(is_last);
+    return is_last != NULL;
+}
+
 static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream) {
     State *state = context;
     Operands *operands = &state->common.operands;
     ConvCall *call = &state->call;
-    PyObject *is_last = args[IS_CHANNELS_LAST];
-    call->layout = is_last == Py_None ? EITHER : is_last == Py_True ? CHANNELS_LAST : CHANNELS_FIRST;
+    call->layout = layout_named(args[IS_CHANNELS_LAST]);
     return borrow_first(operands, args[IMAGES_IN], "input", stream, &call->input) &&
            borrow(operands, args[WEIGHT], "weight", INPUT, &call->weight) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) && parse_geometry(args, call) &&
+           ask_for_layout(operands, call) &&
            optional_text(args[ACTIVATION], "activation", &call->activation) &&
            borrow(operands, args[RESIDUAL], "residual", OPTIONAL_INPUT, &call->residual) &&
            borrow(operands, args[INPUT_SCALE], "input_scale", OPTIONAL_INPUT, &call->input_scale) &&
@@ -112,7 +129,8 @@ static bool run(const void *context, Error *error) {
     return conv_run(&state->conv, &state->plan, state->common.scratch, &state->common.queue, error);
 }
 
-static const Operation operation = {OWN_ARGUMENTS, borrow_inputs, check, fold, key, plan, describe, run};
+static const Operation operation = {"conv", OWN_ARGUMENTS, borrow_inputs, check, fold,
+                                    key,    plan,          describe,      run};
 
 PyObject *py_conv(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     State state;

@@ -41,6 +41,13 @@ PyObject *py_built_targets(PyObject *module, PyObject *unused) {
     return compilers;
 }
 
+PyObject *py_set_pip_hip_library(PyObject *module, PyObject *path) {
+    const char *bytes = PyBytes_AsString(path);
+    if (!bytes) return NULL;
+    set_pip_hip_library(bytes);
+    Py_RETURN_NONE;
+}
+
 PyObject *py_runtime(PyObject *module, PyObject *args) {
     Platform platform = HIP;
     if (!PyArg_ParseTuple(args, "O&", parse_platform, &platform)) return NULL;
@@ -94,11 +101,14 @@ PyObject *py_launch_counts(PyObject *module, PyObject *args) {
 PyObject *py_selftest(PyObject *module, PyObject *args) {
     Place place = {HIP, 0};
     const char *kernel = NULL;
-    if (!PyArg_ParseTuple(args, "O&is", parse_platform, &place.platform, &place.index, &kernel)) return NULL;
+    int stress_runs = 0;
+    if (!PyArg_ParseTuple(args, "O&is|i", parse_platform, &place.platform, &place.index, &kernel,
+                          &stress_runs))
+        return NULL;
     Error error;
     Verdict verdict = {0};
     PyThreadState *thread = PyEval_SaveThread();
-    const bool ran = selftest_kernel(place, kernel, &verdict, &error);
+    const bool ran = selftest_kernel(place, kernel, stress_runs, &verdict, &error);
     PyEval_RestoreThread(thread);
     if (!ran) return raise_error(&error);
     return Py_BuildValue("LLs", (long long)verdict.checked, (long long)verdict.wrong,

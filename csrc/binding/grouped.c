@@ -59,7 +59,8 @@ static bool run(const void *context, Error *error) {
     return grouped_run(&state->grouped, &state->plan, &state->common.queue, error);
 }
 
-static const Operation operation = {OWN_ARGUMENTS, borrow_inputs, check, fold, key, plan, describe, run};
+static const Operation operation = {
+    "grouped_gemm", OWN_ARGUMENTS, borrow_inputs, check, fold, key, plan, describe, run};
 
 PyObject *py_grouped_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     State state;

@@ -79,6 +79,7 @@ static PyMethodDef functions[] = {
     {"set_tuning", py_set_tuning, METH_O, NULL},
     {"check_target", py_check_target, METH_O, NULL},
     {"built_targets", py_built_targets, METH_NOARGS, NULL},
+    {"set_pip_hip_library", py_set_pip_hip_library, METH_O, NULL},
     {"runtime", py_runtime, METH_VARARGS, NULL},
     {"gpu", py_gpu, METH_VARARGS, NULL},
     {"cpu", py_cpu, METH_NOARGS, NULL},

@@ -89,7 +89,8 @@ static bool run(const void *context, Error *error) {
     return moe_run(&state->layer, &state->plan, state->common.scratch, &state->common.queue, error);
 }
 
-static const Operation operation = {OWN_ARGUMENTS, borrow_inputs, check, fold, key, plan, describe, run};
+static const Operation operation = {"moe_gemm", OWN_ARGUMENTS, borrow_inputs, check, fold,
+                                    key,        plan,          describe,      run};
 
 PyObject *py_moe_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     State state;

@@ -38,14 +38,20 @@ static bool take_capsule(Operand *operand, PyObject *capsule) {
     return false;
 }
 
-static bool export_managed(Operand *operand, PyObject *stream) {
+// The adapter gives a capsule, or else one of bytes and the DLPack type that they really have.
+static bool export_managed(Operand *operand, PyObject *stream, DLDataType *real_type) {
     const DLPackExchangeAPI *exchange = operand->library.exchange;
     if (exchange)
         return exchange->managed_tensor_from_py_object_no_sync(operand->object, &operand->versioned) == 0;
-    PyObject *capsule = PyObject_CallMethodObjArgs(operand->library.adapter, adapter_methods.export,
-                                                   operand->object, stream ? stream : Py_None, NULL);
-    const bool taken = capsule && take_capsule(operand, capsule);
-    Py_XDECREF(capsule);
+    PyObject *answer = PyObject_CallMethodObjArgs(operand->library.adapter, adapter_methods.export,
+                                                  operand->object, stream ? stream : Py_None, NULL);
+    PyObject *capsule = answer;
+    const bool taken =
+        answer &&
+        (!PyTuple_Check(answer) || PyArg_ParseTuple(answer, "O(bbH)", &capsule, &real_type->code,
+                                                    &real_type->bits, &real_type->lanes)) &&
+        take_capsule(operand, capsule);
+    Py_XDECREF(answer);
     return taken;
 }
 
@@ -55,13 +61,28 @@ static bool export_tensor(Operand *operand, Role role, PyObject *stream, DLTenso
     // The cheapest export has no flags, so it cannot say whether a tensor is writable.
     if (role != OPTIONAL_OUTPUT && exchange && exchange->dltensor_from_py_object_no_sync)
         return exchange->dltensor_from_py_object_no_sync(operand->object, source) == 0;
-    if (!export_managed(operand, stream)) return false;
+    DLDataType real_type = {0};
+    if (!export_managed(operand, stream, &real_type)) return false;
     if (operand->versioned && operand->versioned->version.major != DLPACK_MAJOR_VERSION) {
         PyErr_Format(PyExc_TypeError, "it has DLPack version %u, not %d", operand->versioned->version.major,
                      DLPACK_MAJOR_VERSION);
         return false;
     }
     *source = operand->versioned ? operand->versioned->dl_tensor : operand->legacy->dl_tensor;
+    if (real_type.bits) source->dtype = real_type;
+    return true;
+}
+
+// Sets the object to export, and the bytes of memory from its first element on.
+static bool admit(Operands *operands, Operand *operand, PyObject *object, Role role, int64_t *room) {
+    PyObject *method = role == OPTIONAL_OUTPUT ? adapter_methods.writable : adapter_methods.readable;
+    PyObject *answer = PyObject_CallMethodObjArgs(operand->library.adapter, method, object, NULL);
+    if (!answer) return false;
+    PyObject *bytes = PyTuple_GetItem(answer, 1);
+    operand->object = Py_NewRef(PyTuple_GetItem(answer, 0));
+    if (bytes != Py_None) *room = PyLong_AsLongLong(bytes);
+    operands->is_watched |= PyTuple_GetItem(answer, 2) == Py_True;
+    Py_DECREF(answer);
     return true;
 }
 
@@ -76,18 +97,22 @@ bool borrow(Operands *operands, PyObject *object, const char *name, Role role, c
     operands->count++;
     operand->versioned = NULL;
     operand->legacy = NULL;
-    PyObject *prepare = role == OPTIONAL_OUTPUT ? adapter_methods.writable : adapter_methods.readable;
-    operand->object = role == NEW_RESULT
-                          ? Py_NewRef(object)
-                          : PyObject_CallMethodObjArgs(operand->library.adapter, prepare, object, NULL);
+    operand->object = role == NEW_RESULT ? Py_NewRef(object) : NULL;
 
+    int64_t room = INT64_MAX;
     DLTensor source;
-    if (!operand->object || !export_tensor(operand, role, operands->stream_object, &source)) {
+    if ((role != NEW_RESULT && !admit(operands, operand, object, role, &room)) ||
+        !export_tensor(operand, role, operands->stream_object, &source)) {
         explain_failed_export(&operand->library, object, name);
         return false;
     }
     Error error;
     if (!tensor_from_dlpack(&operand->tensor, name, &source, &error)) return failed_with(&error);
+    if (room != INT64_MAX && !fits_in(&operand->tensor, room)) {
+        PyErr_Format(PyExc_ValueError, "%s has shape %s, which reaches past the end of its storage", name,
+                     shape_text(&operand->tensor).chars);
+        return false;
+    }
     if (operand->versioned &&
         operand->versioned->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED))
         operand->tensor.writable = false;
@@ -117,6 +142,7 @@ static bool set_stream(Operands *operands, PyObject *handle) {
 bool borrow_first(Operands *operands, PyObject *object, const char *name, PyObject *stream,
                   const Tensor **tensor) {
     operands->count = 0;
+    operands->is_watched = false;
     operands->stream_object = NULL;
     operands->stream = NULL;
     if (stream != Py_None && !set_stream(operands, stream)) return false;

@@ -19,6 +19,7 @@ typedef struct {
     int count;
     PyObject *stream_object; // an int, owned; null where there is no stream
     void *stream;
+    bool is_watched; // by autograd
 } Operands;
 
 typedef enum { INPUT, OPTIONAL_INPUT, OPTIONAL_OUTPUT, NEW_RESULT } Role;

@@ -7,7 +7,7 @@
 #include "ops/scaled/shuffle.h"
 
 // Python passes every argument, in this order.
-enum { OPERATION, A, A_SCALE, B, B_SCALE, SHUFFLED_SHAPE, BIAS, SPLIT_K, OUT_DTYPE, OWN_ARGUMENTS };
+enum { OPERATION, A, A_SCALE, B, B_SCALE, B_LAYOUT, BIAS, SPLIT_K, OUT_DTYPE, OWN_ARGUMENTS };
 
 typedef struct {
     Call common;
@@ -79,7 +79,8 @@ static bool run(const void *context, Error *error) {
     return scaled_run(&state->problem, &state->plan, state->common.scratch, &state->common.queue, error);
 }
 
-static const Operation operation = {OWN_ARGUMENTS, borrow_inputs, check, fold, key, plan, describe, run};
+static const Operation operation = {"scaled_gemm", OWN_ARGUMENTS, borrow_inputs, check, fold,
+                                    key,           plan,          describe,      run};
 
 PyObject *py_scaled_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     State state;
@@ -103,8 +104,9 @@ static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wa
 
 static PyObject *preshuffle(Operands *operands, PyObject *const *args) {
     ScaledOperand weight = {.scales_name = "scale"};
-    if (!borrow_first(operands, args[0], "weight", args[2], &weight.codes) ||
-        !borrow(operands, args[1], "scale", OPTIONAL_INPUT, &weight.scales))
+    if (!borrow_first(operands, args[0], "weight", args[3], &weight.codes) ||
+        !borrow(operands, args[1], "scale", OPTIONAL_INPUT, &weight.scales) ||
+        !parse_layout(args[2], &weight))
         return NULL;
     Queue queue;
     Tensor merged, wanted[2];
@@ -123,7 +125,7 @@ static PyObject *preshuffle(Operands *operands, PyObject *const *args) {
 }
 
 PyObject *py_preshuffle(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, 3)) return NULL;
+    if (!expect_arguments(count, 4)) return NULL;
     Operands operands;
     PyObject *result = preshuffle(&operands, args);
     release_operands(&operands);

@@ -2,11 +2,35 @@
 
 #include "binding/integers.h"
 
+// Python has checked that they are positive, and that their sum is of no absurd size.
+static bool parse_parts(PyObject *parts, Description *told) {
+    const Argument argument = {"parts", "a tuple of ints", parts};
+    const Py_ssize_t count = PyTuple_Size(parts);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        int64_t rows = 0;
+        if (!parse_int(argument, PyTuple_GetItem(parts, i), &rows)) return false;
+        told->part_rows += rows;
+        if (i + 1 < count && rows % SCALE_BLOCK && !told->restarts++) told->restart_row = told->part_rows;
+    }
+    return count >= 0;
+}
+
+bool parse_layout(PyObject *layout, ScaledOperand *weight) {
+    if (layout == Py_None) return true;
+    Description *told = &weight->description;
+    PyObject *shape = NULL, *block = NULL, *parts = NULL;
+    if (!PyArg_ParseTuple(layout, "OzOO", &shape, &told->format, &block, &parts)) return false;
+    weight->is_shuffled = shape != Py_None;
+    return (shape == Py_None || parse_pair((Argument){"a preshuffled weight's shape", "two ints", shape},
+                                           shape, weight->shuffled_shape)) &&
+           (block == Py_None || parse_pair((Argument){"block", "two ints", block}, block, told->block)) &&
+           (parts == Py_None || parse_parts(parts, told));
+}
+
 bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, const char *scales_name,
                    ScaledOperand *weight) {
-    const Argument shape = {"a preshuffled weight's shape", "two ints", args[2]};
-    *weight = (ScaledOperand){.scales_name = scales_name, .is_shuffled = shape.object != Py_None};
+    *weight = (ScaledOperand){.scales_name = scales_name};
     return borrow(operands, args[0], name, INPUT, &weight->codes) &&
            borrow(operands, args[1], scales_name, OPTIONAL_INPUT, &weight->scales) &&
-           (!weight->is_shuffled || parse_pair(shape, shape.object, weight->shuffled_shape));
+           parse_layout(args[2], weight);
 }

@@ -4,6 +4,10 @@
 #include "binding/operands.h"
 #include "ops/scaled/operand.h"
 
-// `args` are the weight, its scales, and None or the shape that it had before it was preshuffled.
+// None for a bare tensor. Otherwise its shape before it was preshuffled, and a Quantized's format, block and
+// parts, of which any may be None.
+bool parse_layout(PyObject *layout, ScaledOperand *weight);
+
+// `args` are the weight, its scales and its layout.
 bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, const char *scales_name,
                    ScaledOperand *weight);

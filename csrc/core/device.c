@@ -24,7 +24,7 @@ bool typical_device(const char *name, Device *device, Error *error) {
     Text known = {"cpu"};
     for (const Target *target = gpu_targets; target < gpu_targets + gpu_target_count; target++) {
         if (strcmp(target->name, name) == 0 || target_serves(target, name)) {
-            *device = (Device){target, target->typical_units, MAX_GRID, BUFFER_REACH};
+            *device = (Device){target, target->typical_units, MAX_GRID, BUFFER_REACH, false};
             return true;
         }
         append(&known, ", %s", target->name);

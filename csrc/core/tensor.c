@@ -100,6 +100,25 @@ bool is_empty(const Tensor *tensor) {
     return false;
 }
 
+bool holds_one(const Tensor *tensor) {
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->shape[axis] != 1) return false;
+    return true;
+}
+
+int64_t only_stride(const Tensor *tensor, int first) {
+    int64_t stride = 0;
+    for (int axis = first; axis < tensor->rank; axis++) stride += tensor->strides[axis];
+    return stride;
+}
+
+bool fits_in(const Tensor *tensor, int64_t bytes) {
+    if (is_empty(tensor)) return true;
+    int64_t last = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) last += (tensor->shape[axis] - 1) * tensor->strides[axis];
+    return (last + 1) * item_bytes(tensor) <= bytes;
+}
+
 bool same_shape(const Tensor *a, const Tensor *b) {
     return a->rank == b->rank && memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape) == 0;
 }
@@ -134,7 +153,7 @@ bool format_of(DLDataType dtype, Format *format) {
         if (same_dtype(dtype, dtype_of_format(*format))) return true;
     }
     *format = E2M1;
-    return same_dtype(dtype, BYTE_DTYPE);
+    return same_dtype(dtype, BYTE_DTYPE) || same_dtype(dtype, (DLDataType){kDLInt, 8, 1});
 }
 
 const char *element_name(ElementType type) {

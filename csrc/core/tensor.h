@@ -30,6 +30,9 @@ typedef struct {
 // Refuses what cannot be addressed, so that later arithmetic on shapes and strides cannot overflow.
 bool tensor_from_dlpack(Tensor *tensor, const char *name, const DLTensor *source, Error *error);
 
+// Whether every element lies within so many bytes from the first. No stride may be negative.
+bool fits_in(const Tensor *tensor, int64_t bytes);
+
 // Gives row-major strides to a tensor whose name, type and shape are set.
 bool make_contiguous(Tensor *tensor, Error *error);
 
@@ -42,6 +45,11 @@ bool is_row_major(const Tensor *tensor);
 
 int64_t item_bytes(const Tensor *tensor);
 bool is_empty(const Tensor *tensor);
+bool holds_one(const Tensor *tensor);
+
+// Of the one axis from `first` on that is longer than 1, or zero if none is.
+int64_t only_stride(const Tensor *tensor, int first);
+
 bool same_shape(const Tensor *a, const Tensor *b);
 bool same_dtype(DLDataType a, DLDataType b);
 
@@ -50,7 +58,7 @@ bool element_type_of(DLDataType dtype, ElementType *type);
 DLDataType dtype_of(ElementType type);
 static inline int element_bytes(ElementType type) { return type == FP32 ? 4 : 2; }
 
-// uint8 is taken for two fp4. False for a type that has no Format.
+// A byte, uint8 or int8, is taken for two fp4. False for a type that has no Format.
 bool format_of(DLDataType dtype, Format *format);
 DLDataType dtype_of_format(Format format);
 static inline bool is_narrow(Format format) { return format >= E4M3 && format <= E2M1; }

@@ -62,9 +62,9 @@ static void round_row(const ExpertGemms *gemms, float *values) {
         const int64_t end = smaller(first + block, gemms->gemm.k);
         uint32_t peak = 0;
         for (int64_t i = first; i < end; i++) peak = greater(peak, magnitude_bits(values[i]));
-        const float scale = is_mx ? scale_value(mx_scale(format, RCEIL, peak)) : block_scale(peak);
+        const float scale = is_mx ? scale_value(mx_scale(format, RCEIL_NAN, peak)) : block_scale(peak);
         for (int64_t i = first; i < end; i++)
-            values[i] = decode(format, encode(format, values[i] * (1 / scale))) * scale;
+            values[i] = decode(format, encode(format, values[i] / scale)) * scale;
     }
 }
 

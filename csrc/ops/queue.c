@@ -26,7 +26,9 @@ static _Atomic int64_t reach_limit = INT64_MAX;
 
 void limit_reach(int64_t bytes) { reach_limit = bytes; }
 
-static Queue cpu_queue(void) { return (Queue){.device = {&cpu_target, cpu_threads(), 0, reach_limit}}; }
+static Queue cpu_queue(void) {
+    return (Queue){.device = {&cpu_target, cpu_threads(), 0, reach_limit, false}};
+}
 
 bool open_queue(Place place, void *stream, Queue *queue, Error *error) {
     Place serving;

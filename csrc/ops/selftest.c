@@ -18,19 +18,6 @@ void fill_with_integers(ElementType type, MatrixView matrix, int64_t rows, int64
                           (float)((int)(next_random(seed) % 9) - 4));
 }
 
-static bool run_on_gpu(const Tester *tester, const Trial *trial, char *block) {
-    Gpu *gpu = tester->gpu;
-    Error *error = tester->error;
-    void *memory = NULL;
-    if (!gpu_allocate(gpu, &memory, trial->end, error)) return false;
-    const Queue queue = {*gpu_device(gpu), gpu, NULL, true};
-    const bool ran = gpu_copy(gpu, memory, block, trial->end, TO_DEVICE, error) &&
-                     trial->run(trial, memory, tester->variant.chars, &queue, error) &&
-                     gpu_copy(gpu, block, memory, trial->end, TO_HOST, error);
-    gpu_release(gpu, memory);
-    return ran;
-}
-
 // Matrix units need not round as IEEE does, even on integers, so equal bits would be too much to ask.
 static bool agrees(ElementType type, const char *got, const char *wanted) {
     if (memcmp(got, wanted, (size_t)element_bytes(type)) == 0) return true;
@@ -44,33 +31,70 @@ static float value_at(const Trial *trial, const char *address) {
     return trial->is_bytes ? (float)(uint8_t)*address : read_element(trial->out_type, address);
 }
 
-static void compare(const Trial *trial, const char *got, const char *wanted, Verdict *verdict) {
-    const size_t bytes = trial->is_bytes ? 1 : (size_t)element_bytes(trial->out_type);
-    for (size_t at = trial->out; at < trial->end; at += bytes, verdict->checked++) {
-        const bool is_right =
-            trial->is_bytes ? got[at] == wanted[at] : agrees(trial->out_type, got + at, wanted + at);
+// Run 0 is held to the CPU's result, and each later one to the very bits of run 0.
+static void compare(const Trial *trial, int run, const char *got, const char *wanted, Verdict *verdict) {
+    const size_t bytes = trial->is_bytes ? 1 : (size_t)element_bytes(trial->out_type),
+                 end = trial->end - trial->out;
+    verdict->checked += (int64_t)(end / bytes);
+    if (memcmp(got, wanted, end) == 0) return;
+    for (size_t at = 0; at < end; at += bytes) {
+        const bool is_right = trial->is_bytes || run ? memcmp(got + at, wanted + at, bytes) == 0
+                                                     : agrees(trial->out_type, got + at, wanted + at);
         if (is_right || verdict->wrong++) continue;
-        const int64_t index = (int64_t)((at - trial->out) / bytes);
+        const int64_t index = (int64_t)(at / bytes);
         append(&verdict->first_wrong, "%s: out[%" PRId64 ", %" PRId64 "] is %g, not %g", trial->name.chars,
                index / trial->out_pitch, index % trial->out_pitch, value_at(trial, got + at),
                value_at(trial, wanted + at));
+        if (run) append(&verdict->first_wrong, " as in the first run; this is run %d", run + 1);
     }
 }
 
-bool run_trial(const Tester *tester, const Trial *trial) {
-    char *wanted = malloc(2 * trial->end);
-    if (!wanted)
-        return FAIL(tester->error, MEMORY_ERROR, "no memory for the self-test's %zu bytes", 2 * trial->end);
-    char *got = wanted + trial->end;
-    memset(wanted, NAN_BYTE, trial->end);
-    trial->fill(trial, wanted);
-    memcpy(got, wanted, trial->end);
+// `block` holds the CPU's result, and then the GPU's first. `got` has room for the output alone.
+static bool run_on_gpu(const Tester *tester, const Trial *trial, char *block, char *got, char *memory) {
+    Gpu *gpu = tester->gpu;
+    Error *error = tester->error;
+    const Queue queue = {*gpu_device(gpu), gpu, NULL, true};
+    const size_t out_bytes = trial->end - trial->out;
+    for (int run = 0; run < tester->runs; run++) {
+        memset(got, NAN_BYTE, out_bytes); // or a store that is lost would leave the last run's value
+        if (!gpu_copy(gpu, memory + trial->out, got, out_bytes, TO_DEVICE, error) ||
+            !trial->run(trial, memory, tester->variant.chars, &queue, error) ||
+            !gpu_copy(gpu, got, memory + trial->out, out_bytes, TO_HOST, error))
+            return false;
+        compare(trial, run, got, block + trial->out, tester->verdict);
+        if (!run) memcpy(block + trial->out, got, out_bytes);
+    }
+    return true;
+}
 
-    const Queue cpu = {.device = {&cpu_target, 1, 0, INT64_MAX}};
-    const bool ran = trial->run(trial, wanted, NULL, &cpu, tester->error) && run_on_gpu(tester, trial, got);
-    if (ran) compare(trial, got, wanted, tester->verdict);
-    free(wanted);
+bool run_trial(const Tester *tester, const Trial *trial) {
+    Error *error = tester->error;
+    const size_t bytes = 2 * trial->end - trial->out;
+    char *block = malloc(bytes);
+    if (!block) return FAIL(error, MEMORY_ERROR, "no memory for the self-test's %zu bytes", bytes);
+    memset(block, NAN_BYTE, trial->end);
+    trial->fill(trial, block);
+
+    void *memory = NULL;
+    Queue cpu;
+    const bool ran = gpu_allocate(tester->gpu, &memory, trial->end, error) &&
+                     gpu_copy(tester->gpu, memory, block, trial->out, TO_DEVICE, error) &&
+                     imagine_queue(cpu_target.name, &cpu, error) &&
+                     trial->run(trial, block, NULL, &cpu, error) &&
+                     run_on_gpu(tester, trial, block, block + trial->end, memory);
+    if (memory) gpu_release(tester->gpu, memory);
+    free(block);
     return ran;
+}
+
+// As many workgroups as the chip can hold at once, so that waves compete as they do in real work.
+static void fill_the_chip(Tester *tester) {
+    enum { LARGE_TILE = 256 * 128, MOST_DOWN = 16 };
+    const int units = gpu_device(tester->gpu)->units;
+    const int64_t workgroups =
+        (int64_t)units * (tester->tile_rows * tester->tile_columns >= LARGE_TILE ? 2 : 8);
+    tester->down = smaller(MOST_DOWN, units);
+    tester->across = ceil_div(workgroups, tester->down);
 }
 
 // From OPERATION_VARIANT or OPERATION_VARIANT_TYPE, where a tile's variant ends with its rows and columns.
@@ -97,23 +121,37 @@ static bool has_kernel(const Gpu *gpu, const char *kernel) {
     return false;
 }
 
-bool selftest_kernel(Place place, const char *kernel, Verdict *verdict, Error *error) {
-    Tester tester = {.gpu = open_gpu(place, error), .verdict = verdict, .error = error};
-    if (!tester.gpu) return false;
-    if (!has_kernel(tester.gpu, kernel)) return FAIL(error, VALUE_ERROR, "there is no kernel %.64s", kernel);
-    if (parse_kernel(kernel, "wvsplitk_", &tester)) return selftest_skinny(&tester);
-    if (parse_kernel(kernel, "dense_", &tester)) return selftest_dense(&tester);
-    if (parse_kernel(kernel, "conv_", &tester)) return selftest_conv(&tester);
-    if (parse_kernel(kernel, "quantize_", &tester)) return selftest_quantize(&tester);
-    if (parse_kernel(kernel, "moe_", &tester)) return selftest_moe(&tester);
-    if (strcmp(kernel, "scaled_shuffle") == 0) return selftest_shuffle(&tester);
+typedef bool Selftest(const Tester *tester);
+
+// Null if there is none.
+static Selftest *selftest_of(const char *kernel, Tester *tester) {
+    if (parse_kernel(kernel, "wvsplitk_", tester)) return selftest_skinny;
+    if (parse_kernel(kernel, "dense_", tester)) return selftest_dense;
+    if (parse_kernel(kernel, "conv_", tester)) return selftest_conv;
+    if (parse_kernel(kernel, "quantize_", tester)) return selftest_quantize;
+    if (parse_kernel(kernel, "moe_", tester)) return selftest_moe;
+    if (strcmp(kernel, "scaled_shuffle") == 0) return selftest_shuffle;
     if (strcmp(kernel, "scaled_widen") == 0) kernel = "scaled_widened8_128x128"; // which needs that pass
-    if (parse_kernel(kernel, "scaled_", &tester)) return selftest_scaled(&tester);
+    if (parse_kernel(kernel, "scaled_", tester)) return selftest_scaled;
     // The passes before and after the engine are tested with a convolution that needs them.
     const bool reduces = strcmp(kernel, "tile_reduce") == 0;
-    if (!reduces && strcmp(kernel, "tile_pack") != 0)
-        return FAIL(error, VALUE_ERROR, "there is no self-test for %s", kernel);
-    append(&tester.variant, "uniform_64x64_split%d", reduces ? 3 : 1);
-    tester.tile_rows = tester.tile_columns = 64;
-    return selftest_conv(&tester);
+    if (!reduces && strcmp(kernel, "tile_pack") != 0) return NULL;
+    append(&tester->variant, "uniform_64x64_split%d", reduces ? 3 : 1);
+    tester->tile_rows = tester->tile_columns = 64;
+    return selftest_conv;
+}
+
+bool selftest_kernel(Place place, const char *kernel, int stress_runs, Verdict *verdict, Error *error) {
+    Tester tester = {.gpu = open_gpu(place, error),
+                     .runs = (int)larger(stress_runs, 1),
+                     .down = 1,
+                     .across = 1,
+                     .verdict = verdict,
+                     .error = error};
+    if (!tester.gpu) return false;
+    if (!has_kernel(tester.gpu, kernel)) return FAIL(error, VALUE_ERROR, "there is no kernel %.64s", kernel);
+    Selftest *selftest = selftest_of(kernel, &tester);
+    if (!selftest) return FAIL(error, VALUE_ERROR, "there is no self-test for %s", kernel);
+    if (stress_runs) fill_the_chip(&tester);
+    return selftest(&tester);
 }

@@ -8,5 +8,7 @@ typedef struct {
     Text first_wrong;
 } Verdict;
 
-// False if the kernel could not be run. Wrong results are reported in the verdict.
-bool selftest_kernel(Place place, const char *kernel, Verdict *verdict, Error *error);
+// False if the kernel could not be run. Wrong results are reported in the verdict, and a kernel that the chip
+// cannot run has nothing checked. Unless `stress_runs` is zero, the cases fill the chip and run so many
+// times.
+bool selftest_kernel(Place place, const char *kernel, int stress_runs, Verdict *verdict, Error *error);

@@ -12,9 +12,13 @@ typedef struct {
     Text variant; // what a call names it by
     ElementType type;
     int tile_rows, tile_columns; // if it is the tile engine's
+    int runs;
+    int64_t down, across; // a case's one workgroup becomes a grid of so many
     Verdict *verdict;
     Error *error;
 } Tester;
+
+static inline int64_t grid_size(const Tester *tester) { return tester->down * tester->across; }
 
 // Enough steps of K to fill the deepest pipeline and refill it.
 enum { PIPELINE_STEPS = 6 };

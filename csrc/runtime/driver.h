@@ -18,6 +18,7 @@ typedef struct {
     char name[256]; // the product's
     char chip[32];  // as in targets.def
     int units, max_grid;
+    bool lacks_multicast;
 } ChipInfo;
 
 enum { MAX_BOX_AXES = 5 };
@@ -78,3 +79,6 @@ typedef struct {
 } Driver;
 
 extern const Driver hip_driver, cuda_driver;
+
+// Where ROCm from pip keeps its runtime. It counts if it comes before the runtime is opened.
+void set_pip_hip_library(const char *path);

@@ -20,15 +20,14 @@ struct Gpu {
 
 typedef struct {
     const Driver *driver;
-    const char *compiler; // what to install for it
     _Atomic bool open;
     RuntimeInfo info;
     _Atomic(Gpu *) gpus[MAX_DEVICES];
 } Runtime;
 
 static Runtime runtimes[PLATFORM_COUNT] = {
-    [HIP] = {.driver = &hip_driver, .compiler = "clang 22 and lld, or a hipcc as new"},
-    [CUDA] = {.driver = &cuda_driver, .compiler = "the CUDA toolkit's nvcc"},
+    [HIP] = {.driver = &hip_driver},
+    [CUDA] = {.driver = &cuda_driver},
 };
 
 // Held for whatever happens once. A launch of a loaded kernel takes no lock.
@@ -61,15 +60,20 @@ static const BuiltTarget *built_target(const Target *target) {
 }
 
 static void explain_unserved(Place place, const char *chip, Error *error) {
-    const Runtime *runtime = &runtimes[place.platform];
+    if (strstr(chip, "-strict")) { // a target of its own to the runtime, which clang 22 cannot build for
+        set_error(error, RUNTIME_ERROR,
+                  "%s calls itself %s, and so refuses amdkern's kernels: set HSA_DISABLE_GFX12_STRICT=1",
+                  place_text(place).chars, chip);
+        return;
+    }
     Text served = {""};
     for (const Target *target = gpu_targets; target < gpu_targets + gpu_target_count; target++) {
         if (target->platform != place.platform) continue;
         if (target_serves(target, chip)) {
             set_error(error, RUNTIME_ERROR,
-                      "%s is a %s, but this amdkern was built without its target, %s: install %s, leave "
-                      "AMDKERN_TARGETS unset, and reinstall amdkern",
-                      place_text(place).chars, chip, target->name, runtime->compiler);
+                      "%s is a %s, but this amdkern was built without its target, %s: reinstall it with "
+                      "AMDKERN_TARGETS=%s",
+                      place_text(place).chars, chip, target->name, target->name);
             return;
         }
         append(&served, "%s%s", *served.chars ? ", " : "", target->name);
@@ -106,9 +110,9 @@ static Gpu *create_gpu(Place place, Error *error) {
     }
     gpu->driver = runtimes[place.platform].driver;
     gpu->place = place;
-    gpu->device =
-        (Device){target, chip.units > 0 ? chip.units : target->typical_units,
-                 chip.max_grid > 0 && chip.max_grid < MAX_GRID ? chip.max_grid : MAX_GRID, BUFFER_REACH};
+    gpu->device = (Device){target, chip.units > 0 ? chip.units : target->typical_units,
+                           chip.max_grid > 0 && chip.max_grid < MAX_GRID ? chip.max_grid : MAX_GRID,
+                           BUFFER_REACH, chip.lacks_multicast};
     gpu->built = built;
     return gpu;
 }

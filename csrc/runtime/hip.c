@@ -24,6 +24,10 @@ static const char *describe_status(int status) {
     return hip.hipGetErrorString(status);
 }
 
+static char pip_library[PATH_MAX];
+
+void set_pip_hip_library(const char *path) { snprintf(pip_library, sizeof pip_library, "%s", path); }
+
 static bool find_library(void **library, Error *error) {
     const char *chosen = getenv("AMDKERN_HIP_LIBRARY");
     if (chosen && *chosen) {
@@ -33,6 +37,11 @@ static bool find_library(void **library, Error *error) {
     // A second copy beside the framework's crashes, so one that is already mapped comes first.
     *library = open_mapped_library("libamdhip64");
     if (*library) return true;
+    if (*pip_library) { // the one that a framework in this environment would load later
+        *library = dlopen(pip_library, RTLD_NOW);
+        return *library ||
+               FAIL(error, RUNTIME_ERROR, "the HIP runtime from pip does not open: %s", dlerror());
+    }
 
     const char *root = getenv("ROCM_PATH");
     char in_root[PATH_MAX];
@@ -80,6 +89,7 @@ static bool describe_chip(int index, ChipInfo *chip, Error *error) {
              properties.gcnArchName);
     chip->units = properties.multiProcessorCount;
     chip->max_grid = properties.maxGridSize[1];
+    chip->lacks_multicast = properties.asicRevision == 0;
     return true;
 }
 

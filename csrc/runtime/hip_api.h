@@ -20,7 +20,8 @@ typedef struct {
     int multiProcessorCount;
     char before_arch[768];
     char gcnArchName[256];
-    char rest[56];
+    char before_revision[52];
+    int asicRevision;
 } HipProperties;
 
 // hipLaunchAttribute and HIP_LAUNCH_CONFIG, of HIP 7. Its first releases have no clusters, and refuse the id.

@@ -17,8 +17,8 @@ typedef struct {
 // What is made of a GEMM's activations before it runs.
 typedef enum {
     AS_THEY_ARE,
-    COPIED,    // into rows that tiles can load
-    ROUNDED,   // to the values that quantising gives, in bf16, for a chip with no instruction for the codes
+    COPIED,  // into rows that tiles can load
+    ROUNDED, // to the codes' values in bf16, for a chip with no instruction for them; block scales lie apart
     QUANTIZED, // codes, and after them the row's scales
 } Preparation;
 
@@ -26,7 +26,7 @@ enum { MAX_QUANTIZED_K = 1 << 17 }; // a row's scales wait in LDS
 
 // A row may be prepared where it lies.
 typedef struct {
-    QuantizeArgs job; // the source, the format, and in `data` the first row to write
+    QuantizeArgs job; // the source, the format, the first row to write, and ROUNDED rows' block scales
     Groups groups;
     Preparation preparation;
     Scaling scaling;

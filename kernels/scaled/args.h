@@ -35,6 +35,7 @@ typedef struct {
     int32_t gathers;     // the rows of `a` are the routes' tokens
     int32_t weighs_rows; // by the router's weights, before the bias and the activation
     int32_t first_slot, first_column;
+    int32_t seam; // see column_at_seams(); zero if no tile is cut
     ExpertStrides strides;
 } Groups;
 
@@ -48,6 +49,16 @@ typedef struct {
 
 PORTABLE int weight_row(const Activation *activation, int column, bool is_up) {
     return (column << activation->row_shift) + (is_up ? activation->up_rows : 0);
+}
+
+// A tile has one block scale for its gates and one for its ups. Where a weight's blocks run on from the gates
+// into the ups, the ups enter a new block at column `seam` of every SCALE_BLOCK, so the tile that would span
+// that column is cut in two. This is the first column of tile `index`.
+PORTABLE int column_at_seams(int index, int width, int seam) {
+    const uint32_t block_tiles = (uint32_t)SCALE_BLOCK / (uint32_t)width + 1,
+                   block = (uint32_t)index / block_tiles;
+    const int uncut = (index - (int)(block * block_tiles)) * width;
+    return (int)block * SCALE_BLOCK + (uncut < seam ? uncut : uncut - width > seam ? uncut - width : seam);
 }
 
 // One launch of out = activation(a * b^T + bias). Scales that are the same all along K in `b` are the

@@ -41,6 +41,14 @@ INLINE Tile tile_in_slot(const Groups *groups, Tile tile, int slot, int rows) {
     return tile;
 }
 
+INLINE Tile cut_at_seams(const ScaledArgs *args, Tile tile, int width) {
+    const int index = (int)((uint32_t)tile.first_column / (uint32_t)width), seam = args->groups.seam;
+    tile.first_column = column_at_seams(index, width, seam);
+    tile.columns =
+        lesser(column_at_seams(index + 1, width, seam), args->activation.up_rows) - tile.first_column;
+    return tile;
+}
+
 // Columns count outputs, of which a gated tile has half as many. A grouped tile may have no rows, and is
 // found from memory that the previous kernel writes.
 INLINE Tile find_tile(const ScaledArgs *args, int index, int rows, int columns) {
@@ -51,6 +59,7 @@ INLINE Tile find_tile(const ScaledArgs *args, int index, int rows, int columns) 
     await_previous_kernel();
     const int slot = groups->first_slot + (int)((uint32_t)tile.first_row / (uint32_t)rows);
     tile.first_column += groups->first_column;
+    if (groups->seam) tile = cut_at_seams(args, tile, columns / 2);
     if (groups->ends.view.data) return tile_in_slot(groups, tile, slot, rows);
     const Route route = route_of(&groups->routes, slot);
     tile.group = same_in_wave(expert_of(&groups->routes, route.token, route.choice));

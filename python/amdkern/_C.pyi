@@ -1,5 +1,7 @@
 from typing import Any
 
+from amdkern._weights import Layout
+
 def wvsplitk_gemm(
     x: Any,
     weight: Any,
@@ -31,7 +33,7 @@ def scaled_gemm(
     a_scale: Any,
     b: Any,
     b_scale: Any,
-    shuffled_shape: tuple[int, int] | None,
+    layout: Layout | None,
     bias: Any,
     split_k: int | None,
     out_dtype: str | None,
@@ -47,7 +49,7 @@ def scaled_explain(
     a_scale: Any,
     b: Any,
     b_scale: Any,
-    shuffled_shape: tuple[int, int] | None,
+    layout: Layout | None,
     bias: Any,
     split_k: int | None,
     out_dtype: str | None,
@@ -58,7 +60,9 @@ def scaled_explain(
     target: str | None,
     /,
 ) -> tuple[str, int, str]: ...
-def preshuffle(weight: Any, scale: Any, stream: int | None, /) -> tuple[Any, Any, tuple[int, int]]:
+def preshuffle(
+    weight: Any, scale: Any, layout: Layout | None, stream: int | None, /
+) -> tuple[Any, Any, tuple[int, int]]:
     """The data, the scales, and the last two sizes of the weight."""
 
 def moe_gemm(*arguments: Any) -> Any:
@@ -118,6 +122,7 @@ def check_target(target: str | None, /) -> None: ...
 def built_targets() -> dict[str, str]:
     """From target to the compiler that built it."""
 
+def set_pip_hip_library(path: bytes, /) -> None: ...
 def runtime(platform: str, /) -> tuple[str, str, int]:
     """Path, version and device count, or a RuntimeError that says why there is none."""
 
@@ -133,7 +138,7 @@ def host_platform() -> str:
 def launch_counts(platform: str, index: int, /) -> dict[str, int]:
     """Every kernel of a GPU's target, and how often this process has launched it there."""
 
-def selftest(platform: str, index: int, kernel: str, /) -> tuple[int, int, str]:
+def selftest(platform: str, index: int, kernel: str, stress_runs: int = 0, /) -> tuple[int, int, str]:
     """Elements checked, elements wrong, and the first wrong one in words."""
 
 def set_tuning(tuning: object, /) -> None: ...

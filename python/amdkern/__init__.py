@@ -5,6 +5,7 @@ import os
 import sys
 from types import ModuleType
 
+from amdkern import _devices
 from amdkern._activation import Activation
 from amdkern._conv import conv1d, conv2d, conv3d
 from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx12, on_gfx950, on_gfx1250
@@ -12,15 +13,16 @@ from amdkern._explain import explain, workspace_size
 from amdkern._linear import linear
 from amdkern._moe import grouped_gemm, moe_gemm
 from amdkern._ops import wvsplitk_gemm
-from amdkern._preshuffle import Preshuffled, preshuffle
 from amdkern._quantize import dequantize_mx, quantize_block, quantize_mx
 from amdkern._scaled import blockscale_gemm, mxfp8_gemm
+from amdkern._weights import Preshuffled, Quantized, preshuffle
 
 __version__ = "0.1.0"
 __all__ = [
     "Activation",
     "DeviceInfo",
     "Preshuffled",
+    "Quantized",
     "blockscale_gemm",
     "conv1d",
     "conv2d",
@@ -51,6 +53,7 @@ def __getattr__(name: str) -> ModuleType:
     raise AttributeError(f"module 'amdkern' has no attribute {name!r}")
 
 
+_devices.find_rocm_from_pip()
 if os.environ.get("AMDKERN_TUNING"):
     importlib.import_module("amdkern._tuning").follow(os.environ["AMDKERN_TUNING"])
 if hasattr(sys.modules.get("torch"), "library"):

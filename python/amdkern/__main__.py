@@ -18,6 +18,12 @@ def _profile(words: list[str]) -> int:
     return command.main(words)
 
 
+def _runs(text: str) -> int:
+    if not (text.isdecimal() and 2 <= int(text) <= 1_000_000):
+        raise argparse.ArgumentTypeError(f"{text!r} is no count of runs from 2 to 1000000")
+    return int(text)
+
+
 def main() -> int:
     if sys.argv[1:2] == ["profile"]:  # its parser imports torch, which the other commands do without
         return _profile(sys.argv[2:])
@@ -26,10 +32,19 @@ def main() -> int:
     commands.add_parser("info", help="show the built targets, the runtimes in use and the devices")
     selftest = commands.add_parser("selftest", help="check every kernel on the GPU against the CPU back end")
     selftest.add_argument("--device", type=int, metavar="INDEX", help="test this GPU alone")
+    selftest.add_argument(
+        "--stress",
+        type=_runs,
+        nargs="?",
+        const=50,
+        default=0,
+        metavar="RUNS",
+        help="run each kernel RUNS times, by default 50, on a grid that fills the chip, and compare bits",
+    )
     commands.add_parser("profile", help="time and check an operation, and find its best kernel")
     arguments = parser.parse_args()
     if arguments.command == "selftest":
-        return _report.selftest(arguments.device)
+        return _report.selftest(arguments.device, arguments.stress)
     _report.print_info()
     return 0
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
+from typing import Any
 
 _KINDS = ("silu", "gelu", "gelu_tanh", "relu2")  # kernels/element.h numbers them from 1
 _LARGEST_FLOAT32 = 3.4e38
@@ -49,6 +50,10 @@ class Activation:
     def _fields(self) -> tuple[int, bool, bool, float, float, float]:
         limit = math.inf if self.limit is None else self.limit
         return _KINDS.index(self.kind) + 1, self.gated, self.interleaved, self.alpha, self.beta, limit
+
+    @classmethod
+    def _from_fields(cls, number: int, *others: Any) -> "Activation":
+        return cls(_KINDS[number - 1], *others)
 
 
 _NAMED = {

@@ -1,6 +1,7 @@
-"""Quantised torch weights as checkpoints store them: which kind they are, and their values by torch alone."""
+"""Quantised torch tensors as checkpoints store them: which kind they are, and their values by torch alone."""
 
 import torch
+import torch.nn.functional as F
 
 from amdkern._quantize import quantize_block, quantize_mx
 
@@ -11,7 +12,11 @@ _FP4_VALUES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
 
 def is_fp4(weight: torch.Tensor) -> bool:
-    return weight.dtype is torch.uint8 or "float4" in str(weight.dtype)
+    return weight.dtype in (torch.uint8, torch.int8) or "float4" in str(weight.dtype)
+
+
+def row_length(weight: torch.Tensor) -> int:
+    return weight.shape[-1] * (2 if is_fp4(weight) else 1)
 
 
 def is_e8m0(scale: torch.Tensor) -> bool:
@@ -49,12 +54,48 @@ def _factors(scale: torch.Tensor) -> torch.Tensor:
     return torch.where(exponents == 255, torch.nan, torch.exp2(exponents - 127))
 
 
+def block_count(length: int, block: int = SCALE_BLOCK) -> int:
+    return (length + block - 1) // block
+
+
 def dequantize(weight: torch.Tensor, scale: torch.Tensor, block_rows: int = SCALE_BLOCK) -> torch.Tensor:
     """A matrix in float32. This is slow, and is for the calls that torch must see."""
     codes, factors = _codes(weight), _factors(scale)
     rows, k = codes.shape
     if is_mx(weight, scale):
         return codes * factors.repeat_interleave(MX_BLOCK, 1)
-    if factors.numel() == 1 or factors.shape in ((rows,), (rows, 1)):
+    if factors.shape == (block_count(rows, block_rows), block_count(k)):
+        down = factors.repeat_interleave(block_rows, 0)[:rows]
+        return codes * down.repeat_interleave(SCALE_BLOCK, 1)[:, :k]
+    if factors.numel() == 1 or factors.shape in ((rows,), (rows, 1), (1, rows)):
         return codes * factors.reshape(-1, 1)
-    return codes * factors.repeat_interleave(block_rows, 0)[:rows].repeat_interleave(SCALE_BLOCK, 1)[:, :k]
+    raise ValueError(f"a scale of shape {list(scale.shape)} does not fit data of shape {list(weight.shape)}")
+
+
+def _mx_scale(peak: torch.Tensor, largest: float) -> torch.Tensor:
+    """By the rounding "rceil_nan"."""
+    (mantissa, exponent), (top_mantissa, top_exponent) = peak.frexp(), peak.new_full((), largest).frexp()
+    scale = torch.exp2((exponent - top_exponent + (mantissa > top_mantissa)).clamp(min=-127).float())
+    return torch.where(peak < 1.75 * 2.0**127, scale, torch.nan)
+
+
+def _nearest_fp4(values: torch.Tensor) -> torch.Tensor:
+    step = torch.where(values.abs() < 2, 0.5, torch.where(values.abs() < 4, 1.0, 2.0))
+    return (values / step).round() * step
+
+
+def round_activations(x: torch.Tensor, format: str) -> torch.Tensor:
+    """In float32, the values that quantize_activations gives x. Gradients pass straight through."""
+    x, k, block = x.float(), x.shape[-1], SCALE_BLOCK if format == "fp8_block" else MX_BLOCK
+    blocks = F.pad(x.detach(), (0, -k % block)).reshape(*x.shape[:-1], block_count(k, block), block)
+    peak = blocks.abs().amax(-1, keepdim=True)
+    if format == "fp8_block":  # a GPU would multiply by a plain number's inverse
+        scale = (peak / peak.new_full((), 448)).clamp(min=2.0**-126)
+    else:
+        scale = _mx_scale(peak, 6 if format == "mxfp4" else 448)
+    if format == "mxfp4":
+        codes = _nearest_fp4(blocks / scale)
+    else:
+        codes = (blocks / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float()
+    rounded: torch.Tensor = (codes * scale).flatten(-2)[..., :k]
+    return rounded + (x - x.detach())

@@ -81,7 +81,6 @@ def conv2d(
 
     Returns:
         [N, K, H', W'] of input's library and device, and channels-last if input is.
-        Autograd does not see the call.
 
     Raises:
         TypeError, ValueError: For a bad argument, before anything is written.

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -41,6 +42,14 @@ def open_runtime(platform: str) -> tuple[str, str, int]:
 def _torch_is_for_rocm() -> bool:
     spec = importlib.util.find_spec("torch")
     return bool(spec and spec.origin and (Path(spec.origin).parent / "lib" / "libtorch_hip.so").exists())
+
+
+def find_rocm_from_pip() -> None:
+    """Its runtime lies in a package of its own, where the dynamic linker does not look."""
+    spec = importlib.util.find_spec("_rocm_sdk_core")
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if libraries := sorted(Path(folder).glob("lib/libamdhip64.so*")):
+            _C.set_pip_hip_library(os.fsencode(libraries[0]))
 
 
 @cache

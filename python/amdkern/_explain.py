@@ -11,7 +11,6 @@ from amdkern._libraries import dtype_name, speaks_torch
 from amdkern._linear import linear
 from amdkern._moe import grouped_arguments, grouped_gemm, moe_arguments, moe_gemm
 from amdkern._ops import wvsplitk_gemm
-from amdkern._preshuffle import Preshuffled
 from amdkern._scaled import (
     BLOCKSCALE_GEMM,
     MXFP8_GEMM,
@@ -20,6 +19,7 @@ from amdkern._scaled import (
     mxfp8_gemm,
     scaled_arguments,
 )
+from amdkern._weights import WRAPPERS
 
 Operation = Callable[..., Any]
 Answer = tuple[str, int, str]  # the plan in words, its bytes of workspace, and its key in a tuning file
@@ -50,7 +50,7 @@ def _ask_scaled(operation: int, target: str | None, arguments: dict[str, Any]) -
 def _ask_wvsplitk(target: str | None, arguments: dict[str, Any]) -> Answer:
     scales = arguments.pop("x_scale"), arguments.pop("weight_scale")
     x, weight, bias, *options = arguments.values()
-    if all(scale is None for scale in scales) and not isinstance(weight, Preshuffled):
+    if all(scale is None for scale in scales) and not isinstance(weight, WRAPPERS):
         return _ask_extension(_C.wvsplitk_explain, target, arguments)
     call: tuple[Any, ...] = (
         *scaled_arguments(WVSPLITK_GEMM, x, weight, *scales, bias, None, *options),

@@ -15,6 +15,7 @@ from amdkern._activation import Activation
 from amdkern._devices import gpus, on_gfx9, on_gfx11, on_gfx12, on_gfx1250
 from amdkern._libraries import dtype_name
 from amdkern._moe import moe_gemm
+from amdkern._weights import Quantized
 
 MAX_TOKENS = 16
 MIN_GROUP_FILTERS = 32  # fewer would leave most of a tile idle
@@ -194,11 +195,18 @@ def linear(x: Any, weight: Any, bias: Any) -> Any:
     return serve_linear(x, weight, bias)
 
 
-def serve_experts(*operands: Any, activation: Activation, **options: Any) -> Any:
+def serve_experts(
+    x: Any, w1: Any, *operands: Any, activation: Activation, w1_parts: list[int] | None = None, **options: Any
+) -> Any:
     if not torch.compiler.is_compiling():
-        return moe_gemm(*operands, activation=activation, **options)
+        if w1_parts:
+            w1 = Quantized(w1, options.pop("w1_scale"), "fp8", parts=w1_parts)
+        return moe_gemm(x, w1, *operands, activation=activation, **options)
     return torch.ops.amdkern.moe_gemm(
+        x,
+        w1,
         *operands,
+        w1_parts=w1_parts,
         activation=activation.kind if activation.gated else f"{activation.kind}_no_mul",
         interleaved=activation.interleaved,
         alpha=activation.alpha,

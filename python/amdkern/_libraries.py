@@ -5,26 +5,44 @@ The binding calls these methods. No library is imported here: one whose tensor h
 
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED, _DLPACK_ROCM = 2, 13, 10
 _CUDA_DEFAULT_STREAM = 1  # as DLPack spells it; ROCm's is 0
 
+# DLPack's code, bits and lanes for the types that torch can export only from 2.9 on.
+_NARROW_TYPES = {
+    "float8_e4m3fn": (10, 8, 1),
+    "float8_e4m3fnuz": (11, 8, 1),
+    "float8_e5m2": (12, 8, 1),
+    "float8_e5m2fnuz": (13, 8, 1),
+    "float8_e8m0fnu": (14, 8, 1),
+    "float4_e2m1fn_x2": (17, 4, 2),
+}
+
+# The tensor to export; the bytes of memory from its first element on, if known; whether autograd watches it.
+Admitted = tuple[Any, int | None, bool]
+
 
 class Library:
     """Any DLPack producer. It is told the call's stream, and orders its own work before it."""
 
-    def readable(self, tensor: Any) -> Any:
-        return tensor
+    def readable(self, tensor: Any) -> Admitted:
+        return tensor, None, False
 
-    def writable(self, tensor: Any) -> Any:
-        return tensor
+    def writable(self, tensor: Any) -> Admitted:
+        return self.readable(tensor)
 
     def note_written(self, tensor: Any) -> None:
         pass
 
     def diagnose(self, tensor: Any) -> Exception | None:
         """After a failed export: a clearer reason than the library's own, if there is one."""
+        return None
+
+    def gives_channels_last(self, input: Any, weight: Any, rank: int) -> bool | None:
+        """For a convolution whose input could have either layout. None leaves it to the weight's strides."""
         return None
 
     def stream(self, tensor: Any) -> int | None:
@@ -68,12 +86,10 @@ def strides_of(shape: Sequence[int], innermost: int) -> list[int]:
 
 
 class NumPy(Library):
-    def readable(self, tensor: Any) -> Any:
+    def readable(self, tensor: Any) -> Admitted:
         if hasattr(tensor, "mask"):
             raise TypeError("a masked array would be read without its mask")
-        return tensor
-
-    writable = readable
+        return tensor, None, False
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str, innermost: int | None) -> Any:
         if dtype == "bfloat16":
@@ -117,19 +133,31 @@ class Torch(Library):
         self._torch: Any = sys.modules["torch"]
         # The public way builds a Stream object, which costs more than the rest of a call.
         self._raw_stream = getattr(self._torch._C, "_cuda_getCurrentRawStream", None)
+        self._forward_ad = self._torch.autograd.forward_ad
 
-    def readable(self, tensor: Any) -> Any:
-        # At an offset, the null data of a freed storage would look like an address.
-        if tensor.storage_offset() and not tensor.untyped_storage().nbytes() and tensor.numel():
+    def readable(self, tensor: Any) -> Admitted:
+        is_watched = (tensor.requires_grad and self._torch.is_grad_enabled()) or (
+            self._forward_ad._current_level >= 0 and self._forward_ad.unpack_dual(tensor).tangent is not None
+        )
+        if tensor.is_neg() or tensor._is_zerotensor():  # DLPack would drop the sign, or point at no memory
+            tensor = tensor.clone()
+        room, offset = tensor.untyped_storage().nbytes(), tensor.storage_offset()
+        if not room and tensor.numel():
             raise ValueError("its storage has been freed")
-        return tensor.resolve_neg() if tensor.is_neg() else tensor  # DLPack would drop the sign
+        return tensor, room - offset * tensor.itemsize if offset else room, is_watched
 
-    def writable(self, tensor: Any) -> Any:
-        if tensor.requires_grad and self._torch.is_grad_enabled():
-            raise ValueError("it requires grad, and autograd would not see the write")
-        if self.readable(tensor) is not tensor:
-            raise ValueError("it is a lazily negated view")
-        return tensor
+    def writable(self, tensor: Any) -> Admitted:
+        admitted = self.readable(tensor)
+        if admitted[0] is not tensor:
+            raise ValueError("it is a lazily negated view, or a tensor of zeros with no memory")
+        if admitted[2] and tensor.requires_grad and (tensor._base if tensor._is_view() else tensor).is_leaf:
+            raise ValueError("it requires grad and is a leaf, which autograd cannot let change")
+        return admitted
+
+    def gives_channels_last(self, input: Any, weight: Any, rank: int) -> bool | None:
+        from amdkern._torch_conv import gives_channels_last
+
+        return gives_channels_last(input, weight, rank) if isinstance(weight, self._torch.Tensor) else None
 
     def diagnose(self, tensor: Any) -> Exception | None:
         if tensor.is_meta:
@@ -165,6 +193,8 @@ class Torch(Library):
         return handle
 
     def export(self, tensor: Any, stream: int | None) -> Any:
+        if tensor.itemsize == 1 and (real_type := _NARROW_TYPES.get(dtype_name(tensor.dtype))):
+            return self.export(tensor.detach().view(self._torch.uint8), stream), real_type
         if stream is not None and tensor.is_cuda and stream != self.stream(tensor):
             return super().export(tensor.detach(), stream)
         return self._torch.utils.dlpack.to_dlpack(tensor.detach())
@@ -218,6 +248,16 @@ def library_of(kind: type, argument: str) -> Library:
 def dtype_name(dtype: Any) -> str:
     """The name of torch.float16, numpy.float16, numpy.dtype("float16") or "float16"."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
+def default_dtype_name(tensor: Any) -> str | None:
+    """For a result whose operands are all quantised. None stands for bfloat16."""
+    return "float32" if _lacks_bfloat16(tensor.__class__, "ml_dtypes" in sys.modules) else None
+
+
+@lru_cache(maxsize=64)
+def _lacks_bfloat16(kind: type, has_ml_dtypes: bool) -> bool:
+    return _is_from(kind, "numpy", "ndarray") or (_is_from(kind, "cupy", "ndarray") and not has_ml_dtypes)
 
 
 def optional_dtype_name(dtype: Any) -> str | None:

@@ -4,10 +4,10 @@ from typing import Any
 
 from amdkern import _C
 from amdkern._activation import Activation, as_activation
-from amdkern._preshuffle import unpack
+from amdkern._weights import unpack
 
 MAX_EXPERTS, MAX_TOP_K = 1024, 16
-_QUANTIZING = {False: 0, True: 1, "fp8": 2}  # as csrc/ops/moe/moe.h numbers them
+QUANTIZING = {False: 0, True: 1, "fp8": 2}  # as csrc/ops/moe/moe.h numbers them
 
 
 def moe_arguments(
@@ -27,7 +27,7 @@ def moe_arguments(
     *options: Any,
 ) -> tuple[Any, ...]:
     """What the extension takes. `options` are out, workspace, stream and variant."""
-    if not isinstance(quantize_activations, (bool, str)) or quantize_activations not in _QUANTIZING:
+    if not isinstance(quantize_activations, (bool, str)) or quantize_activations not in QUANTIZING:
         raise ValueError(
             f"quantize_activations is {quantize_activations!r}, but must be False, True or 'fp8'"
         )
@@ -38,7 +38,7 @@ def moe_arguments(
     settings = (
         as_activation(activation)._fields,
         apply_router_weight_on_input,
-        _QUANTIZING[quantize_activations],
+        QUANTIZING[quantize_activations],
     )
     weights = *unpack(w1, w1_scale, "w1_scale"), w1_bias, *unpack(w2, w2_scale, "w2_scale"), w2_bias
     return x, *weights, topk_weights, topk_ids, expert_map, settings, *options
@@ -69,10 +69,11 @@ def moe_gemm(
     Args:
         x: [T, H] in bfloat16 or float16, or float32 on the CPU.
         w1: [E, 2I, H], gate rows and then up rows; or [E, I, H] if the activation is not gated.
-        w2: [E, H, I]. Either weight is of x's type, fp8, packed fp4, or a Preshuffled.
+        w2: [E, H, I]. Either weight is of x's type, fp8, packed fp4, a Quantized or a Preshuffled.
         topk_weights: [T, top_k] in float32, bfloat16 or float16. They are not renormalised.
         topk_ids: [T, top_k] in int32 or int64. A route whose id names no expert is skipped.
         w1_scale, w2_scale: For each expert, what mxfp8_gemm or blockscale_gemm takes with such a weight.
+            w1's blocks may also restart at row I. Where the shape fits both, w1 must be a Quantized.
         w1_bias, w2_bias: [E, 2I] and [E, H].
         activation: "silu", "gelu", "gelu_tanh" or "relu2", each gated, or not with "_no_mul" after it;
             "swigluoai" for gpt-oss's; or an Activation.
@@ -83,7 +84,7 @@ def moe_gemm(
         out, workspace, stream, variant: As for wvsplitk_gemm.
 
     Returns:
-        [T, H] of x's type, library and device. Autograd does not see the call.
+        [T, H] of x's type, library and device.
     """
     return _C.moe_gemm(
         *moe_arguments(

@@ -4,8 +4,8 @@ from typing import Any
 
 from amdkern import _C
 from amdkern._libraries import dtype_name
-from amdkern._preshuffle import Preshuffled
 from amdkern._scaled import WVSPLITK_GEMM, scaled_arguments
+from amdkern._weights import WRAPPERS
 
 
 def wvsplitk_gemm(
@@ -25,10 +25,10 @@ def wvsplitk_gemm(
 
     Args:
         x: [..., K] in bfloat16 or float16, or float32 on the CPU, with any strides.
-        weight: [N, K] of x's type, or in fp8, and then x may be fp8 too; or a Preshuffled.
+        weight: [N, K] of x's type, or in fp8, and then x may be fp8 too; or a Quantized or a Preshuffled.
         bias: [N], or any shape that broadcasts to the result; of x's type or the result's.
         x_scale: For an fp8 x, float32: one value, or [..., 1] for each token.
-        weight_scale: For an fp8 weight: one value, or [N] or [N, 1] for each output channel.
+        weight_scale: For an fp8 weight: one value, or [N], [N, 1] or [1, N] for each output channel.
         out_dtype: bfloat16, float16 or float32. By default x's type, or bfloat16 if that is fp8.
             Sums are float32, rounded once.
         out: Receives the result and is returned. It may not overlap an input.
@@ -37,13 +37,13 @@ def wvsplitk_gemm(
         variant: A kernel by name, in place of the plan's choice.
 
     Returns:
-        [..., N], of x's library and on its device. Autograd does not see the call.
+        [..., N], of x's library and on its device.
 
     Raises:
         TypeError, ValueError: For a bad argument, before anything is written.
         RuntimeError: For a missing runtime, an unsupported chip or a driver's failure.
     """
-    if x_scale is not None or weight_scale is not None or isinstance(weight, Preshuffled):
+    if x_scale is not None or weight_scale is not None or isinstance(weight, WRAPPERS):
         options = out_dtype, out, workspace, stream, variant
         return _C.scaled_gemm(
             *scaled_arguments(WVSPLITK_GEMM, x, weight, x_scale, weight_scale, bias, None, *options)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from amdkern import _C
-from amdkern._libraries import dtype_name
+from amdkern._libraries import default_dtype_name, dtype_name
 
 
 def quantize_mx(
@@ -15,7 +15,8 @@ def quantize_mx(
     Args:
         x: [..., K] in bfloat16, float16 or float32, with any strides. K is a multiple of 32.
         format: "mxfp8" (e4m3), "mxfp8_e5m2" or "mxfp4".
-        rounding: How a scale is chosen: "rceil", under which nothing saturates, "floor" or "even".
+        rounding: How a scale is chosen: "rceil", under which nothing saturates; "floor" or "even"; or
+            "rceil_nan", which for activations also turns an infinity's block into NaN.
         stream: An integer handle. By default, the current stream of x's library.
 
     Returns:
@@ -26,12 +27,14 @@ def quantize_mx(
 
 
 def dequantize_mx(data: Any, scale: Any, *, out_dtype: Any = None, stream: int | None = None) -> Any:
-    """Return data times its scales as [..., K], rounded once to `out_dtype`, which is bfloat16 by default.
+    """Return data times its scales as [..., K], rounded once to `out_dtype`.
 
-    The type of `data` decides its format: any e4m3 or e5m2, or packed fp4 as uint8 or float4_e2m1fn_x2.
+    That is bfloat16 by default, or float32 in a library that lacks it. The type of `data` decides its format:
+    any e4m3 or e5m2, or packed fp4 as uint8, int8 or float4_e2m1fn_x2.
     `scale` is [..., K / 32], in uint8 or float8_e8m0fnu.
     """
-    return _C.dequantize_mx(data, scale, None if out_dtype is None else dtype_name(out_dtype), stream)
+    name = default_dtype_name(data) if out_dtype is None else dtype_name(out_dtype)
+    return _C.dequantize_mx(data, scale, name, stream)
 
 
 def quantize_block(x: Any, block: Sequence[int] = (1, 128), *, stream: int | None = None) -> tuple[Any, Any]:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from amdkern._activation import Activation
-from amdkern._checkpoints import SCALE_BLOCK, dequantize
+from amdkern._checkpoints import SCALE_BLOCK, block_count, dequantize, is_fp4, is_mx, round_activations
 
 FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
@@ -18,6 +19,12 @@ FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
 }
+
+
+class Weight(NamedTuple):
+    data: Tensor
+    scale: Tensor | None = None
+    parts: Sequence[int] | None = None  # as a Quantized's; None leaves it to the scale's shape
 
 
 def _float(tensor: Tensor | None) -> Tensor | None:
@@ -78,64 +85,76 @@ def activate(rows: Tensor, activation: Activation) -> Tensor:
     return value * (up + activation.beta if activation.beta else up) if activation.gated else value
 
 
-def expert(
-    x: Tensor, weights: Tensor, scales: Tensor | None, bias: Tensor | None, index: int, halves: int = 1
-) -> Tensor:
-    """Blocks of scales start afresh at each of a weight's `halves`."""
-    weight, scale = weights[index], None if scales is None else scales[index]
-    if (
-        scale is not None
-        and scale.dim() == 2
-        and len(scale) == halves * -(-len(weight) // halves // SCALE_BLOCK)
-    ):
-        matrix = torch.cat(
-            [dequantize(*pair) for pair in zip(weight.chunk(halves), scale.chunk(halves), strict=True)]
+def _restarts_blocks(weight: Weight, is_paired: bool) -> bool:
+    """Whether the ups' blocks of scales start afresh."""
+    (rows, k), scale = weight.data.shape[1:3], weight.scale
+    restarted = 2 * block_count(rows // 2), block_count(k)
+    if not is_paired or scale is None or scale.shape[1:] != restarted or rows // 2 % SCALE_BLOCK == 0:
+        return False
+    if weight.parts is None and restarted[0] == block_count(rows) and not is_mx(weight.data, scale):
+        raise ValueError(
+            f"w1_scale has shape {list(scale.shape)}, which fits both blocks that restart at the ups and "
+            "blocks that do not. Say which with w1_parts"
         )
+    return restarted[0] != block_count(rows) or any(part % SCALE_BLOCK for part in (weight.parts or ())[:-1])
+
+
+def expert(x: Tensor, weight: Weight, bias: Tensor | None, index: int, is_paired: bool = False) -> Tensor:
+    data, scale = weight.data[index].flatten(1), None if weight.scale is None else weight.scale[index]
+    if scale is not None and _restarts_blocks(weight, is_paired):
+        matrix = torch.cat([dequantize(*pair) for pair in zip(data.chunk(2), scale.chunk(2), strict=True)])
     else:
-        matrix = _matrix(weight, scale)
+        matrix = _matrix(data, scale)
     return F.linear(x, matrix, None if bias is None else bias[index].float())
 
 
-def grouped(
-    x: Tensor, weights: Tensor, offsets: Tensor, weight_scale: Tensor | None, bias: Tensor | None
-) -> Tensor:
+def _as_quantized(rows: Tensor, weight: Weight, dtype: torch.dtype, mode: bool | str) -> Tensor:
+    if not mode or weight.scale is None:
+        return rows
+    like_mx = "mxfp4" if mode is True and is_fp4(weight.data) else "mxfp8"
+    return round_activations(rows.to(dtype), like_mx if is_mx(weight.data, weight.scale) else "fp8_block")
+
+
+def grouped(x: Tensor, weights: Weight, offsets: Tensor, bias: Tensor | None) -> Tensor:
     """Every expert sees every row, since shapes may not depend on the routing."""
     owners = (torch.arange(x.shape[0], device=x.device)[:, None] >= offsets).sum(-1, keepdim=True)
-    result = x.new_zeros((x.shape[0], weights.shape[1]), dtype=torch.float32)
-    for index in range(len(weights)):
-        rows = expert(torch.where(owners == index, x.float(), 0), weights, weight_scale, bias, index)
+    result = x.new_zeros((x.shape[0], weights.data.shape[1]), dtype=torch.float32)
+    for index in range(len(weights.data)):
+        rows = expert(torch.where(owners == index, x.float(), 0), weights, bias, index)
         result = torch.where(owners == index, rows, result)
     return result
 
 
 def moe(
     x: Tensor,
-    w1: Tensor,
-    w2: Tensor,
+    w1: Weight,
+    w2: Weight,
     topk_weights: Tensor,
     topk_ids: Tensor,
-    w1_scale: Tensor | None,
-    w2_scale: Tensor | None,
     w1_bias: Tensor | None,
     w2_bias: Tensor | None,
     activation: Activation,
     expert_map: Tensor | None = None,
     weighs_input: bool = False,
+    quantizes: bool | str = False,
 ) -> Tensor:
     """Every expert sees every token, as above."""
-    ids, weights, inputs = topk_ids.long(), topk_weights.float(), x.float()
+    ids, weights, inputs = (
+        topk_ids.long(),
+        topk_weights.float(),
+        _as_quantized(x.float(), w1, x.dtype, quantizes),
+    )
     if expert_map is not None:
         known = (ids >= 0) & (ids < len(expert_map))
         ids = torch.where(known, expert_map[torch.where(known, ids, 0)], -1)
     if weighs_input:  # each route then has a row of its own
         inputs, ids = (inputs[:, None] * weights[:, :, None]).flatten(0, 1), ids.reshape(-1, 1)
         weights = torch.ones_like(ids, dtype=torch.float32)
-    result, halves = torch.zeros_like(inputs), 2 if activation.gated and not activation.interleaved else 1
-    for index in range(len(w1)):
+    result, is_paired = torch.zeros_like(inputs), activation.gated and not activation.interleaved
+    for index in range(len(w1.data)):
         routes = ids == index
         chosen, share = routes.any(-1, keepdim=True), torch.where(routes, weights, 0).sum(-1, keepdim=True)
-        hidden = activate(
-            expert(torch.where(chosen, inputs, 0), w1, w1_scale, w1_bias, index, halves), activation
-        )
-        result = result + torch.where(chosen, share * expert(hidden, w2, w2_scale, w2_bias, index), 0)
+        hidden = activate(expert(torch.where(chosen, inputs, 0), w1, w1_bias, index, is_paired), activation)
+        hidden = _as_quantized(hidden, w2, x.dtype, quantizes)
+        result = result + torch.where(chosen, share * expert(hidden, w2, w2_bias, index), 0)
     return result.view(*topk_ids.shape, x.shape[1]).sum(1) if weighs_input else result

@@ -40,18 +40,22 @@ def print_info() -> None:
             print(f"{title}:", *lines, sep="\n  ", flush=True)
 
 
-def _test_kernel(gpu: DeviceInfo, kernel: str) -> bool:
+def _test_kernel(gpu: DeviceInfo, kernel: str, stress_runs: int = 0) -> bool | None:
+    """None if it was skipped."""
     print(f"  {kernel:<36}", end="", flush=True)  # first, so that a crash shows which kernel it was in
     try:
-        checked, wrong, first_wrong = _C.selftest(gpu.platform, gpu.index, kernel)
+        checked, wrong, first_wrong = _C.selftest(gpu.platform, gpu.index, kernel, stress_runs)
     except (RuntimeError, MemoryError) as failure:
         print(f"FAILED: {failure}")
         return False
+    if not checked:
+        print("skipped: this revision of the chip cannot run it, and no call takes it")
+        return None
     print(f"WRONG: {wrong} of {checked} values, first at {first_wrong}" if wrong else f"ok, {checked} values")
     return not wrong
 
 
-def selftest(index: int | None) -> int:
+def selftest(index: int | None, stress_runs: int = 0) -> int:
     """Checks every kernel on GPU `index`, or on all that are served. Returns the exit status."""
     print_info()
     chosen = [gpu for gpu in all_gpus() if gpu.target and index in (None, gpu.index)]
@@ -61,10 +65,11 @@ def selftest(index: int | None) -> int:
         )
         return 2
     start, results = time.monotonic(), []
+    stress = f", and then {stress_runs} runs on a full grid against each other" if stress_runs else ""
     for gpu in chosen:
-        print(f"Kernels on {gpu.platform}:{gpu.index}, against the CPU back end:")
-        results += [_test_kernel(gpu, kernel) for kernel in _C.launch_counts(gpu.platform, gpu.index)]
-    print(
-        f"selftest: {sum(results)} passed, {results.count(False)} failed, in {time.monotonic() - start:.1f} s"
-    )
-    return 0 if all(results) else 1
+        print(f"Kernels on {gpu.platform}:{gpu.index}, against the CPU back end{stress}:")
+        kernels = _C.launch_counts(gpu.platform, gpu.index)
+        results += [_test_kernel(gpu, kernel, stress_runs) for kernel in kernels]
+    seconds = time.monotonic() - start
+    print(f"selftest: {results.count(True)} passed, {results.count(False)} failed, in {seconds:.1f} s")
+    return int(False in results)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from amdkern import _C
-from amdkern._libraries import dtype_name
-from amdkern._preshuffle import unpack
+from amdkern._libraries import default_dtype_name, dtype_name
+from amdkern._weights import unpack
 
 MXFP8_GEMM, BLOCKSCALE_GEMM, WVSPLITK_GEMM = range(3)  # as csrc/ops/scaled/scaled.h numbers them
 
@@ -18,12 +18,15 @@ def scaled_arguments(
     bias: Any,
     split_k: int | None,
     out_dtype: Any,
+    out: Any,
     *options: Any,
 ) -> tuple[Any, ...]:
-    """What the extension takes. `options` are out, workspace, stream and variant."""
-    b, b_scale, shape = unpack(b, b_scale, "weight_scale" if operation == WVSPLITK_GEMM else "b_scale")
+    """What the extension takes. `options` are workspace, stream and variant."""
+    b, b_scale, layout = unpack(b, b_scale, "weight_scale" if operation == WVSPLITK_GEMM else "b_scale")
     name = None if out_dtype is None else dtype_name(out_dtype)
-    return operation, a, a_scale, b, b_scale, shape, bias, split_k, name, *options
+    if name is None and operation != WVSPLITK_GEMM:
+        name = default_dtype_name(a if out is None else out)
+    return operation, a, a_scale, b, b_scale, layout, bias, split_k, name, out, *options
 
 
 def mxfp8_gemm(
@@ -44,16 +47,17 @@ def mxfp8_gemm(
 
     Args:
         a: [..., K] in fp8, or [..., K / 2] of packed fp4; or bfloat16 or float16, or float32 on the CPU.
-        b: [N, K] in fp8, or [N, K / 2] of packed fp4; or a Preshuffled. K is a multiple of 32.
+        b: [N, K] in fp8, or [N, K / 2] of packed fp4; or a Quantized or a Preshuffled. 32 divides K.
         a_scale: [..., K / 32] in uint8 or float8_e8m0fnu; None if `a` is not quantised.
-        b_scale: [N, K / 32] likewise; None if `b` is preshuffled.
+        b_scale: [N, K / 32] likewise; None if `b` holds its own.
         bias: [N], or any shape that broadcasts to the result, in bfloat16, float16 or float32.
-        out_dtype: bfloat16, which is the default, float16 or float32. Sums are float32, rounded once.
+        out_dtype: bfloat16, float16 or float32. By default the first, or the last if a's library lacks it.
+            Sums are float32, rounded once.
         split_k: Into how many parts, from 1 to 8, a GPU splits K. By default the plan chooses.
         out, workspace, stream, variant: As for wvsplitk_gemm.
 
     Returns:
-        [..., N], of a's library and on its device. Autograd does not see the call.
+        [..., N], of a's library and on its device.
     """
     return _C.scaled_gemm(
         *scaled_arguments(
@@ -80,10 +84,10 @@ def blockscale_gemm(
 
     Args:
         a: [..., K] in fp8; or bfloat16 or float16, or float32 on the CPU.
-        b: [N, K] in fp8, or a Preshuffled.
+        b: [N, K] in fp8, a Quantized or a Preshuffled.
         a_scale: float32: [..., ceil(K / 128)], [..., 1] or one value. None if `a` is not quantised.
-        b_scale: [ceil(N / 128), ceil(K / 128)], [N], [N, 1] or one value, in float32, bfloat16, float16 or
-            E8M0. It multiplies, as a checkpoint's `weight_scale_inv` does. None if `b` is preshuffled.
+        b_scale: [ceil(N / 128), ceil(K / 128)], or else [N], [N, 1], [1, N] or one value, in float32,
+            bfloat16, float16 or E8M0. It multiplies, as a checkpoint's `weight_scale_inv` does.
 
     The other arguments and the result are mxfp8_gemm's.
     """

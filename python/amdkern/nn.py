@@ -7,7 +7,14 @@ from typing import Any, TypeVar
 import torch
 
 import amdkern
-from amdkern import _C, _checkpoints, _gate, _torch_conv, torch_ops  # noqa: F401  (it defines the operators)
+from amdkern import (
+    _C,
+    _checkpoints,
+    _gate,
+    _hooks,
+    _torch_conv,
+    torch_ops,  # noqa: F401  (it defines the operators)
+)
 from amdkern._explain import explain
 
 __all__ = ["SERVED", "Conv1d", "Conv2d", "Conv3d", "Linear", "QuantLinear", "calls", "replace"]
@@ -38,6 +45,10 @@ def _why_not_methods(*methods: Any) -> str | None:
     return None
 
 
+def _why_not_forward(layer: torch.nn.Module) -> str | None:
+    return None if _hooks.reaches_own_forward(layer) else "the layer's forward has been replaced"
+
+
 def _why_not_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> str | None:
     return _gate.why_not_linear(x, weight, bias) or _why_not_methods(torch.nn.Linear.forward)
 
@@ -47,7 +58,7 @@ class Linear(_Layer, torch.nn.Linear):
 
     def why_not(self, input: torch.Tensor) -> str | None:
         """Why torch would serve this input, or None if amdkern would."""
-        return _why_not_linear(input, self.weight, self.bias)
+        return _why_not_forward(self) or _why_not_linear(input, self.weight, self.bias)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight, bias = self.weight, self.bias
@@ -73,6 +84,9 @@ class _Conv(_Layer, torch.nn.modules.conv._ConvNd):
 
     def why_not(self, input: torch.Tensor) -> str | None:
         """Why torch would serve this input, or None if amdkern would."""
+        return _why_not_forward(self) or self._why_not_call(input)
+
+    def _why_not_call(self, input: torch.Tensor) -> str | None:
         reason = _gate.why_not_conv(input, self.weight, self.bias, self.groups)
         return reason or _why_not_methods(self._torchs_forward(), self._conv_forward)
 
@@ -95,7 +109,7 @@ class _Conv(_Layer, torch.nn.modules.conv._ConvNd):
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return self._conv_forward(input, self.weight, self.bias)
         else:
-            reason = self.why_not(input)
+            reason = self._why_not_call(input)
             if reason:
                 _gate.log_fallback("convolution", reason)
             result = self._torchs_forward()(self, input) if reason else self._convolve(input)
@@ -154,7 +168,7 @@ class QuantLinear(_Layer, torch.nn.Module):
         self.register_buffer("weight_scale", weight_scale.detach())
         self.bias = None if bias is None else torch.nn.Parameter(bias.detach(), requires_grad=False)
         self.out_features = weight.shape[0]
-        self.in_features = weight.shape[1] * (2 if _checkpoints.is_fp4(weight) else 1)
+        self.in_features = _checkpoints.row_length(weight)
         self.is_mx = _checkpoints.is_mx(weight, weight_scale)
         self.quantize_activations = quantize_activations
         if not weight.is_meta:  # so that a wrong scale is refused here, and not at the first call
@@ -174,10 +188,20 @@ class QuantLinear(_Layer, torch.nn.Module):
         """A layer with `linear`'s weight in "mxfp8", "mxfp8_e5m2", "mxfp4" or "fp8_block"."""
         if not isinstance(linear, torch.nn.Linear):
             raise TypeError(f"linear is a {type(linear).__name__}, but must be a torch.nn.Linear")
+        if type(linear).forward not in (torch.nn.Linear.forward, Linear.forward) or _why_not_forward(linear):
+            raise TypeError(
+                f"linear is a {type(linear).__name__} with a forward of its own, which would be lost"
+            )
         weight, scale = _checkpoints.quantize(linear.weight, format, rounding)
-        return cls(weight, scale, linear.bias, quantize_activations=quantize_activations)
+        bias = None if linear.bias is None else linear.bias.detach().clone()
+        return cls(weight, scale, bias, quantize_activations=quantize_activations)
 
     def _operands(self, input: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        if not input.dtype.is_floating_point or input.dtype.itemsize == 1:
+            raise TypeError(
+                f"input is {input.dtype}, but must be a float of 16 bits or more. "
+                "A model that casts it to the type of the layer's weight must keep a plain Linear there"
+            )
         kind = input.device.type
         if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind):
             return input, self.bias
@@ -188,6 +212,18 @@ class QuantLinear(_Layer, torch.nn.Module):
         """Why torch would serve this input, or None if amdkern would."""
         return _gate.why_not_quantized(*self._operands(input))
 
+    def _by_torch(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        weight = _checkpoints.dequantize(self.weight, self.weight_scale)
+        if not self.quantize_activations:
+            return torch.nn.functional.linear(
+                x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
+            )
+        # x's own type would round a code times its scale, which the kernels do not.
+        rounded = _checkpoints.round_activations(x, "mxfp8" if self.is_mx else "fp8_block")
+        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+            sums = torch.nn.functional.linear(rounded, weight, None if bias is None else bias.float())
+        return sums.to(x.dtype)
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         x, bias = self._operands(input)
         reason = _gate.why_not_quantized(x, bias)
@@ -195,27 +231,28 @@ class QuantLinear(_Layer, torch.nn.Module):
             self.calls[reason or SERVED] += 1
         if reason:
             _gate.log_fallback("QuantLinear", reason)
-            weight = _checkpoints.dequantize(self.weight, self.weight_scale).to(x.dtype)
-            return torch.nn.functional.linear(x, weight, None if bias is None else bias.to(x.dtype))
+            return self._by_torch(x, bias)
         # The functions cost less than the operators, which only a graph needs.
         ops = torch.ops.amdkern if torch.compiler.is_compiling() else amdkern
-        quantize, gemm = (
-            (ops.quantize_mx, ops.mxfp8_gemm) if self.is_mx else (ops.quantize_block, ops.blockscale_gemm)
-        )
-        a, a_scale = quantize(x) if self.quantize_activations else (x, None)
+        a, a_scale = x, None
+        if self.quantize_activations:
+            a, a_scale = ops.quantize_mx(x, rounding="rceil_nan") if self.is_mx else ops.quantize_block(x)
+        gemm = ops.mxfp8_gemm if self.is_mx else ops.blockscale_gemm
         result: torch.Tensor = gemm(a, self.weight, a_scale, self.weight_scale, bias, out_dtype=x.dtype)
         return result
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "QuantLinear":
-        """half() and to() convert every float, so the stored tensors pass through them as integers."""
-        dtypes = {name: getattr(self, name).dtype for name in self._STORED}
-        for name, dtype in dtypes.items():
-            setattr(self, name, getattr(self, name).view(getattr(torch, f"int{8 * dtype.itemsize}")))
-        try:
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        finally:
-            for name, dtype in dtypes.items():
-                setattr(self, name, getattr(self, name).view(dtype))
+        """The stored tensors move and are shared as others are, but are never converted."""
+        stored = [getattr(self, name) for name in self._STORED]
+
+        def keeping_codes(tensor: torch.Tensor) -> torch.Tensor:
+            if not any(tensor is each for each in stored):
+                return fn(tensor)
+            bits = tensor.view(getattr(torch, f"int{8 * tensor.dtype.itemsize}"))  # half() leaves these
+            probe = fn(bits.new_empty(0))  # type() does not
+            return (fn(bits) if probe.dtype is bits.dtype else bits.to(probe.device)).view(tensor.dtype)
+
+        super()._apply(keeping_codes, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -258,7 +295,8 @@ def replace(model: Model) -> Model:
     """
     for module in _modules(model):
         if replacement := _REPLACEMENTS.get(type(module)):
-            module.__class__ = replacement
+            theirs, module.__class__ = type(module).forward, replacement
+            _hooks.rebind(module, theirs)
     return model
 
 

@@ -14,12 +14,14 @@ from torch import Tensor
 
 from amdkern import _gate, _references, _torch_conv
 from amdkern._activation import Activation, as_activation
-from amdkern._checkpoints import MX_BLOCK, SCALE_BLOCK, is_fp4
+from amdkern._checkpoints import MX_BLOCK, SCALE_BLOCK, is_fp4, row_length
 from amdkern._moe import grouped_gemm, moe_gemm
 from amdkern._ops import wvsplitk_gemm
 from amdkern._quantize import dequantize_mx, quantize_block, quantize_mx
+from amdkern._references import Weight
 from amdkern._registry import define
 from amdkern._scaled import blockscale_gemm, mxfp8_gemm
+from amdkern._weights import Quantized
 
 __all__: list[str] = []
 
@@ -81,10 +83,19 @@ def _activation(name: str, *changes: Any) -> Activation:
 
 
 def _moe_kernel(*args: Any) -> Any:
-    operands, (activation, expert_map, weighs_input, quantizes, as_fp8, *changes) = args[:9], args[9:]
+    (x, w1, w2, *routes), w1_scale, (w2_scale, w1_bias, w2_bias) = args[:5], args[5], args[6:9]
+    activation, expert_map, weighs_input, quantizes, as_fp8, *changes, parts = args[9:]
+    if parts is not None:
+        w1, w1_scale = Quantized(w1, w1_scale, "mxfp4" if is_fp4(w1) else "fp8", parts=parts), None
     return moe_gemm(
-        *operands[:5],
-        **dict(zip(("w1_scale", "w2_scale", "w1_bias", "w2_bias"), operands[5:], strict=True)),
+        x,
+        w1,
+        w2,
+        *routes,
+        w1_scale=w1_scale,
+        w2_scale=w2_scale,
+        w1_bias=w1_bias,
+        w2_bias=w2_bias,
         activation=_activation(activation, *changes),
         expert_map=expert_map,
         apply_router_weight_on_input=weighs_input,
@@ -93,9 +104,22 @@ def _moe_kernel(*args: Any) -> Any:
 
 
 def _moe_differentiable(*args: Any) -> Tensor:
-    operands, (activation, expert_map, weighs_input, _, _, *changes) = args[:9], args[9:]
-    arguments: Any = *operands, _activation(activation, *changes), expert_map, weighs_input
-    return _references.moe(*arguments).to(operands[0].dtype)
+    x, w1, w2, weights, ids, w1_scale, w2_scale, w1_bias, w2_bias = args[:9]
+    activation, expert_map, weighs_input, quantizes, as_fp8, *changes, parts = args[9:]
+    result: Tensor = _references.moe(
+        x,
+        Weight(w1, w1_scale, parts),
+        Weight(w2, w2_scale),
+        weights,
+        ids,
+        w1_bias,
+        w2_bias,
+        _activation(activation, *changes),
+        expert_map,
+        weighs_input,
+        "fp8" if quantizes and as_fp8 else quantizes,
+    )
+    return result.to(x.dtype)
 
 
 def _define_experts() -> None:
@@ -104,7 +128,8 @@ def _define_experts() -> None:
         "Tensor? w1_scale=None, Tensor? w2_scale=None, Tensor? w1_bias=None, Tensor? w2_bias=None, "
         'str activation="silu", Tensor? expert_map=None, bool apply_router_weight_on_input=False, '
         "bool quantize_activations=False, bool as_fp8=False, "
-        "bool? interleaved=None, float? alpha=None, float? beta=None, float? limit=None) -> Tensor",
+        "bool? interleaved=None, float? alpha=None, float? beta=None, float? limit=None, "
+        "int[]? w1_parts=None) -> Tensor",
         _moe_kernel,
         lambda x, *rest: x.new_empty(x.shape),
         _moe_differentiable,
@@ -115,8 +140,10 @@ def _define_experts() -> None:
         lambda x, weights, offsets, scale, bias: grouped_gemm(
             x, weights, offsets, weight_scale=scale, bias=bias
         ),
-        lambda x, weights, *rest: _product(x, weights, x.dtype),
-        lambda x, *rest: _references.grouped(x, *rest).to(x.dtype),
+        lambda x, weights, *rest: x.new_empty((x.shape[0], weights.shape[1])),
+        lambda x, weights, offsets, scale, bias: _references.grouped(
+            x, Weight(weights, scale), offsets, bias
+        ).to(x.dtype),
     )
 
 
@@ -147,9 +174,7 @@ def _define_quantizers() -> None:
     define(
         "dequantize_mx(Tensor data, Tensor scale, ScalarType? out_dtype=None) -> Tensor",
         lambda data, scale, dtype: dequantize_mx(data, scale, out_dtype=dtype),
-        lambda data, scale, dtype: _rows_of(
-            data, data.shape[-1] * (1 + is_fp4(data)), dtype or torch.bfloat16
-        ),
+        lambda data, scale, dtype: _rows_of(data, row_length(data), dtype or torch.bfloat16),
         None,
     )
     define(

@@ -109,9 +109,9 @@ BAD_CALLS = [
         r"input_scale has shape \[6\], but must hold one value",
     ),
     (
-        lambda weight, bias, **_: {"weight": weight.to(FP8), "weight_scale": bias.view(1, 6, 1, 1)},
+        lambda weight, bias, **_: {"weight": weight.to(FP8), "weight_scale": bias.view(2, 3, 1, 1)},
         ValueError,
-        r"weight_scale has shape \[1, 6, 1, 1\], but must hold one value, or be \[6\]",
+        r"weight_scale has shape \[2, 3, 1, 1\], but must hold one value, or be \[6\]",
     ),
 ]
 

@@ -52,7 +52,7 @@ def arguments(a, b):
             "a_scale was given, but must be None: bfloat16 operands take no scale",
         ),
         ("b", lambda t: t.bfloat16(), TypeError, "b is bfloat16, but must be a float8 type, or uint8"),
-        ("a", lambda t: t.view(torch.int8), TypeError, "a is int8, but must be quantised"),
+        ("a", lambda t: t.view(torch.int16), TypeError, "a is int16, but must be quantised"),
         ("b", lambda t: t.view(torch.uint8), ValueError, "b_scale has shape [130, 8], but must be [130, 16]"),
         (
             "a",
@@ -97,9 +97,9 @@ WANTED_A = "float32 of shape [4, 3] for blocks of 128, [4, 1] for each token, or
         ),
         (
             "b_scale",
-            lambda t: t.new_ones(1, 130),
+            lambda t: t.new_ones(2, 130),
             ValueError,
-            f"b_scale has shape [1, 130], but must be {WANTED_B}",
+            f"b_scale has shape [2, 130], but must be {WANTED_B}",
         ),
         (
             "b_scale",
@@ -173,7 +173,7 @@ def test_shuffled_and_plain_weights_cannot_be_confused(backend):
     refuses(
         backend,
         mxfp8_gemm,
-        {**operands, "b": dataclasses.replace(shuffled, _matrix_shape=(300, 256))},
+        {**operands, "b": dataclasses.replace(shuffled, _layout=((300, 256), None, None, None))},
         ValueError,
         "not as preshuffle() left it",
     )

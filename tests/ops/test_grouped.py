@@ -71,9 +71,9 @@ def test_bad_offsets_are_refused_on_the_host_and_stay_in_bounds_on_a_gpu(backend
         ("w1", lambda t: t.half(), TypeError, "w1_scale was given, but must be None"),
         (
             "w1_scale",
-            lambda t: t[:, :3],
+            lambda t: t[:, :2],
             ValueError,
-            "w1_scale has shape [3, 3, 2], but must be [3, 4, 2] for blocks",
+            "[3, 2, 2], but must be [3, 3, 2] for blocks of 128 x 128, [3, 4, 2] for blocks that restart",
         ),
         (
             "w2_scale",

@@ -1,5 +1,6 @@
-"""Kinds of fault that users have met in other kernel libraries."""
+"""Kinds of fault that users have met in kernel libraries."""
 
+import amdkern
 import pytest
 import torch
 from amdkern import conv2d, explain, wvsplitk_gemm
@@ -149,3 +150,52 @@ def test_a_convolutions_partial_sums_are_not_rounded(backend):
     weight[0, 0, 0, 0], weight[0, 1, 0, 0], weight[0, -1, -1, -1] = 256, 1, -256
     variant = "uniform_64x64_split4" if backend.is_gpu else None
     assert conv2d(backend.place(torch.ones_like(weight)), backend.place(weight), variant=variant).item() == 1
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize(("channels", "side"), [(1, 6), (4, 1)])
+@pytest.mark.parametrize("last", ["", "input", "weight"])
+def test_an_input_that_could_have_either_layout_gives_torchs(backend, rank, channels, side, last):
+    layout = torch.channels_last if rank == 2 else torch.channels_last_3d
+    operands = {
+        "input": torch.ones(1, channels, *[side] * rank),
+        "weight": torch.ones(8, channels, *[3] * rank),
+    }
+    if last:
+        operands[last] = torch.empty_like(operands[last], memory_format=layout).fill_(1)
+    result = getattr(amdkern, f"conv{rank}d")(
+        *(each.to(backend.device, torch.half) for each in operands.values()), padding=2
+    )
+    wanted = getattr(torch.nn.functional, f"conv{rank}d")(*operands.values(), padding=2)
+    assert result.is_contiguous(memory_format=layout) == bool(last)
+    assert (
+        rank == 3 or result.stride()[1:] == wanted.stride()[1:]
+    )  # the CPU's conv3d is not always channels-last
+    assert torch.equal(result.cpu(), wanted.half())
+
+
+@pytest.mark.parametrize("shrunk", ["x", "weight", "bias"])
+def test_a_storage_that_has_shrunk_is_not_read(backend, shrunk):
+    shapes = {"x": (2, 512), "weight": (512, 512), "bias": (512,)}
+    operands = {
+        name: torch.ones(shape, dtype=torch.half, device=backend.device) for name, shape in shapes.items()
+    }
+    operands[shrunk].untyped_storage().resize_(64)
+    with pytest.raises(ValueError, match=f"{shrunk} has shape .* past the end of its storage"):
+        amdkern.linear(**operands)
+
+
+def test_a_storage_that_has_shrunk_by_an_element_is_not_written(backend):
+    x, out = backend.normal(2, 8), torch.ones(3, 2, dtype=torch.bfloat16, device=backend.device)[1:]
+    out.untyped_storage().resize_(10)
+    with pytest.raises(ValueError, match="past the end of its storage"):
+        wvsplitk_gemm(x, x, out=out)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_zero_tensor_has_no_memory_but_reads_as_zeros(backend, start):
+    zeros = torch._efficientzerotensor(3, 8, dtype=torch.bfloat16, device=backend.device)[start:]
+    x = backend.normal(len(zeros), 8)
+    assert amdkern.linear(x, zeros).count_nonzero() == amdkern.linear(zeros, x).count_nonzero() == 0
+    with pytest.raises(ValueError, match="zeros with no memory"):
+        wvsplitk_gemm(x, backend.normal(8, 8), out=zeros)

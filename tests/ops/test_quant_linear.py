@@ -115,3 +115,34 @@ def test_bad_layers_are_refused_when_they_are_made(backend):
         QuantLinear(weight.codes, 1.0)
     with pytest.raises(ValueError, match="format is 'int4'"):
         QuantLinear.from_linear(torch.nn.Linear(32, 2), "int4")
+
+
+@pytest.mark.parametrize("codes", [torch.uint8, torch.int64, torch.bool, torch.float8_e4m3fn], ids=str)
+def test_an_input_that_was_cast_to_the_codes_type_is_refused(backend, codes):
+    layer, x = (
+        QuantLinear.from_linear(torch.nn.Linear(32, 2, device=backend.device), "mxfp4"),
+        backend.normal(1, 32),
+    )
+    for casts in (False, True):
+        with (
+            torch.autocast(backend.device, torch.bfloat16, casts),
+            pytest.raises(TypeError, match=str(codes)),
+        ):
+            layer(x.to(codes))
+
+
+@each_kind
+@pytest.mark.parametrize("to", [torch.float32, torch.int16, "torch.DoubleTensor"], ids=str)
+def test_type_leaves_the_codes_and_scales(backend, kind, to):
+    weight = checkpoint(backend, kind)
+    layer = QuantLinear(weight.codes, weight.scale).type(to)
+    for now, before in ((layer.weight, weight.codes), (layer.weight_scale, weight.scale)):
+        assert (now.dtype, now.shape) == (before.dtype, before.shape)
+        assert torch.equal(*(each.cpu().float() for each in (now, before)))
+
+
+def test_from_linear_leaves_its_source_alone(backend):
+    linear = torch.nn.Linear(32, 2, device=backend.device)
+    layer, bias = QuantLinear.from_linear(linear), linear.bias.detach().clone()
+    layer.load_state_dict(layer.state_dict() | {"bias": bias + 1})
+    assert torch.equal(linear.bias, bias)

@@ -99,8 +99,8 @@ HipStatus hipGetDeviceCount(int *count) {
 
 HipStatus hipGetDevicePropertiesR0600(HipProperties *properties, int device) {
     const long version = topology("properties", "gfx_target_version ");
-    *properties =
-        (HipProperties){.name = "rocjitsu through hipkfd", .maxGridSize = {INT32_MAX, 65536, 65536}};
+    *properties = (HipProperties){
+        .name = "rocjitsu through hipkfd", .maxGridSize = {INT32_MAX, 65536, 65536}, .asicRevision = 1};
     properties->multiProcessorCount =
         (int)(topology("properties", "\nsimd_count ") / topology("properties", "simd_per_cu "));
     // STANDIN_CHIPS makes the chip pass for a sibling, which the generic targets serve.

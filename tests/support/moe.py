@@ -85,20 +85,15 @@ class Layer:
     ids: torch.Tensor
     format: str
     options: dict = field(default_factory=dict)
+    parts: tuple | None = None  # of w1, where the shape of its scales would not tell
 
     def arguments(self, shuffled=False):
+        w1, w2 = (self.w1.codes, self.w1.scale), (self.w2.codes, self.w2.scale)
+        if self.parts:
+            w1 = amdkern.Quantized(*w1, "fp8", parts=self.parts), None
         if shuffled:
-            given = {
-                name: amdkern.preshuffle(each.codes, each.scale)
-                for name, each in (("w1", self.w1), ("w2", self.w2))
-            }
-        else:
-            given = {
-                "w1": self.w1.codes,
-                "w2": self.w2.codes,
-                "w1_scale": self.w1.scale,
-                "w2_scale": self.w2.scale,
-            }
+            w1, w2 = (amdkern.preshuffle(*w1), None), (amdkern.preshuffle(*w2), None)
+        given = dict(zip(("w1", "w1_scale", "w2", "w2_scale"), (*w1, *w2), strict=True))
         return {"x": self.x, "topk_weights": self.weights, "topk_ids": self.ids, **given, **self.options}
 
     def __call__(self, shuffled=False, **options):
@@ -167,15 +162,17 @@ def layer(
     dtype=torch.bfloat16,
     activation=RELU2,
     biases=False,
+    restarts=True,
     **options,
 ):
     """Its limit keeps a square small, so that with relu2 the result is exact."""
     if activation is RELU2:
         activation = Activation("relu2", limit=3.0)
     rows = intermediate * (1 + activation.gated)
-    w1 = experts(
-        backend, (count, rows, hidden), format, dtype, activation.gated and not activation.interleaved
-    )
+    is_paired = activation.gated and not activation.interleaved
+    w1 = experts(backend, (count, rows, hidden), format, dtype, is_paired and restarts)
+    is_ambiguous = is_paired and format.startswith("blocks") and intermediate % 128 > 64
+    parts = None if not is_ambiguous else (intermediate,) * 2 if restarts else (rows,)
     w2 = experts(backend, (count, hidden, intermediate), format, dtype)
     if biases:
         options |= {
@@ -185,4 +182,4 @@ def layer(
     x = put(backend, torch.randint(-2, 3, (tokens, hidden)).to(dtype))
     weights = put(backend, 2.0 ** torch.randint(-1, 2, (tokens, top_k)))
     ids = put(backend, torch.randint(count, (tokens, top_k), dtype=torch.int32))
-    return Layer(x, w1, w2, weights, ids, format, {"activation": activation, **options})
+    return Layer(x, w1, w2, weights, ids, format, {"activation": activation, **options}, parts)

@@ -72,15 +72,14 @@ static int64_t element_count(const Tensor *tensor) {
 static bool check_scale_shapes(const ConvCall *call, Error *error) {
     const Tensor *of_input = call->input_scale, *of_weight = call->weight_scale;
     const int64_t filters = call->weight->shape[0];
-    if (of_input && element_count(of_input) != 1)
+    if (of_input && !holds_one(of_input))
         return FAIL(error, VALUE_ERROR, "input_scale has shape %s, but must hold one value",
                     shape_text(of_input).chars);
-    if (!of_weight || element_count(of_weight) == 1 ||
-        (element_count(of_weight) == filters && of_weight->shape[0] == filters))
-        return true;
+    if (!of_weight || holds_one(of_weight)) return true;
+    for (int axis = 0; axis < of_weight->rank && element_count(of_weight) == filters; axis++)
+        if (of_weight->shape[axis] == filters) return true;
     return FAIL(error, VALUE_ERROR,
-                "weight_scale has shape %s, but must hold one value, or be [%" PRId64
-                "] with any axes of 1 after it",
+                "weight_scale has shape %s, but must hold one value, or be [%" PRId64 "] with any axes of 1",
                 shape_text(of_weight).chars, filters);
 }
 
@@ -108,8 +107,7 @@ static bool count_outputs(ConvCall *call, int axis, int64_t *outputs, Error *err
     return true;
 }
 
-// This decides only the result's strides. Operands are read by their own, whatever they are.
-static ImageLayout layout_of(const Tensor *tensor, int rank) {
+ImageLayout layout_of(const Tensor *tensor, int rank) {
     const int64_t *strides = tensor->strides + tensor->rank - rank - 1;
     int innermost = rank;
     while (innermost && !strides[innermost]) innermost--;

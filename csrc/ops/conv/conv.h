@@ -17,6 +17,9 @@ typedef struct {
     ImageLayout layout;                 // the result's, or EITHER to follow the input
 } ConvCall;
 
+// This decides only the result's strides. Operands are read by their own, whatever they are.
+ImageLayout layout_of(const Tensor *tensor, int rank);
+
 // Checks a call for a platform and describes its result, in the input's layout and with no memory yet.
 bool conv_check(ConvCall *call, Platform platform, Tensor *result, Error *error);
 bool check_conv_types(const ConvCall *call, Platform platform, DLDataType *result, Error *error);

@@ -11,7 +11,7 @@ static ImageView image_view(const Tensor *tensor, int rank) {
 }
 
 static MatrixView row_view(const Tensor *tensor) {
-    return (MatrixView){tensor ? tensor->data : NULL, 0, tensor && tensor->rank ? tensor->strides[0] : 0};
+    return (MatrixView){tensor ? tensor->data : NULL, 0, tensor ? only_stride(tensor, 0) : 0};
 }
 
 static Format checked_format(const Tensor *tensor) {

@@ -123,7 +123,8 @@ static bool run_cases(const Tester *tester, const Case cases[2]) {
 bool selftest_conv(const Tester *tester) {
     enum { LINE = PIECE_ELEMENTS };
     const char *variant = tester->variant.chars;
-    const int64_t lines = tester->tile_rows / LINE, columns = tester->tile_columns;
+    const int64_t groups = grid_size(tester), lines = tester->tile_rows / LINE * groups,
+                  columns = tester->tile_columns;
     // One tile, and then past it with both operands packed.
     const Case tiled[] = {
         {STEP_ELEMENTS, lines, LINE, columns, 3, PIPELINE_STEPS / 3, true, tester->type, false},
@@ -135,11 +136,13 @@ bool selftest_conv(const Tester *tester) {
     if (after_prefix(variant, "pointwise")) return run_cases(tester, pointwise);
 
     // The other kernels have both types in them.
+    const int64_t more_lines = (groups - 1) * 4 * LINE; // a workgroup of theirs takes fewer than these
     const bool of_channels = strcmp(variant, narrow_variant_name(DEPTHWISE_CHANNELS)) == 0;
     const bool of_pixels = strcmp(variant, narrow_variant_name(DEPTHWISE_PIXELS)) == 0;
-    const Case depthwise[] = {{16, 5, 16, 16, 3, 3, of_channels, BF16, true},
+    const Case depthwise[] = {{16, 5 + more_lines, 16, 16, 3, 3, of_channels, BF16, true},
                               {8, 6, of_pixels ? LINE : 7, 8, 5, of_pixels ? 3 : 5, of_channels, FP16, true}};
-    const Case few_channels[] = {{3, larger(lines, 2), LINE, larger(columns, 5), 3, 3, true, BF16, false},
-                                 {4, lines + 1, LINE - 1, 3, 3, 5, false, FP16, false}};
+    const Case few_channels[] = {
+        {3, lines ? lines : 2 + more_lines, LINE, larger(columns, 5), 3, 3, true, BF16, false},
+        {4, lines + 1, LINE - 1, 3, 3, 5, false, FP16, false}};
     return run_cases(tester, after_prefix(variant, "depthwise") ? depthwise : few_channels);
 }

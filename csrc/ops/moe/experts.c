@@ -13,10 +13,26 @@ static bool has_loadable_experts(const ExpertGemms *gemms) {
            b->scales.band_stride / BAND_ROWS <= FAR / rows;
 }
 
+// The first column whose up enters a block of scales that its gate does not, or zero if there is none.
+static int seam_of(const ExpertGemms *gemms) {
+    const Factor *b = &gemms->gemm.b;
+    const int up_rows = gemms->activation.up_rows, seam = -up_rows & (SCALE_BLOCK - 1);
+    return b->scaling == BLOCK_SCALED && !b->gap && !gemms->activation.row_shift && seam < up_rows ? seam : 0;
+}
+
+// As if every tile that is cut at a seam were two whole ones.
+static int64_t tiled_columns(const ExpertGemms *gemms, int width, int seam) {
+    const int64_t columns = output_columns(gemms);
+    if (!seam) return columns;
+    int tiles = (int)(columns / SCALE_BLOCK) * (SCALE_BLOCK / width + 1);
+    while (column_at_seams(tiles, width, seam) < columns) tiles++;
+    return (int64_t)tiles * width;
+}
+
 static ScaledProblem problem_of(const ExpertGemms *gemms) {
     return (ScaledProblem){.gemm = gemms->gemm,
                            .is_grouped = true,
-                           .needs_gather = !has_loadable_experts(gemms),
+                           .needs_gather = !has_loadable_experts(gemms) || seam_of(gemms) % BAND_ROWS,
                            .cuts_bands =
                                gemms->activation.row_shift || gemms->activation.up_rows % BAND_ROWS};
 }
@@ -62,7 +78,7 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     if (plan->variant->kind == STREAMED)
         plan->tiles.waves =
             stream_waves(busy * ceil_div(typical.columns, shape->columns), gemm->k, shape, device);
-    if (shape->resident) plan->tiles.run = tile_run(typical, shape, device);
+    if (shape->resident && !seam_of(gemms)) plan->tiles.run = tile_run(typical, shape, device);
     return true;
 }
 
@@ -78,10 +94,13 @@ bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *
     args.groups.strides = gemms->strides;
     TileLaunch launch = scaled_launch(&gemms->gemm, plan->variant, plan->tiles, &args);
     launch.counter = gemms->counter;
-    const int64_t rows = tile_rows(&launch), columns = output_columns(gemms), grid = queue->device.max_grid;
+    const int width = (int)tile_columns(&launch), seam = seam_of(gemms);
+    args.groups.seam = seam % width ? seam : 0;
+    const int64_t rows = tile_rows(&launch), columns = tiled_columns(gemms, width, args.groups.seam),
+                  grid = queue->device.max_grid;
     const int64_t slots = groups.ends.view.data ? groups.rows / rows + groups.count : groups.rows;
-    const int64_t launch_columns = smaller(larger(columns, 1), grid * tile_columns(&launch));
-    const int64_t launch_slots = grid / ceil_div(launch_columns, tile_columns(&launch));
+    const int64_t launch_columns = smaller(larger(columns, 1), grid * width);
+    const int64_t launch_slots = grid / ceil_div(launch_columns, width);
     for (int64_t column = 0; column < columns; column += launch_columns)
         for (int64_t slot = 0; slot < slots; slot += launch_slots) {
             args.groups.first_slot = (int32_t)slot;

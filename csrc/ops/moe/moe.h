@@ -24,14 +24,15 @@ typedef struct {
     int64_t row_bytes; // of its activations in the workspace
 } StagePlan;
 
-// The workspace has the sort's tables, then a hidden row for each route, then an intermediate one. Until the
-// second GEMM writes the hidden rows, they hold the first one's prepared activations.
+// The workspace has the sort's tables, then a hidden row for each route, then an intermediate one, then the
+// block scales of ROUNDED rows. Until the second GEMM writes the hidden rows, they hold the first one's
+// prepared activations.
 typedef struct {
     CpuPlan cpu;
     StagePlan first, second;
     bool sorts;
     int64_t chunk_tokens;
-    int64_t hidden_offset, intermediate_offset, workspace_bytes;
+    int64_t hidden_offset, intermediate_offset, scales_offset, workspace_bytes;
 } MoePlan;
 
 // A pure function. `variant` is for both GEMMs, and may be null.
@@ -39,8 +40,12 @@ bool moe_plan(const ExpertLayer *layer, const Device *device, const char *varian
               Error *error);
 Text moe_plan_text(const ExpertLayer *layer, const Device *device, const MoePlan *plan);
 
-// What a GEMM's `a` is, when prepared rows start at `rows`.
-Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, const char *rows);
+typedef struct {
+    char *rows, *block_scales;
+} Prepared;
+
+// What a GEMM's `a` is, once its rows have been prepared.
+Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, Prepared at);
 
 bool moe_run(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue,
              Error *error);

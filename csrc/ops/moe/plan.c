@@ -5,10 +5,26 @@
 
 enum { MAX_WORKSPACE = (1U << 31) - (1 << 20), MAX_CHUNK_ROUTES = 1 << 20 };
 
-Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, const char *rows) {
+// Those that a route's ROUNDED row may have.
+static int64_t block_scale_bytes(const ExpertGemms *gemms) {
+    const bool has_any = is_narrow(gemms->quantizes_to) && gemms->gemm.b.scaling != MX_SCALED;
+    return has_any ? ceil_div(gemms->gemm.k, SCALE_BLOCK) * (int64_t)sizeof(float) : 0;
+}
+
+static Factor rounded_rows(const ExpertGemms *gemms, const StagePlan *stage, Prepared at) {
+    Factor factor = rows_as_factor((MatrixView){at.rows, stage->row_bytes / 2, 1}, BF16);
+    if (gemms->gemm.b.scaling == MX_SCALED) return factor;
+    factor.scales = plain_view(at.block_scales, block_scale_bytes(gemms), sizeof(float), SCALE_RUN_LOG2);
+    factor.scale_format = AS_FP32;
+    factor.scaling = BLOCK_SCALED;
+    return factor;
+}
+
+Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, Prepared at) {
+    char *rows = at.rows;
+    if (stage->preparation == ROUNDED) return rounded_rows(gemms, stage, at);
     if (stage->preparation != QUANTIZED)
-        return rows_as_factor((MatrixView){(void *)rows, stage->row_bytes / 2, 1},
-                              stage->preparation == ROUNDED ? BF16 : type);
+        return rows_as_factor((MatrixView){rows, stage->row_bytes / 2, 1}, type);
     const Format format = stage->format;
     const bool is_mx = gemms->gemm.b.scaling == MX_SCALED;
     const char *scales = rows ? rows + gemms->gemm.k * code_bits(format) / 8 : NULL;
@@ -23,7 +39,7 @@ Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementTy
 static void plan_quantizing(ExpertGemms gemms, const Device *device, StagePlan *stage) {
     stage->preparation = QUANTIZED;
     stage->format = is_fnuz(device->target->fp8) ? E4M3_FNUZ : gemms.quantizes_to;
-    gemms.gemm.a = prepared_rows(&gemms, stage, BF16, NULL);
+    gemms.gemm.a = prepared_rows(&gemms, stage, BF16, (Prepared){0});
     if (gemms.gemm.k > MAX_QUANTIZED_K || !has_native_experts(&gemms, device)) stage->preparation = ROUNDED;
 }
 
@@ -37,7 +53,8 @@ static bool plan_stage(const ExpertLayer *layer, bool is_first, const Device *de
         plan_quantizing(gemms, device, stage);
     else if (is_first && !can_gather(&gemms.gemm, plan->chunk_tokens))
         stage->preparation = COPIED;
-    if (stage->preparation || !is_first) gemms.gemm.a = prepared_rows(&gemms, stage, layer->type, NULL);
+    if (stage->preparation || !is_first)
+        gemms.gemm.a = prepared_rows(&gemms, stage, layer->type, (Prepared){0});
     return plan_experts(&gemms, plan->sorts, device, variant, &stage->gemms, error);
 }
 
@@ -46,7 +63,9 @@ static void plan_workspace(const ExpertLayer *layer, const Device *device, MoePl
     const int64_t top_k = layer->routes.top_k.value, experts = layer->routes.experts;
     plan->first.row_bytes = 2 * round_up(layer->first.gemm.k, PIECE_ELEMENTS);
     plan->second.row_bytes = 2 * round_up(layer->second.gemm.k, PIECE_ELEMENTS);
-    const int64_t route_bytes = plan->first.row_bytes + plan->second.row_bytes + 2 * (int64_t)sizeof(int32_t);
+    const int64_t scale_bytes = larger(block_scale_bytes(&layer->first), block_scale_bytes(&layer->second));
+    const int64_t route_bytes =
+        plan->first.row_bytes + plan->second.row_bytes + scale_bytes + 2 * (int64_t)sizeof(int32_t);
     plan->chunk_tokens = even_part(
         layer->tokens,
         larger(smaller(smaller(MAX_WORKSPACE / route_bytes, MAX_CHUNK_ROUTES) / top_k, device->max_grid), 1),
@@ -58,9 +77,9 @@ static void plan_workspace(const ExpertLayer *layer, const Device *device, MoePl
         plan->sorts ? round_up((experts + 2 * routes + 1) * (int64_t)sizeof(int32_t), WORKSPACE_ALIGNMENT)
                     : 0;
     plan->intermediate_offset = plan->hidden_offset + routes * plan->first.row_bytes;
-    plan->workspace_bytes = layer->tokens && layer->first.gemm.k
-                                ? plan->intermediate_offset + routes * plan->second.row_bytes
-                                : 0;
+    plan->scales_offset = plan->intermediate_offset + routes * plan->second.row_bytes;
+    plan->workspace_bytes =
+        layer->tokens && layer->first.gemm.k ? plan->scales_offset + routes * scale_bytes : 0;
 }
 
 bool moe_plan(const ExpertLayer *layer, const Device *device, const char *variant, MoePlan *plan,

@@ -22,14 +22,15 @@ typedef struct {
     MatrixView rows;
     int64_t count;
     ElementType type;
-    char *prepared;
+    Prepared prepared;
 } Inputs;
 
 static bool prepare(const ExpertGemms *gemms, const StagePlan *stage, Inputs inputs, Groups groups,
                     const Queue *queue, Error *error) {
     const PixelAxis rows[] = {{1, 0}, {1, 0}, {inputs.count, inputs.rows.row_stride}};
     PrepareArgs args = {.job = {.values = view_of(inputs.rows.data, rows, inputs.rows.column_stride),
-                                .data = inputs.prepared,
+                                .data = inputs.prepared.rows,
+                                .data_scales = inputs.prepared.block_scales,
                                 .type = inputs.type,
                                 .format = gemms->quantizes_to,
                                 .k = (int32_t)gemms->gemm.k,
@@ -92,14 +93,16 @@ static bool run_chunk(const ExpertLayer *layer, const MoePlan *plan, char *works
         first.counter = second.counter = (uint32_t *)(rows + groups.rows);
         if (!sort(&groups, rows, first.counter, queue, error)) return false;
     }
+    char *scales = workspace + plan->scales_offset;
     Groups of_tokens = groups;
     of_tokens.gathers = true;
     of_tokens.weighs_rows = layer->weighs_input;
-    return run_stage(first, &plan->first, (Inputs){layer->x, layer->tokens, layer->type, hidden.data},
-                     intermediate, of_tokens, queue, error) &&
+    return run_stage(first, &plan->first,
+                     (Inputs){layer->x, layer->tokens, layer->type, {hidden.data, scales}}, intermediate,
+                     of_tokens, queue, error) &&
            run_stage(second, &plan->second,
-                     (Inputs){intermediate, groups.rows, layer->type, intermediate.data}, hidden, groups,
-                     queue, error) &&
+                     (Inputs){intermediate, groups.rows, layer->type, {intermediate.data, scales}}, hidden,
+                     groups, queue, error) &&
            combine(layer, rows, hidden.data, queue, error);
 }
 

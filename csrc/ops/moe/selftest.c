@@ -5,71 +5,89 @@
 #include "ops/moe/grouped.h"
 #include "ops/moe/moe.h"
 #include "ops/trial.h"
+#include "ops/workspace.h"
 
-enum { TOKENS = 21, EXPERTS = 3, TOP_K = 2, SIDE = 32, OUT_PITCH = SIDE + PIECE_ELEMENTS };
+enum { TOP_K = 2, SIDE = 32, OUT_PITCH = SIDE + PIECE_ELEMENTS };
 
+// Offsets count bytes, and x comes first.
 typedef struct {
-    _Alignas(PIECE_BYTES) uint16_t x[TOKENS][SIDE];
-    uint8_t codes[EXPERTS][SIDE][SIDE], scales[EXPERTS][SIDE];
-    float weights[TOKENS][TOP_K];
-    int32_t ids[TOKENS][TOP_K], ends[EXPERTS];
-    _Alignas(PIECE_BYTES) char workspace[1024 + TOKENS * TOP_K * SIDE * 4];
-    uint16_t out[TOKENS + 1][OUT_PITCH];
-} Block;
+    int tokens, experts;
+    size_t codes, scales, weights, ids, ends, workspace, out, end;
+} Layout;
 
-static void fill(const Trial *trial, char *bytes) {
-    Block *block = (Block *)bytes;
-    uint64_t seed = trial->end;
-    fill_with_integers(BF16, (MatrixView){block->x, SIDE, 1}, TOKENS, SIDE, &seed);
-    fill_with_integers(FP32, (MatrixView){block->weights, TOP_K, 1}, TOKENS, TOP_K, &seed);
-    for (int i = 0; i < EXPERTS * SIDE * SIDE; i++)
-        block->codes[i / SIDE / SIDE][i / SIDE % SIDE][i % SIDE] =
-            (uint8_t)encode(E4M3, (float)(next_random(&seed) % 3) - 1);
-    memset(block->scales, UNIT_SCALE, sizeof block->scales);
-    for (int i = 0; i < TOKENS * TOP_K; i++)
-        block->ids[i / TOP_K][i % TOP_K] = (int)(next_random(&seed) % (EXPERTS + 2)) - 1;
-    memcpy(block->ends, (int32_t[]){2, 2, TOKENS - 2}, sizeof block->ends);
+static size_t reserve(Layout *layout, int count, size_t bytes) {
+    const size_t start = layout->end;
+    layout->end += (size_t)round_up(count * (int64_t)bytes, WORKSPACE_ALIGNMENT);
+    return start;
 }
 
-static ExpertGemms gemms_in(Block *block) {
-    const Factor b = {.codes = plain_view((char *)block->codes, SIDE, 1, code_run_log2(E4M3)),
-                      .scales = plain_view((char *)block->scales, 1, 1, SCALE_RUN_LOG2),
+static Layout lay_out(int tokens, int experts) {
+    Layout layout = {.tokens = tokens, .experts = experts};
+    reserve(&layout, tokens * SIDE, sizeof(uint16_t));
+    layout.codes = reserve(&layout, experts * SIDE, SIDE);
+    layout.scales = reserve(&layout, experts, SIDE);
+    layout.weights = reserve(&layout, tokens * TOP_K, sizeof(float));
+    layout.ids = reserve(&layout, tokens * TOP_K, sizeof(int32_t));
+    layout.ends = reserve(&layout, experts, sizeof(int32_t));
+    layout.workspace =
+        reserve(&layout, experts + tokens * TOP_K, 5 * (size_t)SIDE); // two rows, and the sort's
+    layout.out = reserve(&layout, (tokens + 1) * OUT_PITCH, sizeof(uint16_t));
+    return layout;
+}
+
+static void fill(const Trial *trial, char *block) {
+    const Layout *layout = trial->layout;
+    const int tokens = layout->tokens, experts = layout->experts;
+    int32_t *ids = (int32_t *)(block + layout->ids), *ends = (int32_t *)(block + layout->ends);
+    uint64_t seed = trial->end;
+    fill_with_integers(BF16, (MatrixView){block, SIDE, 1}, tokens, SIDE, &seed);
+    fill_with_integers(FP32, (MatrixView){block + layout->weights, TOP_K, 1}, tokens, TOP_K, &seed);
+    for (int i = 0; i < experts * SIDE * SIDE; i++)
+        block[layout->codes + (size_t)i] = (char)encode(E4M3, (float)(next_random(&seed) % 3) - 1);
+    memset(block + layout->scales, UNIT_SCALE, (size_t)experts * SIDE);
+    for (int i = 0; i < tokens * TOP_K; i++) ids[i] = (int)(next_random(&seed) % (uint32_t)(experts + 2)) - 1;
+    for (int i = 0; i < experts; i++) ends[i] = i + 1 < experts ? 2 : tokens / 2; // the rest belong to none
+}
+
+static ExpertGemms gemms_in(char *block, const Layout *layout) {
+    const Factor b = {.codes = plain_view(block + layout->codes, SIDE, 1, code_run_log2(E4M3)),
+                      .scales = plain_view(block + layout->scales, 1, 1, SCALE_RUN_LOG2),
                       .format = E4M3,
                       .scale_format = E8M0,
                       .scaling = MX_SCALED};
     return (ExpertGemms){.gemm = {.b = b, .rows = SIDE, .k = SIDE},
-                         .strides = {sizeof block->codes[0], sizeof block->scales[0], 0, 0},
-                         .experts = EXPERTS,
+                         .strides = {(int64_t)SIDE * SIDE, SIDE, 0, 0},
+                         .experts = layout->experts,
                          .quantizes_to = E4M3};
 }
 
-static bool run_layer(const Trial *trial, char *bytes, const char *variant, const Queue *queue,
+static bool run_layer(const Trial *trial, char *block, const char *variant, const Queue *queue,
                       Error *error) {
-    Block *block = (Block *)bytes;
-    ExpertLayer layer = {.x = {block->x, SIDE, 1},
-                         .out = {block->out, OUT_PITCH, 1},
-                         .tokens = TOKENS,
-                         .routes = {.ids.view = {block->ids, TOP_K, 1},
-                                    .weights = {block->weights, TOP_K, 1},
+    const Layout *layout = trial->layout;
+    ExpertLayer layer = {.x = {block, SIDE, 1},
+                         .out = {block + layout->out, OUT_PITCH, 1},
+                         .tokens = layout->tokens,
+                         .routes = {.ids.view = {block + layout->ids, TOP_K, 1},
+                                    .weights = {block + layout->weights, TOP_K, 1},
                                     .weight_type = FP32,
                                     .top_k = divisor_of(TOP_K),
-                                    .experts = EXPERTS,
-                                    .id_count = EXPERTS},
-                         .first = gemms_in(block),
-                         .second = gemms_in(block)};
+                                    .experts = layout->experts,
+                                    .id_count = layout->experts},
+                         .first = gemms_in(block, layout),
+                         .second = gemms_in(block, layout)};
     layer.first.activation = (Activation){.kind = RELU2, .limit = INFINITY};
     MoePlan plan;
     return moe_plan(&layer, &queue->device, NULL, &plan, error) &&
-           moe_run(&layer, &plan, block->workspace, queue, error);
+           moe_run(&layer, &plan, block + layout->workspace, queue, error);
 }
 
-static bool run_grouped(const Trial *trial, char *bytes, const char *variant, const Queue *queue,
+static bool run_grouped(const Trial *trial, char *block, const char *variant, const Queue *queue,
                         Error *error) {
-    Block *block = (Block *)bytes;
-    GroupedGemm grouped = {gemms_in(block), {{block->ends, 0, 1}, false}};
-    grouped.gemms.gemm.a = rows_as_factor((MatrixView){block->x, SIDE, 1}, BF16);
-    grouped.gemms.gemm.out = (MatrixView){block->out, OUT_PITCH, 1};
-    grouped.gemms.gemm.tokens = TOKENS;
+    const Layout *layout = trial->layout;
+    GroupedGemm grouped = {gemms_in(block, layout), {{block + layout->ends, 0, 1}, false}};
+    grouped.gemms.gemm.a = rows_as_factor((MatrixView){block, SIDE, 1}, BF16);
+    grouped.gemms.gemm.out = (MatrixView){block + layout->out, OUT_PITCH, 1};
+    grouped.gemms.gemm.tokens = layout->tokens;
     GroupedPlan plan;
     return grouped_plan(&grouped, &queue->device, NULL, &plan, error) &&
            grouped_run(&grouped, &plan, queue, error);
@@ -77,8 +95,12 @@ static bool run_grouped(const Trial *trial, char *bytes, const char *variant, co
 
 bool selftest_moe(const Tester *tester) {
     const bool clears = strcmp(tester->variant.chars, "clear") == 0;
-    Trial trial = {.out = offsetof(Block, out),
-                   .end = sizeof(Block),
+    // The sort has a workgroup for each expert, and the other passes one for each token or route.
+    const int groups = (int)grid_size(tester);
+    const Layout layout = lay_out(20 + groups, (int)smaller(2 + groups, MAX_EXPERTS));
+    Trial trial = {.layout = &layout,
+                   .out = layout.out,
+                   .end = layout.end,
                    .out_type = BF16,
                    .out_pitch = OUT_PITCH,
                    .fill = fill,

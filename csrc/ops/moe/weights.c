@@ -60,16 +60,16 @@ static int64_t expert_stride(const Tensor *tensor) {
 ExpertGemms fold_expert_weights(const ExpertWeights *weights, ElementType type) {
     const ScaledOperand *operand = &weights->operand;
     const Tensor *bias = weights->bias, *row_scale = operand->has_row_scales ? operand->scales : NULL;
-    const ScaledGemm gemm = {.b = weight_factor(operand),
-                             .row_scale = {row_scale ? row_scale->data : NULL, 0,
-                                           row_scale && row_scale->rank > 1 ? row_scale->strides[1] : 0},
-                             .bias = {bias ? bias->data : NULL, 0, stride_from_end(bias, 1)},
-                             .rows = operand->rows,
-                             .k = operand->k,
-                             .row_scale_format = operand->scale_format,
-                             .bias_type = bias ? checked_type(bias) : type,
-                             .out_type = type,
-                             .is_shuffled = operand->is_shuffled};
+    const ScaledGemm gemm = {
+        .b = weight_factor(operand),
+        .row_scale = {row_scale ? row_scale->data : NULL, 0, row_scale ? only_stride(row_scale, 1) : 0},
+        .bias = {bias ? bias->data : NULL, 0, stride_from_end(bias, 1)},
+        .rows = operand->rows,
+        .k = operand->k,
+        .row_scale_format = operand->scale_format,
+        .bias_type = bias ? checked_type(bias) : type,
+        .out_type = type,
+        .is_shuffled = operand->is_shuffled};
     const ExpertStrides strides = {expert_stride(operand->codes),
                                    row_scale ? 0 : expert_stride(operand->scales), expert_stride(row_scale),
                                    expert_stride(bias)};

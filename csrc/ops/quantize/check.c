@@ -39,15 +39,16 @@ static bool check_unquantized(const Tensor *x, Platform platform, QuantizeCall *
 bool check_quantize_mx(const Tensor *x, const char *format, const char *rounding, Platform platform,
                        QuantizeCall *call, Error *error) {
     static const char *const formats[] = {[E4M3] = "mxfp8", [E5M2] = "mxfp8_e5m2", [E2M1] = "mxfp4"};
-    static const char *const roundings[] = {[FLOOR] = "floor", [RCEIL] = "rceil", [EVEN] = "even"};
+    static const char *const roundings[] = {
+        [FLOOR] = "floor", [RCEIL] = "rceil", [EVEN] = "even", [RCEIL_NAN] = "rceil_nan"};
     const int format_index = index_of(format, formats, E2M1 + 1),
-              rounding_index = index_of(rounding, roundings, EVEN + 1);
+              rounding_index = index_of(rounding, roundings, RCEIL_NAN + 1);
     if (!check_unquantized(x, platform, call, error)) return false;
     if (format_index < 0)
         return FAIL(error, VALUE_ERROR, "format is '%.64s', but must be mxfp8, mxfp8_e5m2 or mxfp4",
                     format ? format : "None");
     if (rounding_index < 0)
-        return FAIL(error, VALUE_ERROR, "rounding is '%.64s', but must be floor, rceil or even",
+        return FAIL(error, VALUE_ERROR, "rounding is '%.64s', but must be floor, rceil, rceil_nan or even",
                     rounding ? rounding : "None");
     if (!x->rank || call->k % MX_BLOCK)
         return FAIL(error, VALUE_ERROR, "x has shape %s, but must be [..., K] with K a multiple of 32",

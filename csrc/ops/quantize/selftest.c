@@ -5,14 +5,7 @@
 #include "ops/trial.h"
 
 // More rows than a workgroup takes at once, and a partial block of each kind.
-enum {
-    ROWS = 70,
-    K = 160,
-    INPUT_BYTES = ROWS * K * 2,
-    SCALE_BYTES = ROWS * 16,
-    OUT = INPUT_BYTES + SCALE_BYTES,
-    END = 2 * OUT
-};
+enum { ROWS = 70, K = 160, VALUE_BYTES = K * 2, SCALE_BYTES = 16 };
 
 typedef struct {
     Conversion conversion;
@@ -20,23 +13,26 @@ typedef struct {
     int64_t block_rows;
 } Case;
 
+// The inputs and the outputs alike are all the rows' values, and then their scales.
+static int64_t rows_of(const Trial *trial) { return (int64_t)trial->out / (VALUE_BYTES + SCALE_BYTES); }
+
 // Read as bf16, fp8 or E8M0, these bytes are all finite, and of many sizes.
 static void fill(const Trial *trial, char *block) {
     uint64_t seed = trial->end;
-    for (size_t i = 0; i < OUT; i++) {
+    for (size_t i = 0; i < trial->out; i++) {
         const int random = (int)next_random(&seed);
-        block[i] = (char)(i >= INPUT_BYTES ? 120 + random % 16
-                          : i % 2          ? (random & 0x83) | 0x3C
-                                           : random & 0xF7);
+        block[i] = (char)((int64_t)i >= rows_of(trial) * VALUE_BYTES ? 120 + random % 16
+                          : i % 2                                    ? (random & 0x83) | 0x3C
+                                                                     : random & 0xF7);
     }
 }
 
-static Tensor matrix_at(char *data, DLDataType dtype, int64_t columns) {
+static Tensor matrix_at(char *data, DLDataType dtype, int64_t rows, int64_t columns) {
     return (Tensor){.name = "x",
                     .data = data,
                     .dtype = dtype,
                     .rank = 2,
-                    .shape = {ROWS, columns},
+                    .shape = {rows, columns},
                     .strides = {columns, 1}};
 }
 
@@ -44,9 +40,11 @@ static bool run(const Trial *trial, char *block, const char *variant, const Queu
     const Case *shape = trial->layout;
     const DLDataType byte = {kDLUInt, 8, 1}, e4m3 = {kDLFloat8_e4m3fn, 8, 1};
     const bool is_packed = strcmp(shape->format, "mxfp4") == 0;
-    const Tensor x = matrix_at(block, dtype_of(BF16), K),
-                 scale = matrix_at(block + INPUT_BYTES, byte, K / MX_BLOCK);
-    const Tensor data = is_packed ? matrix_at(block, byte, K / 2) : matrix_at(block, e4m3, K);
+    const int64_t rows = rows_of(trial), scales = rows * VALUE_BYTES;
+    const Tensor x = matrix_at(block, dtype_of(BF16), rows, K),
+                 scale = matrix_at(block + scales, byte, rows, K / MX_BLOCK);
+    const Tensor data = is_packed ? matrix_at(block, byte, rows, K / 2) : matrix_at(block, e4m3, rows, K);
+    char *out = block + trial->out;
     const int64_t block_shape[] = {shape->block_rows, SCALE_BLOCK};
     QuantizeCall call;
     const bool checked =
@@ -54,8 +52,7 @@ static bool run(const Trial *trial, char *block, const char *variant, const Queu
         : shape->conversion == FROM_MX ? check_dequantize_mx(&data, &scale, NULL, &call, error)
                                        : check_quantize_block(&x, block_shape, CPU, &call, error);
     return checked &&
-           quantize_run(&call, block + OUT, shape->conversion == FROM_MX ? NULL : block + OUT + INPUT_BYTES,
-                        queue, error);
+           quantize_run(&call, out, shape->conversion == FROM_MX ? NULL : out + scales, queue, error);
 }
 
 bool selftest_quantize(const Tester *tester) {
@@ -68,10 +65,11 @@ bool selftest_quantize(const Tester *tester) {
         {"from_mx", {FROM_MX, "mxfp4", 1}}, {"rows", {TO_BLOCKS, "e4m3", 1}},
         {"tiles", {TO_BLOCKS, "e4m3", 67}},
     };
+    const size_t bytes = (size_t)grid_size(tester) * ROWS * (VALUE_BYTES + SCALE_BYTES);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         Trial trial = {.layout = &cases[i].shape,
-                       .out = OUT,
-                       .end = END,
+                       .out = bytes,
+                       .end = 2 * bytes,
                        .is_bytes = true,
                        .out_pitch = K,
                        .fill = fill,

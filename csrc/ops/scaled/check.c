@@ -10,7 +10,9 @@ const ScaledNames scaled_names[] = {
 };
 
 static bool check_scaled_types(ScaledCall *call, Platform platform, DLDataType *result, Error *error) {
-    const bool is_mx = call->operation == MXFP8_GEMM;
+    call->b.expects_row_scales = call->operation == WVSPLITK_GEMM;
+    const bool is_mx = call->operation == WVSPLITK_GEMM ? call->b.description.format && is_mx_weight(&call->b)
+                                                        : call->operation == MXFP8_GEMM;
     if (!(is_mx ? check_mx_activations : check_fp8_activations)(&call->a, platform, error) ||
         !(is_mx ? check_mx_weight : check_fp8_weight)(&call->b, 0, error))
         return false;
@@ -74,8 +76,7 @@ void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *probl
     problem->gemm = (ScaledGemm){
         .a = activations_factor(&call->a, tokens),
         .b = weight_factor(&call->b),
-        .row_scale = {row_scale ? row_scale->data : NULL, 0,
-                      row_scale && row_scale->rank ? row_scale->strides[0] : 0},
+        .row_scale = {row_scale ? row_scale->data : NULL, 0, row_scale ? only_stride(row_scale, 0) : 0},
         .bias = {bias ? bias->data : NULL, tokens.bias, stride_from_end(bias, 1)},
         .out = {out->data, tokens.out, stride_from_end(out, 1)},
         .tokens = tokens.size,

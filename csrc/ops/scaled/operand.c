@@ -10,12 +10,6 @@ static bool is_fp8(const Tensor *tensor, Format *format) {
     return format_of(tensor->dtype, format) && is_narrow(*format) && *format != E2M1;
 }
 
-static bool holds_one(const Tensor *tensor) {
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (tensor->shape[axis] != 1) return false;
-    return true;
-}
-
 bool check_no_scales(const ScaledOperand *operand, Error *error) {
     return !operand->scales ||
            FAIL(error, TYPE_ERROR, "%s was given, but must be None: %s operands take no scale",
@@ -43,7 +37,11 @@ static bool check_matrices(ScaledOperand *weight, int leading, Tensor *plain, Er
     weight->k = plain->shape[leading + 1] * (weight->format == E2M1 ? 2 : 1);
     weight->scale_format = AS_FP32;
     weight->scaling = UNSCALED;
-    weight->has_row_scales = false;
+    weight->has_row_scales = weight->restarts_blocks = false;
+    const int64_t part_rows = weight->description.part_rows;
+    if (part_rows && part_rows != weight->rows)
+        return FAIL(error, VALUE_ERROR, "%s has parts of %" PRId64 " rows in all, but its data has %" PRId64,
+                    codes->name, part_rows, weight->rows);
     if (!weight->is_shuffled) return true;
     Tensor wanted;
     return describe_shuffled_codes(&wanted, codes, leading, weight->format, weight->rows, weight->k, error) &&
@@ -61,9 +59,27 @@ bool check_unscaled_weight(ScaledOperand *weight, int leading, Error *error) {
     return check_no_scales(weight, error) && check_matrices(weight, leading, &plain, error);
 }
 
+static bool has_mx_block(const Description *told) {
+    return told->block[0] == 1 && told->block[1] == MX_BLOCK;
+}
+
+static bool names_mx(const Description *told) {
+    return told->format && (after_prefix(told->format, "mx") || has_mx_block(told));
+}
+
+static bool check_mx_description(const ScaledOperand *weight, Error *error) {
+    const Description *told = &weight->description;
+    if (told->format && (weight->format == E2M1) != (strcmp(told->format, "mxfp4") == 0))
+        return FAIL(error, TYPE_ERROR, "%s is %s, which is not how %s is stored", weight->codes->name,
+                    dtype_text(weight->codes->dtype).chars, told->format);
+    return !told->block[0] || has_mx_block(told) ||
+           FAIL(error, VALUE_ERROR, "%s has block=(%" PRId64 ", %" PRId64 "), but MX scales have (1, 32)",
+                weight->codes->name, told->block[0], told->block[1]);
+}
+
 bool check_mx_weight(ScaledOperand *weight, int leading, Error *error) {
     Tensor plain, wanted;
-    if (!check_mx_format(weight->codes, &weight->format, error) ||
+    if (!check_mx_format(weight->codes, &weight->format, error) || !check_mx_description(weight, error) ||
         !check_matrices(weight, leading, &plain, error) ||
         !check_mx_length(&plain, weight->format, &weight->k, error))
         return false;
@@ -79,56 +95,15 @@ bool check_mx_weight(ScaledOperand *weight, int leading, Error *error) {
                  weight->codes->name, weight->rows, weight->k / MX_BLOCK));
 }
 
-// Whether the axes after the leading ones are these, or the same with ones after them left out.
-static bool ends_with(const Tensor *scales, const Tensor *weight, int leading, int64_t rows,
-                      int64_t columns) {
-    const int own = scales->rank - leading;
-    if (own < 0 || own > 2 ||
-        memcmp(scales->shape, weight->shape, (size_t)leading * sizeof *scales->shape) != 0)
-        return false;
-    return (own > 0 ? scales->shape[leading] : 1) == rows &&
-           (own > 1 ? scales->shape[leading + 1] : 1) == columns;
-}
-
-static int64_t block_rows(const ScaledOperand *weight) {
-    return weight->is_paired ? 2 * ceil_div(weight->rows / 2, SCALE_BLOCK)
-                             : ceil_div(weight->rows, SCALE_BLOCK);
-}
-
-static Text fp8_weight_scale_shapes(const ScaledOperand *weight, int leading) {
-    Text each = {""}, text = {""};
-    for (int axis = 0; axis < leading; axis++) append(&each, "%" PRId64 ", ", weight->codes->shape[axis]);
-    append(&text,
-           "[%s%" PRId64 ", %" PRId64 "] for blocks of 128 x 128, [%s%" PRId64 "] for each row, or [%s1]",
-           each.chars, block_rows(weight), ceil_div(weight->k, SCALE_BLOCK), each.chars, weight->rows,
-           each.chars);
-    if (leading && weight->k % MX_BLOCK == 0)
-        append(&text, "; or for MX, E8M0 of shape [%s%" PRId64 ", %" PRId64 "]", each.chars, weight->rows,
-               weight->k / MX_BLOCK);
-    return text;
-}
-
 bool check_fp8_weight(ScaledOperand *weight, int leading, Error *error) {
-    const Tensor *codes = weight->codes, *scales = weight->scales;
+    const Tensor *codes = weight->codes;
     Tensor plain;
     if (!is_fp8(codes, &weight->format))
         return FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type of e4m3 or e5m2", codes->name,
                     dtype_text(codes->dtype).chars);
-    if (!check_matrices(weight, leading, &plain, error)) return false;
-    if (scales && is_e8m0(scales->dtype))
-        weight->scale_format = E8M0;
-    else if (!scales || !format_of(scales->dtype, &weight->scale_format) || weight->scale_format > AS_FP32)
-        return FAIL(
-            error, TYPE_ERROR, "%s is %s, but must be float32, bfloat16, float16 or E8M0, of shape %s",
-            weight->scales_name, type_text(scales).chars, fp8_weight_scale_shapes(weight, leading).chars);
-    weight->has_row_scales = ends_with(scales, codes, leading, weight->rows, 1) ||
-                             ends_with(scales, codes, leading, 1, 1) || (!leading && holds_one(scales));
-    if (weight->has_row_scales) return true;
-    weight->scaling = BLOCK_SCALED;
-    return (scales->rank == leading + 2 &&
-            ends_with(scales, codes, leading, block_rows(weight), ceil_div(weight->k, SCALE_BLOCK))) ||
-           FAIL(error, VALUE_ERROR, "%s has shape %s, but must be %s", weight->scales_name,
-                shape_text(scales).chars, fp8_weight_scale_shapes(weight, leading).chars);
+    if (names_mx(&weight->description))
+        return FAIL(error, VALUE_ERROR, "%s has MX scales, which blockscale_gemm does not take", codes->name);
+    return check_matrices(weight, leading, &plain, error) && check_fp8_scales(weight, leading, error);
 }
 
 // The scales decide what fp8 is. Where their shape could be of both kinds, K is 32 and they mean the same.
@@ -140,12 +115,19 @@ static bool has_mx_scales(const ScaledOperand *weight) {
                                    of_codes[1] % MX_BLOCK == 0);
 }
 
+bool is_mx_weight(const ScaledOperand *weight) {
+    const Description *told = &weight->description;
+    Format format = AS_BF16;
+    return names_mx(told) || (!told->block[0] && has_mx_scales(weight)) ||
+           (!told->format && format_of(weight->codes->dtype, &format) && format == E2M1);
+}
+
 bool check_any_weight(ScaledOperand *weight, int leading, Error *error) {
     Format format = AS_BF16;
-    if (!format_of(weight->codes->dtype, &format) || !is_narrow(format))
+    const bool is_known = format_of(weight->codes->dtype, &format);
+    if (!weight->description.format && (is_known ? !is_narrow(format) : !weight->scales))
         return check_unscaled_weight(weight, leading, error);
-    return (format == E2M1 || has_mx_scales(weight) ? check_mx_weight : check_fp8_weight)(weight, leading,
-                                                                                          error);
+    return (is_mx_weight(weight) ? check_mx_weight : check_fp8_weight)(weight, leading, error);
 }
 
 const Tensor *with_whole_rows(const Tensor *weight, Tensor *merged) {

@@ -4,17 +4,30 @@
 #include "core/tensor.h"
 #include "factor.h"
 
+// What a Quantized says of a weight. All zeros for a bare tensor.
+typedef struct {
+    const char *format;
+    int64_t block[2];  // the rows and columns under one scale, or zeros
+    int64_t part_rows; // in all, or zero
+    // How many parts end within a block of 128 rows, so that the next one's blocks restart; and the first
+    // end.
+    int64_t restarts, restart_row;
+} Description;
+
 typedef struct {
     const Tensor *codes, *scales; // the scales may be null
     const char *scales_name;
     int64_t shuffled_shape[2]; // of a preshuffled matrix as it was; zeros, with `is_shuffled` false, for a
                                // plain one
     bool is_shuffled;
-    bool is_paired; // gate rows and then up rows, each with blocks of their own
+    Description description;
+    bool is_paired;          // gate rows and then up rows
+    bool expects_row_scales; // so that a shape which also fits blocks is not taken for them
     // The checks fill in the rest.
     Format format, scale_format;
     Scaling scaling;
-    bool has_row_scales; // of a weight: they do not change along K, and `scaling` is UNSCALED
+    bool has_row_scales;  // of a weight: they do not change along K, and `scaling` is UNSCALED
+    bool restarts_blocks; // the ups' blocks of scales start afresh
     int64_t rows, k;
 } ScaledOperand;
 
@@ -23,8 +36,12 @@ bool check_mx_weight(ScaledOperand *weight, int leading, Error *error);
 bool check_fp8_weight(ScaledOperand *weight, int leading, Error *error);
 bool check_unscaled_weight(ScaledOperand *weight, int leading, Error *error);
 
-// Whichever of those three its types and shapes suggest.
+// Whichever of those three its description, types and shapes suggest.
 bool check_any_weight(ScaledOperand *weight, int leading, Error *error);
+bool is_mx_weight(const ScaledOperand *weight);
+
+// For a weight whose rows and K are known.
+bool check_fp8_scales(ScaledOperand *weight, int leading, Error *error);
 
 // gpt-oss stores fp4 as [E, N, K / 32, 16]. Returns `weight`, or `merged` with those last two axes as one.
 const Tensor *with_whole_rows(const Tensor *weight, Tensor *merged);

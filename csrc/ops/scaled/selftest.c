@@ -136,7 +136,9 @@ bool selftest_scaled(const Tester *tester) {
             variant = each;
     if (!variant)
         return FAIL(tester->error, VALUE_ERROR, "there is no self-test for %s", tester->variant.chars);
-    const ScaledGemm gemm = operands_for(variant, tester->type, gpu_device(tester->gpu)->target);
+    const Device *device = gpu_device(tester->gpu);
+    if (variant->tile.cluster > 1 && device->lacks_multicast) return true;
+    const ScaledGemm gemm = operands_for(variant, tester->type, device->target);
     ScaledGemm shuffled = gemm;
     shuffled.is_shuffled = true;
     const int64_t tokens = tester->tile_rows ? tester->tile_rows : GATHER_ROWS,
@@ -144,18 +146,13 @@ bool selftest_scaled(const Tester *tester) {
     const int64_t whole_k =
         variant->kind == STREAMED ? 2048 + SCALE_BLOCK : (PIPELINE_STEPS + 1) * variant->tile.step_k;
     const int64_t cut_k = SCALE_BLOCK + (variant->scales_direct ? 0 : MX_BLOCK);
-    return try_case(tester, gemm, tokens, rows, whole_k, BF16) &&
+    return try_case(tester, gemm, tokens * tester->down, rows * tester->across, whole_k, BF16) &&
            try_case(tester, gemm, tokens + 1, 3, cut_k, FP32) &&
            (gemm.is_shuffled || !is_narrow(variant->a_format) ||
             try_case(tester, shuffled, 2, rows - 3, cut_k, FP32));
 }
 
-enum {
-    SHUFFLED_ROWS = 19,
-    SHUFFLED_K = 150,
-    SHUFFLED_START = 4096,
-    SHUFFLED_END = SHUFFLED_START + 2 * BAND_ROWS * 2 * SCALE_BLOCK
-};
+enum { SHUFFLED_K = 150, SHUFFLED_PITCH = 2 * SCALE_BLOCK };
 
 static void fill_with_bytes(const Trial *trial, char *block) {
     uint64_t seed = trial->end;
@@ -163,21 +160,25 @@ static void fill_with_bytes(const Trial *trial, char *block) {
 }
 
 static bool shuffle(const Trial *trial, char *block, const char *variant, const Queue *queue, Error *error) {
+    const int64_t rows = *(const int64_t *)trial->layout;
     const Tensor from = {.data = block,
                          .dtype = BYTE_DTYPE,
                          .rank = 2,
-                         .shape = {SHUFFLED_ROWS, SHUFFLED_K},
+                         .shape = {rows, SHUFFLED_K},
                          .strides = {SHUFFLED_K + 1, 1}};
     Tensor to;
-    if (!describe_shuffled_codes(&to, &from, 0, E4M3, SHUFFLED_ROWS, SHUFFLED_K, error)) return false;
+    if (!describe_shuffled_codes(&to, &from, 0, E4M3, rows, SHUFFLED_K, error)) return false;
     to.data = block + trial->out;
     return shuffle_into(&from, &to, queue, error);
 }
 
 bool selftest_shuffle(const Tester *tester) {
+    const int64_t rows = BAND_ROWS * grid_size(tester) + 3;
+    const size_t bytes = (size_t)round_up(rows, BAND_ROWS) * SHUFFLED_PITCH;
     const Trial trial = {.name = {"bytes"},
-                         .out = SHUFFLED_START,
-                         .end = SHUFFLED_END,
+                         .layout = &rows,
+                         .out = bytes,
+                         .end = 2 * bytes,
                          .is_bytes = true,
                          .out_pitch = PIECE_BYTES,
                          .fill = fill_with_bytes,

@@ -8,10 +8,10 @@
 bool shuffle_check(ScaledOperand *weight, Platform platform, Tensor results[2], Error *error) {
     const Tensor *codes = weight->codes;
     const int leading = codes->rank == 3;
-    const Tensor *scales = weight->scales;
     // Only a GEMM knows whether the rows are gates and ups, and it checks the scales again.
-    weight->is_paired =
-        leading && scales && scales->rank == 3 && scales->shape[1] != ceil_div(codes->shape[1], SCALE_BLOCK);
+    weight->is_paired = leading && (weight->description.restarts ||
+                                    (weight->scales && weight->scales->rank == 3 &&
+                                     weight->scales->shape[1] != ceil_div(codes->shape[1], SCALE_BLOCK)));
     return check_any_weight(weight, leading, error) && check_same_place(weight->scales, codes, error) &&
            (platform == CPU || check_aligned(codes, error)) &&
            describe_shuffled_codes(&results[0], codes, leading, weight->format, weight->rows, weight->k,

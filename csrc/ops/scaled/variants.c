@@ -160,7 +160,8 @@ static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem,
     if (!gemm->k || problem->needs_gather || !is_loadable(problem, &gemm->b) ||
         FORMAT_BITS(gemm->b.format) != FORMAT_BITS(variant->b_format) || !has_its_scaling(variant, gemm))
         return false;
-    if (!smallest_tile(&variant->tile, device)) return false;
+    if (!smallest_tile(&variant->tile, device) || (variant->tile.cluster > 1 && device->lacks_multicast))
+        return false;
     if (variant->kind == STREAMED) return is_loadable(problem, &gemm->a);
     if (problem->is_grouped && (is_experiment(variant) || needs_widening(problem, variant))) return false;
     if (is_native(variant)) return multiplies_natively(variant, problem, device->target);

@@ -40,7 +40,7 @@ Factor weight_factor(const ScaledOperand *weight) {
     if (weight->scaling != UNSCALED)
         factor.scales =
             weight_view(weight->scales, weight->is_shuffled && weight->scaling == MX_SCALED, SCALE_RUN_LOG2);
-    if (weight->scaling == BLOCK_SCALED && weight->is_paired) {
+    if (weight->restarts_blocks) {
         factor.gap_row = (int32_t)(weight->rows / 2);
         factor.gap = -factor.gap_row & (SCALE_BLOCK - 1);
     }

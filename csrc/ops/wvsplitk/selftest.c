@@ -82,15 +82,17 @@ bool selftest_skinny(const Tester *tester) {
     const int64_t tokens = variant->tokens, rows = variant->rows, chunk = variant->chunk;
     const Case cases[] = {
         {1, 1, 1, false},
-        {tokens, rows, chunk, false},                                 // exactly one tile
-        {tokens + 1, rows + 3, 2 * chunk + PIECE_ELEMENTS + 3, true}, // past it on every axis
+        {tokens, rows, chunk, false}, // exactly one tile
+        {tokens + 1, rows * grid_size(tester) + 3, 2 * chunk + PIECE_ELEMENTS + 3,
+         true}, // past it on every axis
     };
     return try_cases(tester, cases, sizeof cases / sizeof *cases);
 }
 
 bool selftest_dense(const Tester *tester) {
     const Case cases[] = {
-        {tester->tile_rows, tester->tile_columns, PIPELINE_STEPS * STEP_ELEMENTS, false},
+        {tester->tile_rows * tester->down, tester->tile_columns * tester->across,
+         PIPELINE_STEPS * STEP_ELEMENTS, false},
         {tester->tile_rows + 1, 3, STEP_ELEMENTS + PIECE_ELEMENTS + 3, true},
     };
     return try_cases(tester, cases, sizeof cases / sizeof *cases);

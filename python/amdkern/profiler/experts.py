@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amdkern import _checkpoints, _references, preshuffle, quantize_block, quantize_mx
+from amdkern import Quantized, _checkpoints, _references, preshuffle
 from amdkern._activation import as_activation
 from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, Tolerance, bytes_of, option, required
 
@@ -30,12 +30,17 @@ class Experts(Case):
         if data.integers:
             plain *= 2.0 ** -(k.bit_length() // 2 + 2)  # or two GEMMs in a row would overflow fp16
         stored = _checkpoints.quantize(plain, self.format, "rceil") if self.format else (plain, None)
-        weight, scale = (
-            None if each is None else each.view(self.experts, -1, each.shape[-1]) for each in stored
-        )
-        passed = (preshuffle(weight, scale), None) if self.layout == "preshuffled" else (weight, scale)
+        weight = stored[0].view(self.experts, halves * rows, -1)
+        scale = None if stored[1] is None else stored[1].view(self.experts, -1, stored[1].shape[-1])
+        parts = (rows,) * halves
+        passed: tuple[Any, Any] = weight, scale
+        if self.format == "fp8_block":
+            passed = Quantized(weight, scale, "fp8", block=(128, 128), parts=parts), None
+        if self.layout == "preshuffled":
+            passed = preshuffle(*passed), None
         kept = {
             "passed": dict(zip((name, scale_name), passed, strict=True)),
+            "stored": _references.Weight(weight, scale, parts),
             "plain": plain.view(self.experts, -1, k),
         }
         return {name: weight, scale_name: scale, f"kept_{name}": kept}
@@ -105,20 +110,16 @@ class Moe(Experts):
         rows = rows.to(DTYPES[self.dtype])
         if not (self.quantize_activations and self.format):
             return rows.float()
-        mx_format = "mxfp4" if self.format == "mxfp4" else "mxfp8"
-        codes, scale = quantize_block(rows) if self.format == "fp8_block" else quantize_mx(rows, mx_format)
-        return _checkpoints.dequantize(codes, scale, block_rows=1)
+        return _checkpoints.round_activations(rows, self.format.removesuffix("_e5m2"))
 
     def reference(self, operands: Operands) -> Tensor:
         x, ids = self._rounded(operands["x"]), operands["topk_ids"]
-        result = torch.zeros_like(x)
+        w1, w2, result = operands["kept_w1"]["stored"], operands["kept_w2"]["stored"], torch.zeros_like(x)
         for expert in ids.unique().tolist():
             tokens, routes = (ids == expert).nonzero(as_tuple=True)
-            first = _references.expert(
-                x[tokens], operands["w1"], operands["w1_scale"], None, expert, self._halves()
-            )
+            first = _references.expert(x[tokens], w1, None, expert, self._halves() == 2)
             hidden = self._rounded(_references.activate(first, as_activation(self.activation)))
-            second = _references.expert(hidden, operands["w2"], operands["w2_scale"], None, expert)
+            second = _references.expert(hidden, w2, None, expert)
             result[tokens] += second * operands["topk_weights"][tokens, routes, None]
         return result
 
@@ -163,7 +164,7 @@ class Grouped(Experts):
 
     def reference(self, operands: Operands) -> Tensor:
         groups = enumerate(operands["x"].float().split(self._row_counts(operands)))
-        weights = operands["weights"], operands["weight_scale"], None
+        weights = operands["kept_weights"]["stored"], None
         return torch.cat([_references.expert(rows, *weights, index) for index, rows in groups if len(rows)])
 
     def peer(self, operands: Operands) -> Call:

@@ -39,7 +39,8 @@ HipStatus hipGetDevicePropertiesR0600(HipProperties *properties, int device) {
     if (device || !chip) return standin_fail(HIP_INVALID_DEVICE, "invalid device ordinal");
     *properties = (HipProperties){.name = "lane model",
                                   .maxGridSize = {max_grid(), max_grid(), max_grid()},
-                                  .multiProcessorCount = standin_setting("STANDIN_UNITS", 4)};
+                                  .multiProcessorCount = standin_setting("STANDIN_UNITS", 4),
+                                  .asicRevision = standin_setting("STANDIN_REVISION", 1)};
     snprintf(properties->gcnArchName, sizeof properties->gcnArchName, "%.*s:xnack-", (int)strcspn(chip, " "),
              chip);
     return HIP_OK;
