@@ -69,7 +69,7 @@ def activation_for(
     return Activation("silu", limit=limit) if name == "silu" and limit is not None else as_activation(name)
 
 
-def _options_of(config: Any) -> dict[str, Any]:
+def _options_of(config: Any, w1: Tensor) -> dict[str, Any]:
     options = {"w1_bias": config.w1_bias, "w2_bias": config.w2_bias}
     if config.weight_quant_dtype is None and config.quant_dtype is None:
         return options
@@ -78,6 +78,9 @@ def _options_of(config: Any) -> dict[str, Any]:
             f"quant_config has {config.weight_quant_dtype} weights, {config.quant_dtype} activations and "
             f"blocks of {config.block_shape}, but must be unquantised, or fp8 with no blocks or [128, 128]"
         )
+    # vLLM scales row n by block n // 128, gate or up. With 16-bit activations, its block_shape is None.
+    if config.w1_scale.dim() == 3:
+        options["w1_parts"] = [w1.shape[1]]
     scales = {"w1_scale": config.w1_scale, "w2_scale": config.w2_scale}
     return {**options, **scales, "quantize_activations": bool(config.use_fp8_w8a8)}
 
@@ -101,6 +104,6 @@ def fused_experts(
         activation=activation_for(activation, *parameters),
         expert_map=expert_map,
         apply_router_weight_on_input=apply_router_weight_on_input,
-        **({} if quant_config is None else _options_of(quant_config)),
+        **({} if quant_config is None else _options_of(quant_config, w1)),
     )
     return result

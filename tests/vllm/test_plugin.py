@@ -272,6 +272,28 @@ def test_another_build_changes_the_caches_key(served, monkeypatch, tmp_path, nam
 
 
 @pytest.mark.parametrize("mode", [eager, compiled])
+@pytest.mark.parametrize("make", [config.fp8_w8a8_moe_quant_config, config.fp8_w8a16_moe_quant_config])
+def test_blocks_of_scales_do_not_restart_at_the_up_rows(mode, make):
+    """With 96 gate rows, blocks that did restart would have scales of the same shape, and give 1536."""
+    w1, w2 = (torch.ones(shape, dtype=torch.float8_e4m3fn) for shape in ((1, 192, H), (1, H, 96)))
+    scales = make(torch.tensor([[[1 / 8], [1 / 128]]]), torch.ones(1, 1, 1), block_shape=[128, 128])
+    x, weights, ids = torch.ones(1, H).bfloat16(), torch.ones(1, 1), torch.zeros(1, 1, dtype=torch.int32)
+    result = mode(amdkern.vllm.fused_experts)(x, w1, w2, weights, ids, quant_config=scales)
+    assert result.tolist() == [[16 * (32 * 16 + 64 * 1)] * H]
+
+
+@pytest.mark.parametrize("shape", [(E,), (E, 1, 1), (E, H, 1)], ids=str)
+def test_scales_by_tensor_and_by_row(shape):
+    x, (weights, ids) = torch.randn(5, H), route(None, torch.randn(5, E), 2, False)
+    codes = [torch.randn(E, H, k).to(torch.float8_e4m3fn) for k in (H, I)]
+    scales = [torch.rand(shape) / 10 for _ in codes]
+    w1, w2 = (each.float() * scale.view(E, -1, 1) for each, scale in zip(codes, scales, strict=True))
+    quant_config = config.fp8_w8a16_moe_quant_config(*scales)
+    result = amdkern.vllm.fused_experts(x, *codes, weights, ids, quant_config=quant_config)
+    torch.testing.assert_close(result, by_tokens(x, w1, w2, weights, ids, swiglu))
+
+
+@pytest.mark.parametrize("mode", [eager, compiled])
 def test_fused_experts_reads_vllms_quant_configs(mode):
     fused_experts = mode(amdkern.vllm.fused_experts)
     x, w1, w2 = torch.randn(5, H), torch.randn(E, 2 * H, H) / 10, torch.randn(E, H, H) / 10
