@@ -63,11 +63,10 @@ build/torchao: | .venv/has-build
 build/wheels: buildlib/zig.py | .venv/has-build
 	-$(BIN)/pip download --quiet --dest $@ $(BUILD_NEEDS) "$$($(BIN)/python -c 'from buildlib import zig; print(zig.REQUIREMENT)')" && touch $@
 
-# vLLM without its own torch, and only as many of its dependencies as its layers import.
-build/vllm: | .venv/has-build
-	-$(PIP) --no-compile --no-deps --target $@ vllm==0.35.0 xgrammar==0.2.9
-	-$(PIP) --no-compile --target $@ aiohttp blake3 cachetools cbor2 cloudpickle einops "llguidance<1.8" msgspec \
-	  prometheus_client psutil py-cpuinfo pybase64 pydantic pyzmq uvloop
+# vLLM without its own torch, and only as many of its dependencies as its engine imports.
+build/vllm: tests/vllm/requirements.txt | .venv/has-build
+	rm -rf $@
+	-$(PIP) --no-compile --no-deps --target $@ --requirement $<
 
 $(HIP_RUNTIME):
 	command -v micromamba >/dev/null || { echo "make test-isa needs HIP_RUNTIME=/path/to/libamdhip64.so, or micromamba to fetch one"; exit 2; }

@@ -83,6 +83,7 @@ def main() -> None:
     report = json.loads(arguments.results.read_text())
     machine = report["machine_info"]
     title = f"Speed-up over torch {machine['torch']} on {machine['device']}"
+    title += ", whose tile kernels AMD does not run" * ("NVIDIA" in machine["device"])
     print(title)
     print_tables(groups := read_groups(report))
     if arguments.plot:
