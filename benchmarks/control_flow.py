@@ -1,9 +1,14 @@
-"""Finds the loops of a disassembly, wherever the compiler has laid their blocks out."""
+"""Finds the loops and paths of a disassembly, wherever the compiler has laid their blocks out."""
 
 import re
+from collections.abc import Callable, Iterator
 from graphlib import TopologicalSorter
 
+from operands import WRITES_EXEC
+
 Graph = dict[int, list[int]]
+Place = tuple[int, int]  # a block, and an index in it
+START: Place = 0, 0
 LABEL = re.compile(r"<(L\d+)>:")
 
 
@@ -61,3 +66,59 @@ def loops_of(lines: list[str]) -> dict[frozenset[int], list[str]]:
         in_order = TopologicalSorter(body).static_order()
         loops[frozenset(body)] = [line for block in in_order for line in blocks[block]]
     return loops
+
+
+class Paths:
+    """Follows a disassembly down both arms of each branch.
+
+    A path starts with some lanes active, or its first instruction would have done nothing. So it does not
+    take an s_cbranch_execz until EXEC has been written. clang leaves such dead branches behind uniform ones.
+    """
+
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = lines
+        self._blocks, self._successors = _blocks_of(lines)
+
+    def find(self, pattern: str) -> Iterator[tuple[str, Place]]:
+        """Each instruction that starts so, and the place just after it."""
+        matches = re.compile(pattern).match
+        for number, block in enumerate(self._blocks):
+            yield from ((line, (number, index)) for index, line in enumerate(block, 1) if matches(line))
+
+    def follow(
+        self, place: Place, count: int, advance: Callable[[int, str], int | None]
+    ) -> Iterator[tuple[int, str]]:
+        """Each instruction from a place on, with each count that can reach it. None ends a path."""
+        pending, seen = [(*place, count, True)], set()
+        while pending:
+            number, first, count, has_lanes = pending.pop()
+            block = self._blocks[number]
+            for index in range(first, len(block)):
+                yield count, block[index]
+                if (count := advance(count, block[index])) is None:
+                    break
+            else:
+                has_lanes = has_lanes and not any(map(WRITES_EXEC.match, block[first:]))
+                falls_through = has_lanes and block and block[-1].startswith("s_cbranch_execz")
+                successors = [number + 1] if falls_through else self._successors[number]
+                fresh = {(following, 0, count, has_lanes) for following in successors} - seen
+                seen |= fresh
+                pending += fresh
+
+    def within(
+        self,
+        place: Place,
+        window: int,
+        cost: Callable[[str], int],
+        until: Callable[[str], object] = lambda line: False,
+    ) -> Iterator[str]:
+        """Each instruction that can issue before the costs of those ahead of it have filled a window."""
+
+        def advance(filled: int, line: str) -> int | None:
+            filled += cost(line)
+            return None if filled >= window or until(line) else filled
+
+        return (line for _, line in self.follow(place, 0, advance))
+
+    def until(self, place: Place, is_last: Callable[[str], object]) -> Iterator[str]:
+        return self.within(place, 1, lambda line: 0, is_last)

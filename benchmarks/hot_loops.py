@@ -14,6 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+import errata
 from machine_code import CLASSES, MachineCode, count_classes, k_step, least_cover, streamed_loads, wide_loads
 
 from buildlib import code_objects, standins, tables
@@ -83,7 +84,8 @@ def streams(kernel: tables.Kernel) -> bool:
 
 
 def faults_of(kernel: tables.Kernel, code: MachineCode) -> list[str]:
-    return code.faults(pipelined=is_pipelined(kernel), has_loop=multiplies(kernel))
+    slow = code.faults(pipelined=is_pipelined(kernel), has_loop=multiplies(kernel))
+    return slow + errata.faults(code.target, code.instructions)
 
 
 def waves_per_simd(target: str, metadata: dict[str, int]) -> int:

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from control_flow import loops_of
+from operands import Registers, halves, registers
 
 # The first that matches a mnemonic is its class. What is left is "other": waits, barriers and branches too.
 CLASSES = {
@@ -72,30 +73,16 @@ def find_main_loop(lines: list[str]) -> list[str]:
     )
 
 
-def _registers(instruction: str) -> list[set[str]]:
-    """The vector registers of each operand, in order. An operand of another kind has none."""
-    operands = []
-    for operand in instruction.partition(" ")[2].split(", "):
-        # A register in another bank has its real number in a comment.
-        match = re.match(r"([va])\[?(\d+)(?::(\d+))?", operand.rpartition("/*")[2])
-        operands.append(
-            {f"{match[1]}{n}" for n in range(int(match[2]), int(match[3] or match[2]) + 1)}
-            if match
-            else set()
-        )
-    return operands
-
-
-def _matrix_operands(loop: list[str]) -> list[list[set[str]]]:
-    return [_registers(instruction) for instruction in loop if class_of(instruction) == "matrix"]
+def _matrix_operands(loop: list[str]) -> list[list[Registers]]:
+    return [registers(instruction) for instruction in loop if class_of(instruction) == "matrix"]
 
 
 def accumulator_copies(loop: list[str]) -> list[str]:
     """Moves that read a register while it holds a matrix instruction's result, and all moves of AGPRs."""
     copies, holding = [], set()
     for trip in range(2):  # the second sees what the first carries round
-        for half in (half for instruction in loop for half in instruction.split(" :: ")):
-            written, *read = _registers(half)
+        for half in (half for instruction in loop for half in halves(instruction)):
+            written, *read = registers(half)
             is_copy = half.startswith("v_accvgpr") or (
                 re.match(r"v_(dual_|pk_)?mov", half) and holding & set().union(*read)
             )
@@ -151,18 +138,19 @@ def high_registers(lines: list[str]) -> list[tuple[str, ...]]:
     In a compiler's listing they are the ones that it meant. In a disassembly the bank switches decide.
     """
     found = ((line.split()[0], *re.findall(r"/\*(v.*?)\*/", line)) for line in lines if "/*v" in line)
-    return [(re.sub("_e(32|64)", "", name), *registers) for name, *registers in found]
+    return [(re.sub("_e(32|64)", "", name), *high) for name, *high in found]
 
 
 @dataclass(frozen=True)
 class MachineCode:
+    target: str
     metadata: dict[str, int]
     instructions: list[str]
     loop: list[str]
 
     @classmethod
     def read(cls, path: Path) -> "MachineCode":
-        notes = _run("readelf", "--notes", path)
+        notes = _run("readelf", "--file-header", "--notes", path)
         listing = _run(
             "objdump", "-d", "--symbolize-operands", "--no-leading-addr", "--no-show-raw-insn", path
         )
@@ -172,6 +160,7 @@ class MachineCode:
         ]
         lines = [line for line in lines if line]
         return cls(
+            re.search(r"Flags:.* (gfx[\w-]+)", notes)[1],
             {key: int(value) for key, value in re.findall(r"\.(\w+): +(\d+)$", notes, re.M)},
             lines,
             find_main_loop(lines),
