@@ -107,7 +107,7 @@ def _is_mfma_into(result: Registers, line: str) -> bool:
 
 
 @rule("gfx9")
-def accumulator_changes_mfma_early(target: str, paths: Paths) -> Iterator[str]:
+def accumulator_handed_over_early(target: str, paths: Paths) -> Iterator[str]:
     """A result is forwarded only whole, to an MFMA of the same kind."""
     for first, place in paths.find("v_mfma"):
         result = registers(first)[0]
@@ -121,7 +121,7 @@ def accumulator_changes_mfma_early(target: str, paths: Paths) -> Iterator[str]:
 
 @rule("gfx9")
 def mfma_result_used_early(target: str, paths: Paths) -> Iterator[str]:
-    """No interlock guards it."""
+    """No interlock guards it, and clang 22 can miss the shortest of several paths to its use."""
     for first, place in paths.find("v_mfma"):
         result, window = registers(first)[0], _mfma_passes(target, first) + 3 + (target == "gfx950")
         for line in paths.within(place, window, _wait_states):
@@ -258,7 +258,7 @@ def replayable_source_overwritten(target: str, paths: Paths) -> Iterator[str]:
     count copies to LDS among such accesses, and nor does this.
     """
     access = re.compile(r"(buffer|global|flat|scratch)_(load|store|atomic)_(?!async)|s_(buffer_)?load")
-    drain = re.compile(r"s_(branch|endpgm|barrier_|sendmsg|[gs]etreg|set_vgpr_msb)")
+    drain = re.compile(r"s_(branch|endpgm|barrier_|sendmsg)")
     pending: list[tuple[str, Registers]] = []  # all scalar or all vector: each kind waits for the other
     for line in paths.lines:
         if access.match(line):
@@ -292,8 +292,8 @@ def _translated_at(wait: str, accesses: list[str]) -> int:
 
 
 @rule("gfx1250")
-def absent_from_first_stepping(target: str, paths: Paths) -> Iterator[str]:
-    """What A0, which LLVM calls gfx1250-strict, lacks or cannot run safely."""
+def instruction_that_a0_lacks(target: str, paths: Paths) -> Iterator[str]:
+    """Or cannot run safely. A0 is the first stepping, which LLVM calls gfx1250-strict."""
     patterns = (
         r"v_wmma\w+_16x16x128_(fp|bf)8",
         r"v_wmma\w+_32x16x128_f4",

@@ -9,7 +9,9 @@ EXEC: Registers = frozenset({"exec"})
 
 _REGISTER = re.compile(r"\b(?:([vas])\[?(\d+)(?::(\d+))?|(vcc|exec|m0))")
 _NO_RESULT = re.compile(
-    r"s_(cmp|bitcmp|setreg|prefetch)|v_cmpx|\w+_(store|write\w*|prefetch)_|\w+_to_lds|buffer_load.* lds\b"
+    r"s_(cmp|bitcmp|setreg|prefetch)|v_cmpx"
+    r"|(?!v_)[a-z]+_(store|write|prefetch)|\w+_to_lds|buffer_load.* lds\b"
+    r"|\w+_atomic_(?!.*(glc|sc0|RETURN))"
 )
 _TWO_RESULTS = re.compile(r"v_(\w+_co_|mad_[iu]64_|div_scale|swap|permlane\d+_swap)")
 WRITES_EXEC = re.compile(r"v_cmpx|s_\w+_(save|wr)exec|(?!s_cmp)\w+ exec")

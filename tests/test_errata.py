@@ -65,7 +65,7 @@ PLANTED = {
             "v_dual_mov_b32 v0, v1 :: <v_dual_bitop2_b32 v3, v2, v4 bitop3:0x14|v_dual_mov_b32 v3, v2>",
         ),
     ],
-    errata.accumulator_changes_mfma_early: [
+    errata.accumulator_handed_over_early: [
         ("gfx90a", f"{MFMA.format('bf16_1k')}; s_nop <6|7>; {MFMA.format('f16')}"),
         ("gfx942", f"{MFMA.format('_f16')}; {MFMA.format('_<bf16|f16>')}"),
         ("gfx942", f"{MFMA.format('_f16')}; v_mfma_f32_16x16x16_f16 v[8:11], v[4:5], v[6:7], v[<2:5|0:3>]"),
@@ -111,7 +111,7 @@ PLANTED = {
     errata.valu_in_shadow_of_wmma: [
         ("gfx1250", f"{WMMA}; {times(3)}; <s_nop 7|v_nop>; v_dual_mov_b32 v40, 0 :: v_dual_mov_b32 v9, 0"),
         ("gfx1250", f"{WMMA}; v_exp_f32 v40, <v7|v8>"),
-        ("gfx1250", f"{WMMA}; v_mov_b32 <v31|v32>, 0"),
+        ("gfx1250", f"{WMMA}; v_writelane_b32 <v31|v32>, s0, 0"),
         ("gfx1250", f"{WMMA_FP8}; {times(7)}; <|v_nop>; v_mov_b32 v8, 0"),
         ("gfx1250", f".L0: v_mov_b32 v16, 0; {times(4)}; {WMMA}; <|{times(4)}>; s_cbranch_scc1 .L0"),
         ("gfx1250", f"s_set_vgpr_msb 1; {WMMA}; s_set_vgpr_msb <0x140|0x100>; v_mov_b32 v8, 0"),
@@ -130,6 +130,7 @@ PLANTED = {
     ],
     errata.replayable_source_overwritten: [
         ("gfx1250", f"{STORE}; s_cbranch_execz .L0; <|s_wait_xcnt 0>; v_mov_b32 v2, 0; .L0:"),
+        ("gfx1250", "global_atomic_add_u32 v[2:3], v4, off; v_mov_b32 <v2|v5>, 0"),
         ("gfx1250", f"{STORE}; s_wait_<load|x>cnt 0; s_or_b32 exec_lo, exec_lo, s0"),
         ("gfx1250", f"{LOADS}; s_wait_loadcnt 1; v_mov_b32 <v4|v2>, 0"),
         ("gfx1250", f"{LOADS}; s_wait_xcnt 1; v_mov_b32 <v4|v2>, 0"),
@@ -140,7 +141,7 @@ PLANTED = {
             "s_load_b32 s2, s[0:1], 0; s_load_b32 s3, s[4:5], 0; s_wait_kmcnt <1|0>; s_mov_b32 s0, 0",
         ),
     ],
-    errata.absent_from_first_stepping: [
+    errata.instruction_that_a0_lacks: [
         ("gfx1250", f"<v_wmma_f32_16x16x128_fp8_fp8 {K128}|{WMMA_FP8}>"),
         ("gfx1250", f"<v_wmma_f32_16x16x128_f8f6f4 {K128}|{WMMA_FP8}>"),
         ("gfx1250", f"<v_wmma_f32_32x16x128_f4 v[0:15], v[16:31], v[32:39], v[0:15]|{WMMA_FP8}>"),
