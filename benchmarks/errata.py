@@ -57,7 +57,7 @@ def _vgpr(operand: Registers) -> int | None:
     return next((int(name[1:]) for name in operand if re.match(r"v\d", name)), None)
 
 
-# Every target
+# Several families
 
 
 @rule("gfx")
@@ -81,6 +81,12 @@ def lds_access_pending_at_barrier(target: str, paths: Paths) -> Iterator[str]:
         for line in paths.until(place, lambda line: access.match(line) or drain.match(line)):
             if line in ("s_barrier", "s_barrier_signal -1"):
                 yield f"{first} ... {line}"
+
+
+@rule("gfx")
+def hazard_that_clang_22_ignores(target: str, paths: Paths) -> Iterator[str]:
+    """Later compilers pad after these. No kernel has needed one, so they are simply refused."""
+    return _matching(paths, r"v_perm_pk16|v_(exp|log|rcp|rsq|sqrt|sin|cos|tanh)_b?f16")
 
 
 @rule("gfx950|gfx1250")
@@ -304,9 +310,3 @@ def instruction_that_a0_lacks(target: str, paths: Paths) -> Iterator[str]:
         r"s_barrier_signal_isfirst",
     )
     return _matching(paths, "|".join(patterns))
-
-
-@rule("gfx1250")
-def hazard_that_clang_22_ignores(target: str, paths: Paths) -> Iterator[str]:
-    """Later compilers pad after these. No kernel has needed one, so they are simply refused."""
-    return _matching(paths, r"v_perm_pk16|v_(exp|log|rcp|rsq|sqrt|sin|cos|tanh)_b?f16")
