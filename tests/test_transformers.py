@@ -193,7 +193,9 @@ def test_fp8_experts_are_served(intermediate, changes, quantization, calls):
 def test_other_fp8_experts_go_to_transformers_fp8_code(changes, quantization, reason, calls, monkeypatch):
     from transformers.integrations import finegrained_fp8
 
-    monkeypatch.setattr(finegrained_fp8, "fp8_grouped_mm_experts_forward", lambda *_: "theirs")
+    monkeypatch.setitem(
+        finegrained_fp8.ALL_FP8_EXPERTS_FUNCTIONS._global_mapping, "grouped_mm", lambda *_: "theirs"
+    )
     assert fp8_experts(32, changes, **quantization)(torch.randn(3, 64), ROUTES, torch.rand(3, 2)) == "theirs"
     assert calls == {reason: 1}
 

@@ -12,7 +12,7 @@ from torch.utils._device import DeviceContext
 
 from amdkern import _C
 from amdkern._activation import Activation
-from amdkern._devices import gpus, on_gfx9, on_gfx11, on_gfx12, on_gfx1250
+from amdkern._devices import gpus, on_gfx9
 from amdkern._libraries import dtype_name
 from amdkern._moe import moe_gemm
 from amdkern._weights import Quantized
@@ -31,8 +31,9 @@ def _why_not_gpu(platform: str, index: int) -> str | None:
     devices = gpus(platform)
     if index >= len(devices):
         return f"the {platform} runtime does not show this device"
-    if platform == "hip" and not (on_gfx9(index) or on_gfx11(index) or on_gfx12(index) or on_gfx1250(index)):
-        return f"amdkern has no kernels for {devices[index].chip}"
+    chip = devices[index].chip
+    if platform == "hip" and not (on_gfx9(index) or chip.startswith(("gfx11", "gfx120", "gfx1250"))):
+        return f"amdkern has no kernels for {chip}"
     return devices[index].problem
 
 

@@ -136,9 +136,9 @@ class Torch(Library):
         self._forward_ad = self._torch.autograd.forward_ad
 
     def readable(self, tensor: Any) -> Admitted:
-        is_watched = (tensor.requires_grad and self._torch.is_grad_enabled()) or (
-            self._forward_ad._current_level >= 0 and self._forward_ad.unpack_dual(tensor).tangent is not None
-        )
+        is_watched = tensor.requires_grad and self._torch.is_grad_enabled()
+        if self._forward_ad._current_level >= 0:
+            is_watched = is_watched or self._forward_ad.unpack_dual(tensor).tangent is not None
         if tensor.is_neg() or tensor._is_zerotensor():  # DLPack would drop the sign, or point at no memory
             tensor = tensor.clone()
         room, offset = tensor.untyped_storage().nbytes(), tensor.storage_offset()
@@ -179,8 +179,7 @@ class Torch(Library):
     def note_written(self, tensor: Any) -> None:
         self._refuse_tracers()
         # So that a backward pass that saved the old values fails, and does not use the new ones.
-        if not tensor.is_inference():
-            self._torch.autograd.graph.increment_version(tensor)
+        self._torch._C._increment_version((tensor,))
 
     def stream(self, tensor: Any) -> int:
         # Not from DLPack's exchange table, whose answer has been wrong on ROCm builds.

@@ -5,7 +5,8 @@ from collections import Counter
 from typing import Any
 
 import torch
-from transformers.integrations import finegrained_fp8, moe
+from transformers import modeling_utils
+from transformers.integrations import moe
 from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
 
 from amdkern import _gate
@@ -30,18 +31,23 @@ _KINDS = {
 }
 
 
+# fp8 experts have a registry of their own, in the releases that have them.
+_FP8_FUNCTIONS: Any = getattr(modeling_utils, "ALL_FP8_EXPERTS_FUNCTIONS", None)
+
+
 def _is_fp8(module: Any) -> bool:
-    return isinstance(module, finegrained_fp8.FP8Experts)
+    return type(module).__name__ == "FP8Experts"
 
 
 def _fp8_activation_of(module: Any, kind: str | None) -> Activation | None:
     """One class stands in for every model's experts, and its attributes choose the gate."""
     if getattr(module, "gate_softcap", None) is not None:
         return None
-    if module.swiglu_alpha is not None:
-        return Activation("silu", alpha=module.swiglu_alpha, beta=1.0, limit=module.limit)
-    limits_after = module.limit is not None and getattr(module, "limit_after_act", False)
-    return Activation(kind, limit=module.limit) if kind and not limits_after else None
+    alpha, limit = getattr(module, "swiglu_alpha", None), getattr(module, "limit", None)
+    if alpha is not None:
+        return Activation("silu", alpha=alpha, beta=1.0, limit=limit)
+    limits_after = limit is not None and getattr(module, "limit_after_act", False)
+    return Activation(kind, limit=limit) if kind and not limits_after else None
 
 
 def _activation_of(module: Any) -> Activation | None:
@@ -51,7 +57,7 @@ def _activation_of(module: Any) -> Activation | None:
     gate = vars(module).get("_apply_gate", type(module)._apply_gate)
     if gate is GptOssExperts._apply_gate:
         return Activation("silu", interleaved=True, alpha=module.alpha, beta=1.0, limit=module.limit)
-    if gate is finegrained_fp8.FP8Experts._apply_gate:
+    if _is_fp8(module) and gate is type(module)._apply_gate:
         return _fp8_activation_of(module, kind)
     return Activation(kind) if kind and gate is moe._default_apply_gate else None
 
@@ -106,7 +112,7 @@ def _transformers_forward(module: Any) -> Any:
         return moe.grouped_mm_experts_forward
     if module.activation_scheme == "static":  # which only the class's own loop takes
         return inspect.unwrap(type(module).forward)
-    return finegrained_fp8.fp8_grouped_mm_experts_forward
+    return _FP8_FUNCTIONS["grouped_mm"]
 
 
 def experts_forward(
@@ -133,4 +139,5 @@ def experts_forward(
 
 
 moe.ALL_EXPERTS_FUNCTIONS.register("amdkern", experts_forward)
-finegrained_fp8.ALL_FP8_EXPERTS_FUNCTIONS.register("amdkern", experts_forward)
+if _FP8_FUNCTIONS:
+    _FP8_FUNCTIONS.register("amdkern", experts_forward)
