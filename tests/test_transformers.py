@@ -144,16 +144,13 @@ def fp8_experts(intermediate, changes, **quantization):
 
 def plain_linear(experts, input, weight, scale, **_):
     """In place of transformers' kernel, which needs a GPU."""
-    from transformers.integrations.finegrained_fp8 import _dequantize_fp8_weight
-
     if weight.dtype is torch.int8:
         return input @ amdkern.dequantize_mx(weight.view(torch.uint8), scale, out_dtype=input.dtype).T
-    apart = len(scale) if not experts.block_size or len(scale) > -(-len(weight) // 128) else 1
-    halves = zip(weight.chunk(min(apart, 2)), scale.chunk(min(apart, 2)), strict=True)
-    return (
-        input
-        @ torch.cat([_dequantize_fp8_weight(*half, experts.block_size, input.dtype) for half in halves]).T
-    )
+    rows, k = weight.shape
+    height, width = experts.block_size or (rows, k)
+    apart = 2 if len(scale) > -(-rows // height) else 1
+    spread = [each.repeat_interleave(height, 0)[: rows // apart] for each in scale.float().chunk(apart)]
+    return input @ (weight.float() * torch.cat(spread).repeat_interleave(width, 1)[:, :k]).T
 
 
 @pytest.mark.parametrize(
@@ -183,20 +180,21 @@ def test_fp8_experts_are_served(intermediate, changes, quantization, calls):
 
 
 @pytest.mark.parametrize(
-    ("changes", "quantization", "reason"),
+    ("attributes", "reason"),
     [
-        ({}, {"weight_block_size": (32, 32)}, "the scales' blocks are not 128 x 128"),
-        ({"swiglu_limit": 2.0, "limit_after_act": True}, {}, "amdkern does not know the activation"),
+        ({"block_size": (32, 32)}, "the scales' blocks are not 128 x 128"),
+        ({"limit": 2.0, "limit_after_act": True}, "amdkern does not know the activation"),
+        ({"gate_softcap": 4.0}, "amdkern does not know the activation"),
     ],
 )
 @torch.no_grad()
-def test_other_fp8_experts_go_to_transformers_fp8_code(changes, quantization, reason, calls, monkeypatch):
-    from transformers.integrations import finegrained_fp8
+def test_other_fp8_experts_go_to_transformers_fp8_code(attributes, reason, calls, monkeypatch):
+    from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS
 
-    monkeypatch.setitem(
-        finegrained_fp8.ALL_FP8_EXPERTS_FUNCTIONS._global_mapping, "grouped_mm", lambda *_: "theirs"
-    )
-    assert fp8_experts(32, changes, **quantization)(torch.randn(3, 64), ROUTES, torch.rand(3, 2)) == "theirs"
+    monkeypatch.setitem(ALL_FP8_EXPERTS_FUNCTIONS._global_mapping, "grouped_mm", lambda *_: "theirs")
+    experts = fp8_experts(32, {})
+    vars(experts).update(attributes)
+    assert experts(torch.randn(3, 64), ROUTES, torch.rand(3, 2)) == "theirs"
     assert calls == {reason: 1}
 
 
