@@ -28,13 +28,15 @@ def _chips_of_kfd() -> list[str]:
 
 def _chips_of_hip(library: str) -> list[str]:
     try:
-        describe = ctypes.CDLL(library).hipGetDevicePropertiesR0600
+        hip = ctypes.CDLL(library)
+        describe = hip.hipGetDevicePropertiesR0600
     except (OSError, AttributeError):
         return []
-    chips: list[str] = []
-    properties = ctypes.create_string_buffer(4096)
-    while describe(properties, len(chips)) == 0:
-        chips.append(re.findall(rb"gfx[0-9a-f]+", properties.raw)[-1].decode())
+    count, properties, chips = ctypes.c_int(), ctypes.create_string_buffer(4096), []
+    hip.hipGetDeviceCount(ctypes.byref(count))
+    for index in range(count.value):
+        describe(properties, index)
+        chips += re.findall(r"gfx[0-9a-f]+", properties.raw.decode("latin-1"))[-1:]
     return chips
 
 

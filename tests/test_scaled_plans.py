@@ -160,7 +160,10 @@ def test_an_expert_layers_workspace_is_two_rows_a_route_and_under_2_gib(target):
         assert workspace_size(*layer(*shape), target=target.name) <= bound
         scale = described(experts, dtype=torch.float32)
         options = {"w1_scale": scale, "w2_scale": scale, "quantize_activations": True}
-        assert workspace_size(*layer(*shape, E4M3), **options, target=target.name) <= bound
+        # With no fp8 instruction the codes fill the rows as bf16, and so their scales lie apart.
+        scales = 0 if target.has_fp8 else 4 * routes * max(hidden, intermediate) // 128
+        size = workspace_size(*layer(*shape, E4M3), **options, target=target.name)
+        assert size <= min(bound + scales, 2**31 - 1)
 
 
 def test_an_expert_layers_workspace_grows_with_the_tokens_and_then_stops():

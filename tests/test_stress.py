@@ -30,7 +30,7 @@ def test_each_kind_of_kernel_passes_on_a_larger_grid():
 @pytest.mark.parametrize(
     ("when", "symptom"),
     [
-        ("group_x() == 30", r"WRONG: .* N=131 K=\d+: out\[0, 120\] is \S+, not \S+\n"),
+        ("group_y() == 30", r"WRONG: .* N=131 K=\d+: out\[0, 120\] is \S+, not \S+\n"),
         ("++threads == 25000", r"WRONG: 1 of .* as in the first run; this is run 2\n"),
     ],
     ids=["in a far workgroup", "once in a while"],

@@ -78,8 +78,13 @@ static void plan_workspace(const ExpertLayer *layer, const Device *device, MoePl
                     : 0;
     plan->intermediate_offset = plan->hidden_offset + routes * plan->first.row_bytes;
     plan->scales_offset = plan->intermediate_offset + routes * plan->second.row_bytes;
-    plan->workspace_bytes =
-        layer->tokens && layer->first.gemm.k ? plan->scales_offset + routes * scale_bytes : 0;
+}
+
+static int64_t workspace_bytes(const ExpertLayer *layer, const MoePlan *plan) {
+    if (!layer->tokens || !layer->first.gemm.k) return 0;
+    const int64_t of_first = plan->first.preparation == ROUNDED ? block_scale_bytes(&layer->first) : 0,
+                  of_second = plan->second.preparation == ROUNDED ? block_scale_bytes(&layer->second) : 0;
+    return plan->scales_offset + plan->chunk_tokens * layer->routes.top_k.value * larger(of_first, of_second);
 }
 
 bool moe_plan(const ExpertLayer *layer, const Device *device, const char *variant, MoePlan *plan,
@@ -90,8 +95,11 @@ bool moe_plan(const ExpertLayer *layer, const Device *device, const char *varian
         return plan_cpu((double)first->rows * (double)first->k * (double)layer->tokens, device, variant,
                         &plan->cpu, error);
     plan_workspace(layer, device, plan);
-    return plan_stage(layer, true, device, variant, plan, error) &&
-           plan_stage(layer, false, device, variant, plan, error);
+    if (!plan_stage(layer, true, device, variant, plan, error) ||
+        !plan_stage(layer, false, device, variant, plan, error))
+        return false;
+    plan->workspace_bytes = workspace_bytes(layer, plan);
+    return true;
 }
 
 static void describe_stage(Text *text, const StagePlan *stage) {
