@@ -80,7 +80,7 @@ def is_pipelined(kernel: tables.Kernel) -> bool:
 
 def streams(kernel: tables.Kernel) -> bool:
     """A decode kernel for aligned rows."""
-    return is_pipelined(kernel) and kernel.source.stem in ("lanes", "matrix", "stream")
+    return is_pipelined(kernel) and kernel.source.stem in ("lanes", "matrix", "decode")
 
 
 def faults_of(kernel: tables.Kernel, code: MachineCode) -> list[str]:

@@ -51,7 +51,7 @@ FAULTS = {
     "unequal WMMA halves": (
         "gfx1151",
         amd.MATRIX,
-        "arch/gfx11.h",
+        "arch/amd/gfx11.h",
         "join_pieces(other, own)",
         "join_pieces(own, other)",
         "WMMA operands differ",
@@ -59,7 +59,7 @@ FAULTS = {
     "a multicast that may overwrite what a peer reads": (
         "gfx1250",
         "scaled_e4m3_e4m3_multicast_256x256",
-        "scaled/feed_boxes.h",
+        "tile/amd/feed_tdm.h",
         "if (CLUSTER > 1) cluster_barrier(feed->wave);",
         "",
         "no cluster barrier",
@@ -67,7 +67,7 @@ FAULTS = {
     "no barrier before a refill that starts first": (
         "gfx950",
         "dense_tile_128x128_bf16",
-        "tile/feed_direct.h",
+        "tile/amd/feed_lds.h",
         "if (REFILLS_FIRST && refill) copy_barrier();",
         "",
         "LDS race",
@@ -75,12 +75,12 @@ FAULTS = {
     "a split barrier signalled too soon": (
         "gfx1250",
         amd.MX,
-        "scaled/loop_strips.h",
+        "tile/amd/loop_hold_b.h",
         "strip == STRIPS - 2 && !TURNS_LATE",
         "strip == 0 && !TURNS_LATE",
         "LDS race",
     ),
-    "no range check": ("gfx1201", amd.MATRIX, "arch/gfx12.h", "0x31004000", "0x21004000", "range-checked"),
+    "no range check": ("gfx1201", amd.MATRIX, "arch/amd/gfx12.h", "0x31004000", "0x21004000", "range-checked"),
     "LDS that nobody wrote": (
         "gfx1250",
         amd.LANES,

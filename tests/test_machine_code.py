@@ -264,8 +264,8 @@ def test_the_report_covers_every_kernel_and_main_loops_have_no_bank_conflict(tar
 @pytest.mark.parametrize(
     ("target", "file", "old", "new", "kernel"),
     [
-        ("gfx950", "arch/amd.h", "piece ^ (row & 15)", "piece", "wvsplitk_matrix_wide_bf16"),
-        ("gfx1250", "arch/gfx1250.h", "row / 2 % 8", "row % 8", "dense_tile_64x64_bf16"),
+        ("gfx950", "arch/amd/amd.h", "piece ^ (row & 15)", "piece", "wvsplitk_matrix_wide_bf16"),
+        ("gfx1250", "arch/amd/gfx1250.h", "row / 2 % 8", "row % 8", "dense_tile_64x64_bf16"),
     ],
 )
 def test_a_poor_swizzle_shows_as_bank_conflicts(tmp_path, target, file, old, new, kernel):
@@ -310,7 +310,7 @@ SCRATCH = "WaveSums sums = {0}; volatile int a[64]; a[lane_id()] = 1;"
         (
             "gfx950",
             "dense_tile_128x128_bf16",
-            "tile/feed_direct.h",
+            "tile/amd/feed_lds.h",
             "AWAIT_COPIES(1, LOADS);",
             "AWAIT_COPIES(0, LOADS);",
             WAITED,

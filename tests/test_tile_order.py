@@ -10,7 +10,7 @@ from buildlib import standins, tables
 
 SOURCE = """
 #include "arch/arch.h"
-#include "tile/order.h"
+#include "tile/scheduler.h"
 unsigned model_group_id(int axis) { return 0; }
 int column_of(int workgroup) {
     const TileArgs args = {.rows = 1024, .columns = 4096, .splits = 1};

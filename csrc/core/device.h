@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 #include "core/error.h"
-#include "element.h"
+#include "common/element.h"
 
 typedef enum { CPU, HIP, CUDA, PLATFORM_COUNT } Platform;
 

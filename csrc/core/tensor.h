@@ -5,7 +5,7 @@
 
 #include "core/device.h"
 #include "core/text.h"
-#include "element.h"
+#include "common/element.h"
 
 #define BYTE_DTYPE ((DLDataType){kDLUInt, 8, 1})
 

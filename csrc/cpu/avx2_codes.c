@@ -1,7 +1,7 @@
 // Widens quantised and preshuffled rows, a piece of 16 bytes at a time.
 #include "core/tensor.h"
 #include "cpu/avx2.h"
-#include "formats.h"
+#include "formats/minifloat.h"
 
 #ifdef __x86_64__
 // An fp8 code, moved to the top of an fp16, is its value times this power of two, subnormals included.

@@ -7,7 +7,7 @@
 #include "core/problems.h"
 #include "core/tensor.h"
 
-// For kernels/activation.h.
+// For kernels/common/activation.h.
 static inline float quick_exp2(float value) { return exp2f(value); }
 static inline float quick_reciprocal(float value) { return 1 / value; }
 

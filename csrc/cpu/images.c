@@ -2,7 +2,7 @@
 
 #include "cpu/elements.h"
 
-#include "activation.h"
+#include "common/activation.h"
 
 Voxel voxel_at(const Conv *conv, int64_t index, bool of_taps) {
     Voxel voxel;

@@ -6,7 +6,7 @@
 #include "cpu/experts.h"
 #include "cpu/threads.h"
 
-#include "scaled/gate.h"
+#include "common/gate.h"
 
 enum { BATCH_ROWS = 512, CHUNK_BYTES = 256 << 20 };
 

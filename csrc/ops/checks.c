@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/overlap.h"
-#include "formats.h"
+#include "formats/minifloat.h"
 
 bool parse_out_dtype(const char *name, ElementType *type, Error *error) {
     for (int candidate = BF16; candidate <= FP32; candidate++) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/tensor.h"
-#include "matrix_view.h"
+#include "common/matrix_view.h"
 
 // With its strides, in elements, in the operands that have it.
 typedef struct {

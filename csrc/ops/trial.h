@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/integers.h"
-#include "matrix_view.h"
+#include "common/matrix_view.h"
 #include "ops/queue.h"
 #include "ops/selftest.h"
 

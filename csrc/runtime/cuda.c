@@ -2,7 +2,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "box_maps.h"
+#include "arch/sm90/tensor_maps.h"
 #include "runtime/cuda_api.h"
 #include "runtime/library.h"
 

@@ -71,8 +71,8 @@
 //                                  with HAS_MASKED_BY_BIT, the quickest way to that bit from one of `bits`
 //   HAS_SCALAR_COPY_PLACE          defined if a copy's place in LDS takes no vector register
 //
-// With HAS_WARPGROUPS, the products of arch/wgmma.h, the signals and copies of arch/warpgroups.h, and the
-// boxes of arch/box_copies.h. Without:
+// With HAS_WARPGROUPS, the products of arch/sm90/wgmma.h, the signals and copies of arch/sm90/warpgroups.h, and the
+// boxes of arch/sm90/tma.h. Without:
 //
 //   slice_step(type, a, b, sums)   one matrix step over SLICE_PIECES of K
 //   slice_column(lane, i)          which of row lane % 16's pieces is the ith of a lane's SLICE_LANE_PIECES
@@ -93,15 +93,15 @@
 // With HAS_SUM_REGISTERS, HOLD_APART(sums) puts them in a file of registers that only matrix instructions
 // use.
 //
-// With HAS_SCALED_WIDENING, or with HAS_BF16_PRODUCT, what scaled/widen.h uses. With HAS_TENSOR_COPY, the
-// copies and barriers of arch/tensor_copy.h.
+// With HAS_SCALED_WIDENING, or with HAS_BF16_PRODUCT, what formats/dequantize.h uses. With HAS_TENSOR_COPY, the
+// copies and barriers of arch/amd/tdm.h.
 #pragma once
 
 #ifndef __cplusplus // where static_assert is a keyword, and a GPU compiler need have no C library
 #include <assert.h>
 #endif
 
-#include "element.h"
+#include "common/element.h"
 
 enum { MATRIX_SIDE = 16, MATRIX_STEP_PIECES = 4 };
 
@@ -113,15 +113,15 @@ enum { MATRIX_SIDE = 16, MATRIX_STEP_PIECES = 4 };
 #endif
 
 #if defined(__CUDACC__)
-#include "arch/hopper.h"
+#include "arch/nvidia/nvidia.h"
 #elif defined(__GFX9__)
-#include "arch/cdna.h"
+#include "arch/amd/cdna.h"
 #elif defined(__gfx1250__) // before __GFX12__, which it also defines
-#include "arch/gfx1250.h"
+#include "arch/amd/gfx1250.h"
 #elif defined(__GFX12__)
-#include "arch/gfx12.h"
+#include "arch/amd/gfx12.h"
 #elif defined(__GFX11__)
-#include "arch/gfx11.h"
+#include "arch/amd/gfx11.h"
 #else
 #error "amdkern has no arch header for this target"
 #endif

@@ -5,7 +5,7 @@
 //   0           8 channels    along a line     packed, with channels innermost
 //   1           8 pixels      down the lines   where they lie; 3 taps wide, with a padding of 1
 #include "conv/window.h"
-#include "tile/tail.h"
+#include "tile/epilogue/fused.h"
 
 enum {
     RUN_AXIS = OF_PIXELS ? HEIGHT : WIDTH,

@@ -1,7 +1,7 @@
 // Any convolution, an element at a time and with 64-bit offsets. It takes groups too narrow for a tile that
 // the depthwise kernels cannot load, and windows that reach further than a buffer does.
 #include "conv/window.h"
-#include "tile/tail.h"
+#include "tile/epilogue/fused.h"
 
 typedef struct {
     int64_t start[CONV_AXES];

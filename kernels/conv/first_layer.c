@@ -12,7 +12,7 @@ typedef struct {
     uint32_t sums[TILE_M / 2 * TILE_N] __attribute__((aligned(PIECE_BYTES)));
 } Lds;
 
-#include "tile/epilogue.h"
+#include "tile/epilogue/epilogue.h"
 
 #include "conv/store.h"
 

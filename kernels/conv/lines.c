@@ -1,7 +1,7 @@
 // Depthwise convolution of NCHW lines that are not whole pieces, or of filters that are not 3 taps wide. A
 // thread takes a run of outputs along one line, and loads the elements that they share once.
 #include "conv/window.h"
-#include "tile/tail.h"
+#include "tile/epilogue/fused.h"
 
 enum { RUN = PIECE_ELEMENTS, MOST_INPUTS = (RUN - 1) * 2 + DEPTHWISE_TAPS };
 

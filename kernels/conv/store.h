@@ -1,7 +1,7 @@
-// A convolution's epilogue. With only a bias, it is the engine's. Include it after tile/epilogue.h.
+// A convolution's epilogue. With only a bias, it is the engine's. Include it after tile/epilogue/epilogue.h.
 #pragma once
 
-#include "tile/tail.h"
+#include "tile/epilogue/fused.h"
 
 enum { THREAD_RUNS = BATCH_ROWS * ROW_PIECES / STORE_THREADS, RESIDUALS_AHEAD = 4 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "conv/args.h"
-#include "tile/pixels.h"
+#include "util/pixels.h"
 
 // Takes the lowest digit off a number.
 INLINE int take_digit(uint32_t *number, Divisor base) {

@@ -1,5 +1,5 @@
 // grouped_gemm's rows that belong to no expert.
-#include "scaled/experts.h"
+#include "tile/grouped.h"
 
 #include "moe/args.h"
 

@@ -1,5 +1,5 @@
 // Adds up each token's routes in the order of its choices, so the same inputs give the same bits.
-#include "scaled/experts.h"
+#include "tile/grouped.h"
 
 #include "moe/args.h"
 #include "quantize/runs.h"

@@ -1,10 +1,10 @@
 // Gathers or quantises a grouped GEMM's activations. A workgroup takes a row at a time, and a thread a run of
 // it.
-#include "scaled/experts.h"
+#include "tile/grouped.h"
 
 #include "moe/args.h"
 #include "quantize/runs.h"
-#include "scaled/widen.h"
+#include "formats/dequantize.h"
 
 enum { CHUNK = PREPARE_THREADS * RUN };
 

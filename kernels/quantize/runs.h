@@ -1,7 +1,7 @@
 // A thread's run of 32 elements: loaded, measured, encoded and stored.
 #pragma once
 
-#include "tile/output.h" // and with it the arch header, which formats.h needs first
+#include "util/output.h" // and with it the arch header, which formats/minifloat.h needs first
 
 #include "quantize/args.h"
 

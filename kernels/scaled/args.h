@@ -1,8 +1,8 @@
 // The arguments of the scaled GEMMs' kernels.
 #pragma once
 
-#include "factor.h"
-#include "scaled/routes.h"
+#include "common/operand.h"
+#include "common/routes.h"
 #include "tile/args.h"
 
 // What the matrix instructions are given. Macros, since they also choose a kernel's feed.

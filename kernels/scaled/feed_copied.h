@@ -1,7 +1,7 @@
 // Feeds the main loop by copies from memory straight to LDS.
 #pragma once
 
-#include "scaled/copies.h"
+#include "tile/amd/copies.h"
 
 enum {
     TURNS_AHEAD = STAGES, // when a turn refills, the turn that it loads is this far ahead

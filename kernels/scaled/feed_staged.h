@@ -3,7 +3,7 @@
 // straight there, on chips that can.
 #pragma once
 
-#include "scaled/loads.h"
+#include "tile/amd/loads.h"
 
 enum {
     TURNS_AHEAD = 2, // when a turn refills, the turn that it loads is this far ahead

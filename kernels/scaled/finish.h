@@ -1,7 +1,7 @@
 // The scaled GEMMs' epilogue, for a whole workgroup.
 #pragma once
 
-#include "tile/epilogue.h"
+#include "tile/epilogue/epilogue.h"
 
 enum { CAN_MARK = PRODUCT == WIDENED || RECODES };
 

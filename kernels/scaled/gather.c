@@ -1,5 +1,5 @@
 // The scaled GEMM for operands that no other kernel can load, such as a weight that is not stored along K.
-#include "scaled/exact.h"
+#include "tile/fallback.h"
 
 KERNEL(KERNEL_NAME, GATHER_WAVES *WAVE_SIZE, ScaledArgs) {
     const Tile tile = find_tile(&args, group_x(), GATHER_ROWS, GATHER_COLUMNS);

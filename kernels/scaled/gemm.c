@@ -1,10 +1,10 @@
 // The scaled GEMMs for many tokens, and the grouped GEMMs of an expert layer.
 #if RESIDENT
-#include "scaled/loop_ring.h"
+#include "tile/sm90/scaled/mainloop.h"
 
-#include "scaled/finish_ring.h"
+#include "tile/sm90/scaled/epilogue.h"
 #else
-#include "scaled/engine.h"
+#include "tile/amd/engine.h"
 
 #include "scaled/finish.h"
 #endif

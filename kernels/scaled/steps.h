@@ -2,7 +2,7 @@
 // variants.def.
 #pragma once
 
-#include "scaled/offsets.h"
+#include "tile/offsets.h"
 #include "tile/geometry.h"
 
 #ifndef TYPE

@@ -1,8 +1,8 @@
 // What the tile engine shares with the plans.
 #pragma once
 
-#include "matrix_view.h"
-#include "pixel_view.h"
+#include "common/matrix_view.h"
+#include "common/pixel_view.h"
 
 // A step of the main loop takes 128 bytes of K from each row: a whole cache line on every chip.
 enum { STEP_PIECES = 8, STEP_ELEMENTS = STEP_PIECES * PIECE_ELEMENTS };

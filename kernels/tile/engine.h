@@ -20,23 +20,23 @@
 #pragma once
 
 #if RESIDENT
-#include "tile/loop_ring.h"
+#include "tile/sm90/mainloop.h"
 #else
 #include "tile/steps.h"
 
 #if defined(HAS_COPY_TO_LDS) && !defined(TURNS_A)
-#include "tile/feed_direct.h"
+#include "tile/amd/feed_lds.h"
 #else
-#include "tile/feed_staged.h"
+#include "tile/amd/feed_registers.h"
 #endif
 
 #ifdef HAS_WARPGROUPS
-#include "tile/loop_warpgroups.h"
+#include "tile/sm90/loop_transposed.h"
 #elif TILE_M * TILE_N >= 256 * 256
-#include "tile/loop_ping_pong.h"
+#include "tile/amd/loop_ping_pong.h"
 #else
-#include "tile/loop_fragments.h"
+#include "tile/amd/loop_prefetch.h"
 #endif
 #endif
 
-#include "tile/epilogue.h"
+#include "tile/epilogue/epilogue.h"

@@ -2,8 +2,8 @@
 // of tiles.def.
 #pragma once
 
-#include "tile/order.h"
-#include "tile/pixels.h"
+#include "tile/scheduler.h"
+#include "util/pixels.h"
 
 // Waves take turns down a strip of the tile, 16 rows each, unless a kernel asks for each wave's rows in one
 // run.

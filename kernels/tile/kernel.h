@@ -5,7 +5,7 @@
 // Each code object includes this once, and LDS has no initialiser.
 // NOLINTBEGIN(misc-definitions-in-headers,bugprone-dynamic-static-initializers)
 #if RESIDENT
-#include "tile/deal.h"
+#include "tile/sm90/scheduler.h"
 
 // Where an equal share of registers is too small for a part, the loader gives up some of its own.
 enum {

@@ -1,5 +1,5 @@
 // Brings operands into the layout that the engine loads: NCHW to NHWC above all.
-#include "tile/output.h"
+#include "util/output.h"
 
 // Element `index` of two pieces, as one word.
 INLINE uint32_t pair_at(Piece low, Piece high, int index) {

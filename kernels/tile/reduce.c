@@ -1,5 +1,5 @@
 // Ends a split-K product. The splits are added in their own order, so the same inputs give the same bits.
-#include "tile/tail.h"
+#include "tile/epilogue/fused.h"
 
 enum { IN_FLIGHT = 4 };
 

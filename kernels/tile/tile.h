@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tile/geometry.h"
-#include "tile/scalar.h"
+#include "util/scalar.h"
 
 enum {
     LOAD_ROWS = LOAD_THREADS / STEP_PIECES, // what one load of every thread covers
@@ -34,7 +34,7 @@ enum {
     PARTS_TAKE_TURNS = false,
     PATCH_ROWS = TILE_M < 64 ? 32 : 64
 };
-#include "tile/ring.h"
+#include "tile/sm90/pipeline.h"
 #else
 typedef union {
     Piece stages[STAGES * STAGE_PIECES];
@@ -63,7 +63,7 @@ typedef struct {
 } Sources;
 
 #ifdef TURNS_A
-#include "tile/turn.h"
+#include "tile/amd/transpose.h"
 INLINE int piece_of_load(int i) { return i < A_LOADS ? turned_piece() : own_piece(); }
 #else
 INLINE int piece_of_load(int i) { return own_piece(); }

@@ -1,7 +1,7 @@
 // One launch of out = x * weight^T + bias. The grid is token tiles by row groups.
 #pragma once
 
-#include "matrix_view.h"
+#include "common/matrix_view.h"
 
 typedef struct {
     MatrixView x;      // [tokens, k]

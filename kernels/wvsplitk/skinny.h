@@ -2,7 +2,7 @@
 // last step of each output. The constants in capitals are a row of variants.def.
 #pragma once
 
-#include "tile/window.h"
+#include "wvsplitk/window.h"
 #include "wvsplitk/args.h"
 
 enum {

@@ -6,7 +6,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-_KINDS = ("silu", "gelu", "gelu_tanh", "relu2")  # kernels/element.h numbers them from 1
+_KINDS = ("silu", "gelu", "gelu_tanh", "relu2")  # kernels/common/element.h numbers them from 1
 _LARGEST_FLOAT32 = 3.4e38
 
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/tensor.h"
-#include "factor.h"
+#include "common/operand.h"
 
 // What a Quantized says of a weight. All zeros for a bare tensor.
 typedef struct {

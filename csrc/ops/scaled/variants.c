@@ -30,7 +30,7 @@ const ScaledVariant scaled_variants[] = {
      false,                                                                                                  \
      false,                                                                                                  \
      false},
-#include "scaled/stream_variants.def"
+#include "scaled/decode_variants.def"
 #undef VARIANT
 #define VARIANT(name, body, tiles, types, product, a_format, b_format, promotes, b_direct, scales_direct,    \
                 cluster, as_is)                                                                              \

@@ -1,7 +1,7 @@
 // The host's side of the tile engine, for any operation: which tile, how many splits, and the launches.
 #pragma once
 
-#include "box_maps.h"
+#include "arch/sm90/tensor_maps.h"
 #include "core/integers.h"
 #include "ops/queue.h"
 #include "tile/args.h"

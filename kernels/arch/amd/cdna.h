@@ -1,0 +1,142 @@
+// gfx90a, gfx942 and gfx950: wave64 and MFMA.
+#pragma once
+
+enum { WAVE_SIZE = 64, BUFFER_FLAGS = 0x00020000, CACHE_NON_TEMPORAL = 2 };
+
+#include "arch/amd/amd.h"
+
+INLINE float wave_sum(float value) {
+    enum { ROW_SHIFT_RIGHT = 0x110, ROW_BROADCAST_15 = 0x142, ROW_BROADCAST_31 = 0x143 };
+    value += DPP(value, ROW_SHIFT_RIGHT + 1, ALL_ROWS);
+    value += DPP(value, ROW_SHIFT_RIGHT + 2, ALL_ROWS);
+    value += DPP(value, ROW_SHIFT_RIGHT + 4, ALL_ROWS);
+    value += DPP(value, ROW_SHIFT_RIGHT + 8, ALL_ROWS);
+    value += DPP(value, ROW_BROADCAST_15, 0xA);
+    value += DPP(value, ROW_BROADCAST_31, 0xC);
+    return BIT_CAST(float,
+                    __builtin_amdgcn_readlane(BIT_CAST(int, value), 63)); // only that lane has the total
+}
+
+INLINE int sum_row(int lane, int i) { return 4 * (lane / 16) + i; }
+
+#ifdef __gfx950__
+typedef __bf16 Bfloat8 VECTOR(8);
+
+INLINE SumVector mfma(ElementType type, Piece a, Piece b, SumVector sums) {
+    if (type == FP16)
+        return __builtin_amdgcn_mfma_f32_16x16x32_f16(BIT_CAST(Half8, a), BIT_CAST(Half8, b), sums, 0, 0, 0);
+    return __builtin_amdgcn_mfma_f32_16x16x32_bf16(BIT_CAST(Bfloat8, a), BIT_CAST(Bfloat8, b), sums, 0, 0, 0);
+}
+#else
+typedef short Short4 VECTOR(4);
+typedef _Float16 Half4 VECTOR(4);
+
+INLINE SumVector mfma_k16(ElementType type, HalfPiece a, HalfPiece b, SumVector sums) {
+    if (type == FP16)
+        return __builtin_amdgcn_mfma_f32_16x16x16f16(BIT_CAST(Half4, a), BIT_CAST(Half4, b), sums, 0, 0, 0);
+    return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(BIT_CAST(Short4, a), BIT_CAST(Short4, b), sums, 0, 0, 0);
+}
+
+INLINE SumVector mfma(ElementType type, Piece a, Piece b, SumVector sums) {
+    return mfma_k16(type, a.hi, b.hi, mfma_k16(type, a.lo, b.lo, sums));
+}
+#endif
+
+INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Sums *sums) {
+    sums->value = mfma(type, a.piece[0], b.piece[0], sums->value);
+}
+
+#ifdef __gfx90a__
+enum { DIES = 1 };
+#else
+enum { DIES = 8 };
+#endif
+enum { SLICE_PIECES = 4, SLICE_LANE_PIECES = 1, SUM_RUN = 4 };
+
+#ifdef __gfx950__
+INLINE int row_swizzle(int row) { return row / 2 % 8; } // two rows span the 64 banks
+#else
+INLINE int row_swizzle(int row) { return row % 8; }
+#endif
+INLINE int slice_column(int lane, int i) { return lane / 16; }
+
+INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Sums *sums) {
+    sums->value = mfma(type, a[0], b[0], sums->value);
+}
+
+#ifdef __gfx942__
+INLINE SumVector mfma_fp8(HalfPiece a, HalfPiece b, SumVector sums) {
+    return __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(BIT_CAST(long, a), BIT_CAST(long, b), sums, 0, 0, 0);
+}
+
+INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        sums->value = mfma_fp8(a[i].hi, b[i].hi, mfma_fp8(a[i].lo, b[i].lo, sums->value));
+}
+#endif
+
+#ifdef __gfx950__
+#include "arch/amd/gfx950_mx.h"
+#endif
+
+#ifdef __gfx950__ // earlier chips copy only 4 bytes a lane
+#define HAS_COPY_TO_LDS
+#define HAS_SCALAR_COPY_PLACE
+
+// A buffer's descriptor. Moving one takes two instructions, and making one anew up to five.
+typedef Piece Cursor;
+
+INLINE Cursor cursor_at(const char *base) {
+    const uint64_t address = (uintptr_t)base;
+    const Cursor cursor = {(uint32_t)address, (uint16_t)(address >> 32), BUFFER_REACH - PIECE_BYTES,
+                           BUFFER_FLAGS};
+    return cursor;
+}
+
+INLINE void advance_cursor(Cursor *cursor, uint32_t bytes) {
+    const uint64_t address = ((uint64_t)cursor->y << 32 | cursor->x) + bytes;
+    cursor->x = (uint32_t)address;
+    cursor->y = (uint32_t)(address >> 32);
+    HOLD_SCALAR(*cursor); // or the compiler keeps its words apart, and moves them together for each use
+}
+
+#ifdef __HIP__ // clang's builtin takes only an opaque descriptor, which cannot be moved
+__attribute__((device)) void buffer_load_lds(Cursor from, IN_LDS void *first, int bytes, uint32_t offset,
+                                             int scalar_offset, int immediate,
+                                             int cache) __asm("llvm.amdgcn.raw.buffer.load.lds");
+#endif
+
+// A lane that is out of range writes zeros.
+INLINE void copy_at_cursor(Piece *first, Cursor from, uint32_t offset) {
+    buffer_load_lds(from, (IN_LDS void *)first, PIECE_BYTES, offset, 0, 0, CACHE_DEFAULT);
+}
+
+INLINE void copy_to_lds(Piece *first, const char *base, uint32_t offset) {
+    copy_at_cursor(first, cursor_at(base), offset);
+}
+
+INLINE uint32_t row_copy_offset(uint32_t offset) { return offset; }
+INLINE void copy_row_at_cursor(Piece *first, Cursor from, const uint32_t *offset) {
+    copy_at_cursor(first, from, *offset);
+}
+
+// Lane l fills first[l] with one byte, widened.
+INLINE void copy_byte_at_cursor(uint32_t *first, Cursor from, uint32_t offset) {
+    buffer_load_lds(from, (IN_LDS void *)first, 1, offset, 0, 0, CACHE_DEFAULT);
+}
+
+// s_waitcnt's fields: the count of loads is split in two, and all ones in a field wait for nothing.
+#define LEAVE_LOADS(count) (0x0F70 | (count) % 16 | (count) / 16 << 14)
+
+#define AWAIT_COPIES(batches_left, batch_size)                                                               \
+    __builtin_amdgcn_s_waitcnt(LEAVE_LOADS((batches_left) * (batch_size)))
+
+// A workgroup's fence would also wait for every copy in flight. A wave's only holds the compiler back.
+INLINE void copy_barrier(void) {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront", "local");
+    AWAIT_LDS();
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront", "local");
+}
+#endif

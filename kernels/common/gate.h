@@ -1,0 +1,16 @@
+// The function between an expert's two GEMMs. The includer provides quick_exp2() and quick_reciprocal().
+#pragma once
+
+#include "common/activation.h"
+#include "scaled/args.h"
+
+// Turns each gate into the result. Comparisons are such that a NaN stays one.
+PORTABLE void activate(const Activation *activation, float *gates, const float *ups, int count) {
+    const float limit = activation->limit;
+    for (int i = 0; i < count; i++) gates[i] = gates[i] > limit ? limit : gates[i];
+    apply_activation(activation->kind, activation->alpha, gates, count);
+    for (int i = 0; i < count; i++) {
+        const float up = ups[i] > limit ? limit : ups[i] < -limit ? -limit : ups[i];
+        gates[i] *= activation->up_rows ? up + activation->beta : 1;
+    }
+}

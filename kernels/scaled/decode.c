@@ -1,0 +1,247 @@
+// The scaled GEMMs for a few tokens, in all or for each expert. Both operands are widened in registers, and a
+// workgroup's waves split K, so that a narrow weight still fills the chip.
+#include "scaled/decode_loads.h"
+
+// With both ways of widening in it, sm_90a's loop would outgrow the instruction cache, so e4m3 has its own.
+#ifdef HAS_WARPGROUPS
+enum { BRANCHES_ONCE = true };
+#else
+enum { BRANCHES_ONCE = false };
+#endif
+
+typedef union {
+    float partial[MOST_WAVES][TOKENS][ROWS + 1]; // the odd pitch spreads tokens over the banks
+    uint32_t votes[MOST_WAVES];
+} Lds;
+
+typedef struct {
+    Sums of[ROW_TILES];
+} WaveSums;
+
+typedef struct {
+    Fragment of[GROWTH];
+} Wide;
+
+INLINE Widened widen_token(const Slice *slice, Codec codec, int i, uint32_t *marks) {
+    const Piece *codes = slice->x[i];
+    const uint32_t scale = slice->x_scale[i];
+    Widened token = {{codes[0], codes[1 % GROWTH], codes[2 % GROWTH], codes[3 % GROWTH]}};
+    if (B_BITS == 16 || codec.format == AS_BF16) return token;
+    if (codec.format == AS_FP16) {
+        UNROLL
+        for (int j = 0; j < GROWTH; j++)
+            token.piece[j] = fp16_parts(codes[j], fragment_row(lane_id(), i) >= TOKENS / 2);
+        return token;
+    }
+    if (SCALING == MX_SCALED && codec.format == E2M1) { // against fp8, a lane has use for half of its piece
+        const Piece high = {codes[0].z, codes[0].w, 0, 0};
+        return widen_piece(codec, false, 4, lane_k(i) % MX_BLOCK ? high : codes[0], true, scale, marks);
+    }
+    UNROLL
+    for (int j = 0; j < GROWTH / 2; j++) {
+        const Widened half = has_own_branch(codec)
+                                 ? widen_piece(codec, true, 8, codes[j], SCALING == MX_SCALED, scale, marks)
+                                 : widen_piece(codec, false, 8, codes[j], SCALING == MX_SCALED, scale, marks);
+        token.piece[2 * j] = half.piece[0];
+        token.piece[2 * j + 1] = half.piece[1];
+    }
+    return token;
+}
+
+INLINE void spread(Wide *wide, int i, Widened widened) {
+    UNROLL
+    for (int j = 0; j < GROWTH; j++) wide->of[j].piece[i] = widened.piece[j];
+}
+
+INLINE Wide widen_tile(const Slice *slice, Codec codec, bool is_e4m3, int r, uint32_t *marks) {
+    Wide rows = {{slice->weights[r]}};
+    UNROLL
+    for (int i = 0; i < (GROWTH > 1) * FRAGMENT_PIECES; i++)
+        spread(&rows, i,
+               widen_weights(codec, is_e4m3, B_BITS, slice->weights[r].piece[i], SCALING == MX_SCALED,
+                             slice->scale[r][i], marks));
+    return rows;
+}
+
+INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, bool is_e4m3, const Wide *x,
+                           Range next, uint32_t *marks) {
+    const Codec codec = from->of_weights;
+    UNROLL
+    for (int r = 0; r < ROW_TILES; r++) {
+        UNROLL
+        for (int i = 0; i < FRAGMENT_PIECES; i++) {
+            HOLD(slice->weights[r].piece[i]);
+            HOLD(slice->scale[r][i]);
+        }
+        const Wide rows = is_e4m3 || (!BRANCHES_ONCE && B_BITS == 8 && has_own_branch(codec))
+                              ? widen_tile(slice, codec, true, r, marks)
+                              : widen_tile(slice, codec, false, r, marks);
+        UNROLL
+        for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x->of[j], &sums->of[r]);
+        HOLD(*marks); // or it would keep the codes, and the next loads could not have their registers
+        fetch_tile(slice, from, r, next);
+#ifdef HAS_WARPGROUPS // or the assembler gathers these loads at the end of the slice
+        if (B_BITS == 8) wave_barrier();
+#endif
+    }
+}
+
+// Registers are refilled, from `next`, as soon as they are spent, which keeps a whole step in flight. They
+// are held first, so that the compiler waits for their loads once, and not in each branch.
+INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, bool is_e4m3, Range next,
+                     uint32_t *marks) {
+    Wide x;
+    UNROLL
+    for (int i = 0; i < FRAGMENT_PIECES; i++) {
+        UNROLL
+        for (int j = 0; j < GROWTH; j++) HOLD(slice->x[i][j]);
+        HOLD(slice->x_scale[i]);
+        spread(&x, i, widen_token(slice, from->of_x, i, marks));
+    }
+    UNROLL
+    for (int i = 0; i < (GROWTH > 1) * GROWTH * FRAGMENT_PIECES; i++)
+        HOLD(x.of[i % GROWTH].piece[i / GROWTH]);
+    HOLD(*marks);
+    if (GROWTH > 1) fetch_tokens(slice, from, next);
+    multiply_tiles(sums, slice, from, is_e4m3, &x, next, marks);
+    if (GROWTH == 1) fetch_tokens(slice, from, next);
+}
+
+// What a step's sums are multiplied by: for each half of the tile, and each token that a lane has sums of.
+typedef struct {
+    float of[2][SUM_COLUMNS];
+} Factors;
+
+INLINE Factors factors_of(const BlockScales *scales, const Factor *a) {
+    Factors factors = {{{0}}};
+    if (SCALING != BLOCK_SCALED) return factors;
+    const float of_half[2] = {weight_scale(&scales->of_weights, 0), weight_scale(&scales->of_weights, 1)};
+    UNROLL
+    for (int each = 0; each < 2 * SUM_COLUMNS; each++) {
+        float *factor = &factors.of[each % 2][each / 2];
+        *factor = float_from_bits(scales->of_token[each / 2] | unit_if_unscaled(a)) * of_half[each % 2];
+        HOLD(*factor);
+    }
+    return factors;
+}
+
+INLINE void promote(WaveSums *sums, const WaveSums *step, Factors factors) {
+    UNROLL
+    for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
+        const int r = each / LANE_SUMS, i = each % LANE_SUMS;
+        sums->of[r].value[i] += step->of[r].value[i] * factors.of[2 * r / ROW_TILES][i / 2 % SUM_COLUMNS];
+    }
+}
+
+// K is walked from its end, so that the one step that may be partial meets registers that hold zeros.
+INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, bool is_e4m3, uint32_t *marks) {
+    const Sources from = sources_of(args, tile);
+    const int first = tile.first_k / STEP_K;
+    int step = (whole_k + STEP_K - 1) / STEP_K - 1 - wave_id();
+    Slice slices[SLICES] = {0};
+    BlockScales scales = {{0}, weight_scales_of(args, tile, 0, SCALING == BLOCK_SCALED ? 2 : 0)};
+    WaveSums sums = {0};
+
+    // Where a kernel may start before the previous one ends, it spends the wait on its first weights.
+    if (group_x() < args->early_groups) prefetch_trip(&from, tile, whole_k, args->waves);
+    await_previous_kernel();
+    if (step < first) return sums;
+    UNROLL
+    for (int s = 0; s < SLICES; s++) {
+        const Range range = {step * STEP_K + s * SLICE_K, whole_k - step * STEP_K - s * SLICE_K};
+        if (GROWTH > 1) fetch_tokens(&slices[s], &from, range);
+        UNROLL
+        for (int r = 0; r < ROW_TILES; r++) fetch_tile(&slices[s], &from, r, range);
+        if (GROWTH == 1) fetch_tokens(&slices[s], &from, range);
+    }
+
+    // With one slice, the compiler would carry them round the loop as bytes, and wait early to widen them.
+    UNROLL
+    for (int each = 0; each < (SLICES == 1) * ROW_TILES * FRAGMENT_PIECES; each++)
+        HOLD(slices[0].scale[each % ROW_TILES][each / ROW_TILES]);
+
+    NO_UNROLL
+    do {
+        const bool is_last = step - args->waves < first;
+        if (is_last) admit_next_kernel(); // any sooner, and its prefetches would slow this kernel's loads
+        const int next = is_last ? step : step - args->waves;
+        if (SCALING == BLOCK_SCALED) fetch_block_scales(&scales, &from, step);
+        WaveSums of_step = {0};
+        UNROLL
+        for (int s = 0; s < SLICES; s++) {
+            const Range range = {next * STEP_K + s * SLICE_K, is_last ? 0 : (int)SLICE_K};
+            multiply(SCALING == BLOCK_SCALED ? &of_step : &sums, &slices[s], &from, is_e4m3, range, marks);
+        }
+        if (SCALING == BLOCK_SCALED) promote(&sums, &of_step, factors_of(&scales, &args->a));
+        step -= args->waves;
+    } while (step >= first);
+    return sums;
+}
+
+INLINE void write_partials(Lds *lds, const WaveSums *sums, int wave) {
+    UNROLL
+    for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
+        const int r = each / LANE_SUMS, i = each % LANE_SUMS;
+        lds->partial[wave][sum_column(lane_id(), i)][r * MATRIX_SIDE + sum_row(lane_id(), i)] =
+            sums->of[r].value[i];
+    }
+}
+
+// K's last partial piece, which a 16-byte load would overrun. MX operands have none.
+INLINE float sum_of_rest(const ScaledArgs *args, Tile tile, int whole_k, int place, int own, bool is_up) {
+    if (SCALING == MX_SCALED || whole_k == tile.end_k) return 0;
+    const Factor b = weights_of(args, tile);
+    const int token = token_row(args, tile, place), row = channel_row(args, tile, own, is_up);
+    float sum = 0;
+    NO_UNROLL
+    for (int k = whole_k; k < tile.end_k; k++) sum += value_at(&args->a, token, k) * value_at(&b, row, k);
+    return sum * (scale_left(&args->a, token, whole_k) * scale_left(&b, row, whole_k));
+}
+
+// The waves' sums meet in a fixed order, so the same inputs give the same bits.
+INLINE float sum_of_waves(const ScaledArgs *args, const Lds *lds, int place, int column) {
+    float sum = 0;
+    UNROLL
+    for (int wave = 0; wave < MOST_WAVES; wave++)
+        if (wave < args->waves) sum += lds->partial[wave][place][column];
+    NO_UNROLL
+    for (int wave = 0; wave < splits_tokens(args->a.format, B_FORMAT) * args->waves; wave++)
+        sum += lds->partial[wave][place + TOKENS / 2][column];
+    return sum;
+}
+
+INLINE void store_sums(const ScaledArgs *args, Tile tile, int whole_k, const Lds *lds) {
+    const Output out = output_of(args, tile);
+    NO_UNROLL
+    for (int output = thread_id(); output < tile.rows * ROWS; output += args->waves * WAVE_SIZE) {
+        const int place = output / ROWS, own = output % ROWS;
+        if (own >= tile.columns) continue;
+        float sum = 0, up = 0;
+        NO_UNROLL
+        for (int is_up = args->activation.up_rows != 0; is_up >= 0; is_up--) {
+            up = sum;
+            sum = sum_of_waves(args, lds, place, own + is_up * ROWS / 2) +
+                  sum_of_rest(args, tile, whole_k, place, own, is_up);
+        }
+        finish_sum(args, &out, tile.first_row + place, tile.first_column + own, sum, up);
+    }
+}
+
+KERNEL_UP_TO(KERNEL_NAME, MOST_WAVES *WAVE_SIZE, ScaledArgs) {
+    SHARED Lds lds;
+    const Tile tile =
+        find_tile(&args, group_x(), splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS, ROWS);
+    if (tile.rows <= 0) return;
+    const int whole_k = tile.end_k / PIECE_K * PIECE_K;
+    uint32_t marks = 0;
+    const WaveSums sums = BRANCHES_ONCE && B_BITS == 8 && has_own_branch(codec_of(args.b.format))
+                              ? stream_k(&args, tile, whole_k, true, &marks)
+                              : stream_k(&args, tile, whole_k, false, &marks);
+    if (B_BITS < 16 && group_has_marks(marks, lds.votes, args.waves)) {
+        exact_tile(&args, &args.a, tile, wave_id(), args.waves);
+        return;
+    }
+    write_partials(&lds, &sums, wave_id());
+    lds_barrier(); // every wave has written its own
+    store_sums(&args, tile, whole_k, &lds);
+}

@@ -1,0 +1,115 @@
+// The main loop for a wave whose sums are so many that it has a SIMD to itself, and no other wave to cover
+// its stalls. It holds all of its B for a step, and streams A past it a quarter at a time. B is replaced
+// during the last quarter, as soon as that has used it.
+#pragma once
+
+#include "tile/amd/fragments.h"
+
+enum { QUARTER_STRIPS = STRIPS / 4, LAST = 3 };
+
+static_assert(PHASES == 1 && !PROMOTES, "a step has one product for each block");
+static_assert(B_DIRECT + SCALES_DIRECT == 0, "its operands all come from LDS");
+static_assert(QUARTER_STRIPS == 2 && BLOCKS % 2 == 0, "bands go in pairs, whose scales take one read");
+
+typedef struct {
+    Band of[2];
+} Pair;
+
+// What a wave keeps from one turn to the next.
+typedef struct {
+    Feed feed;
+    Lds *lds;
+    Places places[2];
+    Pair a, b[BLOCKS / 2]; // the quarter to multiply next, and the blocks
+} Wave;
+
+typedef struct {
+    int index, stage;
+    bool refills;
+} Turn;
+
+// The band that is multiplied first is read last, so that one wait serves both.
+INLINE Pair read_pair(const Wave *own, Side side, int stage, int index) {
+    Pair pair = {{{{{0}}, 0}}};
+    UNROLL
+    for (int i = 1; i >= 0; i--)
+        read_band(&pair.of[i], stage_at(own->lds, stage), side, own->places[side], 0,
+                  (2 * index + i) * (side == OF_A ? (int)STRIP_GAP : (int)MATRIX_SIDE));
+    return pair;
+}
+
+// A strip at a time, as its sums mostly share one of gfx1250's banks of registers.
+INLINE void multiply_blocks(TileSums *sums, Wave *own, Turn turn, int quarter, int first, int count) {
+    keep_order();
+    UNROLL
+    for (int i = 0; i < 2 * count; i++) {
+        const int strip = i / count, block = first + i % count;
+        add_product(&sums->of[2 * quarter + strip][block], &own->a.of[strip],
+                    &own->b[block / 2].of[block % 2]);
+        if (turn.refills) refill_beside(&own->feed, turn.stage, turn.index, quarter, 2 * first + i);
+        keep_order();
+    }
+}
+
+INLINE void take_turn(TileSums *sums, Wave *own, int index, int stage, bool refills) {
+    const Turn turn = {index, stage, refills};
+    UNROLL
+    for (int quarter = 0; quarter < LAST; quarter++) {
+        const Pair ahead = read_pair(own, OF_A, stage, quarter + 1);
+        multiply_blocks(sums, own, turn, quarter, 0, BLOCKS / 2);
+        if (quarter == LAST - 1) release_stage(&own->feed, stage, index, refills);
+        multiply_blocks(sums, own, turn, quarter, BLOCKS / 2, BLOCKS / 2);
+        if (quarter == 0) release_b(&own->feed, stage, index, refills);
+        own->a = ahead;
+    }
+    acquire_next_stage(&own->feed, refills);
+    if (refills) refill_stage(&own->feed, stage, index);
+    const Pair ahead = read_pair(own, OF_A, next_stage(stage), 0);
+    UNROLL
+    for (int block = 0; block < BLOCKS; block += 2) {
+        multiply_blocks(sums, own, turn, LAST, block, 2);
+        own->b[block / 2] = read_pair(own, OF_B, next_stage(stage), block / 2);
+    }
+    own->a = ahead;
+}
+
+// Sums that fill a whole file of registers must have one to themselves, or the compiler moves operands there
+// instead.
+INLINE void set_sums_apart(TileSums *sums) {
+#ifdef HAS_SUM_REGISTERS
+    UNROLL
+    for (int i = 0; i < STRIPS * BLOCKS; i++) HOLD_APART(sums->of[i / BLOCKS][i % BLOCKS].value);
+#endif
+}
+
+// Adds the tile's range of K. Returns the thread's marks.
+INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
+    const int wave = wave_id();
+    Wave own = {
+        start_feed(steps, lds),
+        lds,
+        {places_of(steps, OF_A, wave_first_row(wave)), places_of(steps, OF_B, wave_first_column(wave))},
+        {{{{{0}}, 0}}},
+        {{{{{{0}}, 0}}}}};
+    own.a = read_pair(&own, OF_A, 0, 0);
+    UNROLL
+    for (int i = 0; i < BLOCKS / 2; i++) own.b[i] = read_pair(&own, OF_B, 0, i);
+    set_sums_apart(sums);
+    int turn = 0, stage = 0;
+    // With a turn for each stage in one trip, no address in LDS takes any arithmetic.
+    NO_UNROLL
+    for (; turn < steps->count - TURNS_AHEAD - (STAGES - 1); turn += STAGES) {
+        UNROLL
+        for (int each = 0; each < STAGES; each++) take_turn(sums, &own, turn + each, each, true);
+    }
+    set_sums_apart(sums);
+    NO_UNROLL
+    for (; turn + TURNS_AHEAD < steps->count; turn++, stage = next_stage(stage))
+        take_turn(sums, &own, turn, stage, true);
+    set_sums_apart(sums);
+    NO_UNROLL
+    for (; turn < steps->count; turn++, stage = next_stage(stage)) take_turn(sums, &own, turn, stage, false);
+    set_sums_apart(sums);
+    lds_barrier(); // every wave has done with LDS
+    return 0;
+}

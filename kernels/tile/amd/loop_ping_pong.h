@@ -1,0 +1,103 @@
+// The main loop for a tile whose sums leave no registers to read ahead into. The two waves of a SIMD take
+// turns instead: one multiplies while the other reads LDS and starts copies, and they trade at each barrier.
+//
+// A step has two halves. The first reads all of B and the top of A, and the second the bottom of A. Each
+// refills what the half before it read, so that a whole step of copies is in flight at every wait.
+#pragma once
+
+#include "tile/amd/slices.h"
+
+enum { HALF_STRIPS = STRIPS / 2, TOP_LOADS = A_LOADS / 2 };
+
+static_assert(STAGES == 2 && WAVES_M * WAVES_N == 8, "each of four SIMDs has two waves");
+static_assert(HALF_STRIPS * STRIP_ROWS == TOP_LOADS * LOAD_ROWS, "loads must not straddle A's halves");
+
+typedef enum { TOP, BOTTOM } Half;
+
+typedef struct {
+    Piece a[SLICES][HALF_STRIPS][SLICE_LANE_PIECES], b[SLICES][BLOCKS][SLICE_LANE_PIECES];
+} Fragments;
+
+// B goes with the top of A.
+INLINE void copy_half(Feed *feed, int turn, int stage, Half half) {
+    const Sources sources = sources_at(feed->steps, turn);
+    UNROLL
+    for (int i = 0; i < LOADS; i++)
+        if ((i >= TOP_LOADS && i < A_LOADS) == (half == BOTTOM)) copy_load(feed, &sources, stage, i);
+}
+
+INLINE void read_half(Fragments *own, const Piece *lds, const Places *places, Half half) {
+    UNROLL
+    for (int slice = 0; slice < SLICES; slice++) {
+        UNROLL
+        for (int block = 0; block < (half == TOP) * BLOCKS; block++)
+            read_rows(own->b[slice][block], lds, places->b[slice], block * MATRIX_SIDE);
+        UNROLL
+        for (int strip = 0; strip < HALF_STRIPS; strip++)
+            read_rows(own->a[slice][strip], lds, places->a[slice], (half * HALF_STRIPS + strip) * STRIP_ROWS);
+    }
+}
+
+INLINE void multiply_half(TileSums *sums, const Fragments *own, Half half) {
+    keep_order();
+    raise_priority();
+    UNROLL
+    for (int slice = 0; slice < SLICES; slice++) {
+        UNROLL
+        for (int i = 0; i < HALF_STRIPS * BLOCKS; i++)
+            slice_step(TYPE, own->b[slice][i % BLOCKS], own->a[slice][i / BLOCKS],
+                       &sums->of[half * HALF_STRIPS + i / BLOCKS][i % BLOCKS]);
+    }
+    lower_priority();
+    keep_order();
+}
+
+INLINE void take_half(TileSums *sums, Fragments *own, Feed *feed, const Places *places, int stage, int turn,
+                      Half half, bool refill) {
+    read_half(own, feed->stages, places, half);
+    if (half == BOTTOM && refill) copy_half(feed, turn + TURNS_AHEAD, stage, TOP);
+    if (half == TOP && (refill || turn + 1 < feed->steps.count))
+        copy_half(feed, turn + 1, next_stage(stage), BOTTOM);
+    if (refill) // only then is the count of copies in flight known
+        AWAIT_COPIES(1, LOADS);
+    else
+        AWAIT_COPIES(0, LOADS);
+    copy_barrier(); // the other wave has multiplied
+    multiply_half(sums, own, half);
+    copy_barrier(); // the other wave has read, and has its share of what is read next
+}
+
+INLINE void take_turn(TileSums *sums, Feed *feed, Places places, int stage, int turn, bool refill) {
+    Fragments own;
+    take_half(sums, &own, feed, &places, stage, turn, TOP, refill);
+    take_half(sums, &own, feed, &places, stage, turn, BOTTOM, refill);
+}
+
+INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, int end_k, Lds *lds) {
+    const Steps steps = steps_of(operands, first_k, end_k);
+    Feed feed = feed_of(steps, lds);
+    const bool lags = feed.wave >= WAVES_M * WAVES_N / 2;
+    copy_tail(&feed);
+    if (steps.count > 1) {
+        copy_half(&feed, 1, 1, TOP);
+        AWAIT_COPIES(1, LOADS - TOP_LOADS);
+    } else {
+        AWAIT_COPIES(0, LOADS);
+    }
+    mend_tail(steps, feed.stages);
+    copy_barrier();
+    if (lags) bare_barrier(); // which puts it a phase behind
+    const Places even = places_of(feed.wave, 0), odd = places_of(feed.wave, 1);
+    int turn = 0;
+    // With a turn for each stage in one trip, no address in LDS takes any arithmetic.
+    NO_UNROLL
+    for (; turn < steps.count - TURNS_AHEAD - 1; turn += 2) {
+        take_turn(sums, &feed, even, 0, turn, true);
+        take_turn(sums, &feed, odd, 1, turn + 1, true);
+    }
+    NO_UNROLL
+    for (; turn < steps.count; turn++)
+        take_turn(sums, &feed, places_of(feed.wave, turn % 2), turn % 2, turn,
+                  turn + TURNS_AHEAD < steps.count);
+    if (!lags) bare_barrier(); // every wave has done with LDS
+}
