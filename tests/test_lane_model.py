@@ -76,11 +76,18 @@ FAULTS = {
         "gfx1250",
         amd.MX,
         "tile/amd/loop_hold_b.h",
-        "strip == STRIPS - 2 && !TURNS_LATE",
-        "strip == 0 && !TURNS_LATE",
+        "strip == STRIPS - 2 && !ACQUIRES_LATE",
+        "strip == 0 && !ACQUIRES_LATE",
         "LDS race",
     ),
-    "no range check": ("gfx1201", amd.MATRIX, "arch/amd/gfx12.h", "0x31004000", "0x21004000", "range-checked"),
+    "no range check": (
+        "gfx1201",
+        amd.MATRIX,
+        "arch/amd/gfx12.h",
+        "0x31004000",
+        "0x21004000",
+        "range-checked",
+    ),
     "LDS that nobody wrote": (
         "gfx1250",
         amd.LANES,
@@ -106,6 +113,8 @@ def test_the_selftest_fails_as_a_whole_if_one_kernel_does(tmp_path):
 
 
 def test_a_kernel_that_would_overflow_a_lanes_stack_is_refused(tmp_path):
-    large = "WaveSums sums = {0}; volatile int a[8192]; a[lane_id()] = 1;"
+    large = "WaveAccumulators acc = {0}; volatile int a[8192]; a[lane_id()] = 1;"
     with pytest.raises(CompileError, match="stack frame size"):
-        amd.lane_model_with(tmp_path, "gfx942", amd.LANES, "wvsplitk/stream.h", "WaveSums sums = {0};", large)
+        amd.lane_model_with(
+            tmp_path, "gfx942", amd.LANES, "wvsplitk/stream.h", "WaveAccumulators acc = {0};", large
+        )

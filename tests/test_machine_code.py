@@ -278,19 +278,23 @@ def test_a_poor_swizzle_shows_as_bank_conflicts(tmp_path, target, file, old, new
 
 
 def test_a_model_that_crashes_ends_the_report(tmp_path):
-    edit = "wvsplitk/stream.h", "WaveSums sums = {0};", "WaveSums sums = {0}; __builtin_trap();"
+    edit = (
+        "wvsplitk/stream.h",
+        "WaveAccumulators acc = {0};",
+        "WaveAccumulators acc = {0}; __builtin_trap();",
+    )
     with pytest.raises(BrokenProcessPool):
         hot_loops.bank_conflicts(amd.lane_model_with(tmp_path, "gfx942", amd.LANES, *edit), [amd.LANES])
 
 
 SKINNY, WAITED = "wvsplitk_matrix_wide_bf16", "a load is waited for"
-SCRATCH = "WaveSums sums = {0}; volatile int a[64]; a[lane_id()] = 1;"
+SCRATCH = "WaveAccumulators acc = {0}; volatile int a[64]; a[lane_id()] = 1;"
 
 
 @pytest.mark.parametrize(
     ("target", "name", "file", "old", "new", "fault"),
     [
-        ("gfx942", SKINNY, "wvsplitk/stream.h", "WaveSums sums = {0};", SCRATCH, "scratch"),
+        ("gfx942", SKINNY, "wvsplitk/stream.h", "WaveAccumulators acc = {0};", SCRATCH, "scratch"),
         (
             "gfx950",
             SKINNY,

@@ -38,9 +38,11 @@ def test_each_kind_of_kernel_passes_on_a_larger_grid():
 def test_a_fault_that_passes_the_selftest_fails_under_stress(tmp_path, when, symptom):
     # The second adds 0.05, which is within what the CPU's result allows.
     byte = "0x3D" if "threads" in when else "0x40"
-    fault = f"WaveSums sums; static int threads; __builtin_memset(&sums, {when} ? {byte} : 0, sizeof sums);"
+    fault = (
+        f"WaveAccumulators acc; static int threads; __builtin_memset(&acc, {when} ? {byte} : 0, sizeof acc);"
+    )
     model = amd.lane_model_with(
-        tmp_path, "gfx942", amd.LANES, "wvsplitk/stream.h", "WaveSums sums = {0};", fault
+        tmp_path, "gfx942", amd.LANES, "wvsplitk/stream.h", "WaveAccumulators acc = {0};", fault
     )
     plain, stressed = (
         run_python("-m", "amdkern", "selftest", *more, env=amd.on_library(model)).stdout

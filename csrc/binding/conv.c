@@ -71,7 +71,7 @@ static bool ask_for_layout(const Operands *operands, ConvCall *call) {
     if (call->layout != EITHER || call->input->rank <= call->rank ||
         layout_of(call->input, call->rank) != EITHER)
         return true;
-    const Operand *input = &operands->all[0], *weight = &operands->all[1];
+    const Borrowed *input = &operands->all[0], *weight = &operands->all[1];
     PyObject *is_last = PyObject_CallMethod(input->library.adapter, "gives_channels_last", "OOi",
                                             input->object, weight->object, call->rank);
     if (is_last) call->layout = layout_named(is_last);

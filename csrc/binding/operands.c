@@ -2,8 +2,8 @@
 
 #include "core/overlap.h"
 
-// A Tensor is its Operand's first member.
-static const Operand *operand_of(const Tensor *tensor) { return (const Operand *)tensor; }
+// A Tensor is its Borrowed's first member.
+static const Borrowed *operand_of(const Tensor *tensor) { return (const Borrowed *)tensor; }
 
 // Libraries refuse an export with all kinds of exception, and none names the argument.
 static void explain_failed_export(const Library *library, PyObject *object, const char *name) {
@@ -25,7 +25,7 @@ static void explain_failed_export(const Library *library, PyObject *object, cons
 }
 
 // Renaming a capsule takes over the duty to call its deleter.
-static bool take_capsule(Operand *operand, PyObject *capsule) {
+static bool take_capsule(Borrowed *operand, PyObject *capsule) {
     if (PyCapsule_IsValid(capsule, "dltensor_versioned")) {
         operand->versioned = PyCapsule_GetPointer(capsule, "dltensor_versioned");
         return PyCapsule_SetName(capsule, "used_dltensor_versioned") == 0;
@@ -39,7 +39,7 @@ static bool take_capsule(Operand *operand, PyObject *capsule) {
 }
 
 // The adapter gives a capsule, or else one of bytes and the DLPack type that they really have.
-static bool export_managed(Operand *operand, PyObject *stream, DLDataType *real_type) {
+static bool export_managed(Borrowed *operand, PyObject *stream, DLDataType *real_type) {
     const DLPackExchangeAPI *exchange = operand->library.exchange;
     if (exchange)
         return exchange->managed_tensor_from_py_object_no_sync(operand->object, &operand->versioned) == 0;
@@ -56,7 +56,7 @@ static bool export_managed(Operand *operand, PyObject *stream, DLDataType *real_
 }
 
 // `source` points into the producer's memory, and is valid until Python code runs again.
-static bool export_tensor(Operand *operand, Role role, PyObject *stream, DLTensor *source) {
+static bool export_tensor(Borrowed *operand, Role role, PyObject *stream, DLTensor *source) {
     const DLPackExchangeAPI *exchange = operand->library.exchange;
     // The cheapest export has no flags, so it cannot say whether a tensor is writable.
     if (role != OPTIONAL_OUTPUT && exchange && exchange->dltensor_from_py_object_no_sync)
@@ -74,7 +74,7 @@ static bool export_tensor(Operand *operand, Role role, PyObject *stream, DLTenso
 }
 
 // Sets the object to export, and the bytes of memory from its first element on.
-static bool admit(Operands *operands, Operand *operand, PyObject *object, Role role, int64_t *room) {
+static bool admit(Operands *operands, Borrowed *operand, PyObject *object, Role role, int64_t *room) {
     PyObject *method = role == OPTIONAL_OUTPUT ? adapter_methods.writable : adapter_methods.readable;
     PyObject *answer = PyObject_CallMethodObjArgs(operand->library.adapter, method, object, NULL);
     if (!answer) return false;
@@ -89,7 +89,7 @@ static bool admit(Operands *operands, Operand *operand, PyObject *object, Role r
 bool borrow(Operands *operands, PyObject *object, const char *name, Role role, const Tensor **tensor) {
     *tensor = NULL;
     if (object == Py_None && (role == OPTIONAL_INPUT || role == OPTIONAL_OUTPUT)) return true;
-    Operand *operand = &operands->all[operands->count];
+    Borrowed *operand = &operands->all[operands->count];
     if (!library_of(object, name, &operand->library)) return false;
     // The exchange table orders nothing, so another library's tensor must be told the call's stream instead.
     if (operands->stream_object && operand->library.exchange != operands->all[0].library.exchange)
@@ -167,7 +167,7 @@ static bool borrow_allocated(Operands *operands, PyObject *object, const Tensor 
 }
 
 bool borrow_new(Operands *operands, const Tensor *wanted, const Tensor **tensor) {
-    const Operand *first = &operands->all[0];
+    const Borrowed *first = &operands->all[0];
     return borrow_allocated(operands, library_empty(&first->library, first->object, wanted), wanted, tensor);
 }
 
@@ -181,7 +181,7 @@ bool borrow_new_in_pieces(Operands *operands, const Tensor *wanted, const Tensor
 }
 
 bool borrow_scratch(Operands *operands, int64_t bytes, const Tensor **tensor) {
-    const Operand *first = &operands->all[0];
+    const Borrowed *first = &operands->all[0];
     const Tensor wanted = {.name = "the workspace",
                            .dtype = {kDLUInt, 8, 1},
                            .place = first->tensor.place,
@@ -195,7 +195,7 @@ bool borrow_scratch(Operands *operands, int64_t bytes, const Tensor **tensor) {
 PyObject *object_of(const Tensor *tensor) { return Py_NewRef(operand_of(tensor)->object); }
 
 bool note_written(const Tensor *tensor) {
-    const Operand *operand = operand_of(tensor);
+    const Borrowed *operand = operand_of(tensor);
     PyObject *none = PyObject_CallMethodObjArgs(operand->library.adapter, adapter_methods.note_written,
                                                 operand->object, NULL);
     Py_XDECREF(none);
@@ -206,7 +206,7 @@ void release_operands(Operands *operands) {
     // A deleter may run Python code, which must not meet a pending exception.
     PyObject *kind = NULL, *value = NULL, *traceback = NULL;
     PyErr_Fetch(&kind, &value, &traceback);
-    for (Operand *operand = operands->all; operand < operands->all + operands->count; operand++) {
+    for (Borrowed *operand = operands->all; operand < operands->all + operands->count; operand++) {
         if (operand->versioned && operand->versioned->deleter)
             operand->versioned->deleter(operand->versioned);
         if (operand->legacy && operand->legacy->deleter) operand->legacy->deleter(operand->legacy);

@@ -12,10 +12,10 @@ typedef struct {
     PyObject *object;                    // owned
     DLManagedTensorVersioned *versioned; // at most one of these two, whose deleter is owed
     DLManagedTensor *legacy;
-} Operand;
+} Borrowed;
 
 typedef struct {
-    Operand all[MAX_OPERANDS]; // the first decides the call's library, device and stream
+    Borrowed all[MAX_OPERANDS]; // the first decides the call's library, device and stream
     int count;
     PyObject *stream_object; // an int, owned; null where there is no stream
     void *stream;

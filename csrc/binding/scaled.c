@@ -34,7 +34,7 @@ static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream
     call->operation =
         operation >= 0 && operation < SCALED_OPERATIONS ? (ScaledOperation)operation : MXFP8_GEMM;
     const ScaledNames *names = &scaled_names[call->operation];
-    call->a = (ScaledOperand){.scales_name = names->a_scale};
+    call->a = (GivenOperand){.scales_name = names->a_scale};
     return borrow_first(operands, args[A], names->a, stream, &call->a.codes) &&
            borrow(operands, args[A_SCALE], names->a_scale, OPTIONAL_INPUT, &call->a.scales) &&
            borrow_weight(operands, args + B, names->b, names->b_scale, &call->b) &&
@@ -103,7 +103,7 @@ static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wa
 }
 
 static PyObject *preshuffle(Operands *operands, PyObject *const *args) {
-    ScaledOperand weight = {.scales_name = "scale"};
+    GivenOperand weight = {.scales_name = "scale"};
     if (!borrow_first(operands, args[0], "weight", args[3], &weight.codes) ||
         !borrow(operands, args[1], "scale", OPTIONAL_INPUT, &weight.scales) ||
         !parse_layout(args[2], &weight))

@@ -15,7 +15,7 @@ static bool parse_parts(PyObject *parts, Description *told) {
     return count >= 0;
 }
 
-bool parse_layout(PyObject *layout, ScaledOperand *weight) {
+bool parse_layout(PyObject *layout, GivenOperand *weight) {
     if (layout == Py_None) return true;
     Description *told = &weight->description;
     PyObject *shape = NULL, *block = NULL, *parts = NULL;
@@ -28,8 +28,8 @@ bool parse_layout(PyObject *layout, ScaledOperand *weight) {
 }
 
 bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, const char *scales_name,
-                   ScaledOperand *weight) {
-    *weight = (ScaledOperand){.scales_name = scales_name};
+                   GivenOperand *weight) {
+    *weight = (GivenOperand){.scales_name = scales_name};
     return borrow(operands, args[0], name, INPUT, &weight->codes) &&
            borrow(operands, args[1], scales_name, OPTIONAL_INPUT, &weight->scales) &&
            parse_layout(args[2], weight);

@@ -6,8 +6,8 @@
 
 // None for a bare tensor. Otherwise its shape before it was preshuffled, and a Quantized's format, block and
 // parts, of which any may be None.
-bool parse_layout(PyObject *layout, ScaledOperand *weight);
+bool parse_layout(PyObject *layout, GivenOperand *weight);
 
 // `args` are the weight, its scales and its layout.
 bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, const char *scales_name,
-                   ScaledOperand *weight);
+                   GivenOperand *weight);

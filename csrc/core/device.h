@@ -3,8 +3,8 @@
 
 #include <stdint.h>
 
-#include "core/error.h"
 #include "common/element.h"
+#include "core/error.h"
 
 typedef enum { CPU, HIP, CUDA, PLATFORM_COUNT } Platform;
 

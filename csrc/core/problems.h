@@ -16,7 +16,7 @@ typedef struct {
 
 // out = (a * b^T) * row_scale + bias. Factors count their strides in bytes.
 typedef struct {
-    Factor a, b;
+    Operand a, b;
     MatrixView row_scale; // [1, rows], for scales of b that do not change along K; or null data
     MatrixView bias, out; // as above
     int64_t tokens, rows, k;

@@ -53,7 +53,7 @@ AVX2_INLINE void widen_as(Format format, Codes codes, float *to) {
             __builtin_prefetch((const void *)((uintptr_t)piece + (uintptr_t)codes.ahead));
             if (format == E2M1)
                 widen_fp4(piece, scale, to);
-            else if (is_narrow(format))
+            else if (is_quantized(format))
                 widen_fp8(format, piece, scale, to);
             else
                 _mm256_storeu_ps(to, _mm256_mul_ps(widen_vector(TYPE_OF(format), piece), scale));

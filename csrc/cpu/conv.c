@@ -53,7 +53,7 @@ static void pack_windows(const PackedGemm *gemm, Block panel, float *to) {
         const char *sources[PANEL_ROWS] = {NULL};
         for (int row = 0; row < panel.rows; row++)
             sources[row] = source_of(conv, panel.group, pixels[row], &run);
-        if (is_narrow(conv->input_format))
+        if (is_quantized(conv->input_format))
             gather_codes(&job->input, sources, conv->input.channel, run.count, to + done * PANEL_ROWS);
         else
             gemm->plan.kernels->gather_panel(conv->type, sources, conv->input.channel, run.count,

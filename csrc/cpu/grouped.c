@@ -9,9 +9,9 @@ bool cpu_expert_gemm(const ExpertGemms *gemms, int expert, ExpertRows rows, CpuP
     enum { MAX_SKINNY_TOKENS = 32 };
     ScaledGemm gemm = gemms->gemm;
     const int64_t bytes = element_bytes(rows.a_type), item_stride = rows.a.column_stride * bytes;
-    gemm.a = (Factor){.codes = {rows.a.data, BAND_ROWS * rows.a.row_stride * bytes, rows.a.row_stride * bytes,
-                                item_stride, item_stride, 0},
-                      .format = (Format)rows.a_type};
+    gemm.a = (Operand){.codes = {rows.a.data, SHUFFLE_ROWS * rows.a.row_stride * bytes,
+                                 rows.a.row_stride * bytes, item_stride, item_stride, 0},
+                       .format = (Format)rows.a_type};
     gemm.b.codes.data = offset_by(gemm.b.codes.data, expert * gemms->strides.codes);
     gemm.b.scales.data = offset_by(gemm.b.scales.data, expert * gemms->strides.scales);
     gemm.row_scale.data = offset_by(gemm.row_scale.data, expert * gemms->strides.row_scale);

@@ -18,12 +18,12 @@ Voxel voxel_at(const Conv *conv, int64_t index, bool of_taps) {
 void open_runs(RunReader *reader, Format format, const CpuKernels *kernels) {
     reader->format = format;
     reader->kernels = kernels;
-    for (uint32_t code = 0; is_narrow(format) && code <= UINT8_MAX; code++)
+    for (uint32_t code = 0; is_quantized(format) && code <= UINT8_MAX; code++)
         reader->values[code] = decode(format, code);
 }
 
 void read_run(const RunReader *reader, const char *from, int64_t stride, int64_t count, float *to) {
-    if (!is_narrow(reader->format)) {
+    if (!is_quantized(reader->format)) {
         reader->kernels->widen(TYPE_OF(reader->format), from, stride, count, to);
         return;
     }

@@ -69,7 +69,7 @@ static void round_row(const ExpertGemms *gemms, float *values) {
 }
 
 static ElementType input_type(const Work *work, const ExpertGemms *gemms) {
-    return is_narrow(gemms->quantizes_to) ? FP32 : work->layer->type;
+    return is_quantized(gemms->quantizes_to) ? FP32 : work->layer->type;
 }
 static MatrixView inputs_of(const Work *work, const ExpertGemms *gemms) {
     return (MatrixView){work->inputs, gemms->gemm.k, 1};
@@ -84,7 +84,7 @@ static void put_input(const Work *work, const ExpertGemms *gemms, int row, int64
 }
 
 static void finish_input(const Work *work, const ExpertGemms *gemms, int row) {
-    if (!is_narrow(gemms->quantizes_to)) return;
+    if (!is_quantized(gemms->quantizes_to)) return;
     const fenv_t callers = use_default_float_modes();
     round_row(gemms, (float *)work->inputs + row * gemms->gemm.k);
     fesetenv(&callers);

@@ -12,7 +12,7 @@ static void pack_tokens(const PackedGemm *packed, Block panel, float *to) {
     float values[PANEL_ROWS][BLOCK_DEPTH];
     const char *tokens[PANEL_ROWS] = {NULL};
     for (int row = 0; row < panel.rows; row++) {
-        read_factor(&work->a, panel.first_row + row, panel.first_k, panel.depth, values[row]);
+        read_operand(&work->a, panel.first_row + row, panel.first_k, panel.depth, values[row]);
         tokens[row] = (const char *)values[row];
     }
     packed->plan.kernels->gather_panel(FP32, tokens, 1, panel.depth, to);
@@ -20,7 +20,7 @@ static void pack_tokens(const PackedGemm *packed, Block panel, float *to) {
 
 static void pack_weight_row(const PackedGemm *packed, Block column, float *to) {
     const ScaledWork *work = packed->problem;
-    read_factor(&work->b, column.first_column, column.first_k, column.depth, to);
+    read_operand(&work->b, column.first_column, column.first_k, column.depth, to);
 }
 
 void store_scaled_sum(const ScaledWork *work, int64_t token, int64_t row, float quick_sum) {
@@ -44,8 +44,8 @@ static void store(const PackedGemm *packed, Block panel, const float *sums) {
 
 static bool multiply(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
     ScaledWork work = {.gemm = gemm};
-    open_factor(&work.a, &gemm->a, plan.kernels);
-    open_factor(&work.b, &gemm->b, plan.kernels);
+    open_operand(&work.a, &gemm->a, plan.kernels);
+    open_operand(&work.b, &gemm->b, plan.kernels);
     if (!gemm->k || !gemm->tokens) {
         for (int64_t token = 0; token < gemm->tokens; token++)
             for (int64_t row = 0; row < gemm->rows; row++) store_scaled_sum(&work, token, row, 0);

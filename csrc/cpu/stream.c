@@ -7,7 +7,7 @@
 #include "cpu/threads.h"
 
 // A thread takes whole tiles of whole bands, since a preshuffled band's rows share their cache lines.
-enum { CHUNK = MAX_READ, THREAD_ROWS = 3 * BAND_ROWS };
+enum { CHUNK = MAX_READ, THREAD_ROWS = 3 * SHUFFLE_ROWS };
 _Static_assert(THREAD_ROWS % DOT_ROWS == 0, "a tile would reach into another thread's rows");
 
 typedef struct {
@@ -16,9 +16,9 @@ typedef struct {
 } Stream;
 
 // Zeros fill the last block. Returns the depth with them.
-static int read_chunk(const FactorReader *reader, int64_t row, int64_t first_k, int64_t k, float *to) {
+static int read_chunk(const OperandReader *reader, int64_t row, int64_t first_k, int64_t k, float *to) {
     const int count = (int)smaller(CHUNK, k - first_k), depth = (int)round_up(count, DOT_BLOCK);
-    read_factor(reader, row, first_k, count, to);
+    read_operand(reader, row, first_k, count, to);
     for (int i = count; i < depth; i++) to[i] = 0;
     return depth;
 }

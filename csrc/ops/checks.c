@@ -83,7 +83,7 @@ bool check_bias_shape(const Tensor *bias, const Tensor *result, Error *error) {
 }
 
 bool check_mx_format(const Tensor *data, Format *format, Error *error) {
-    return (format_of(data->dtype, format) && is_narrow(*format)) ||
+    return (format_of(data->dtype, format) && is_quantized(*format)) ||
            FAIL(error, TYPE_ERROR,
                 "%s is %s, but must be a float8 type, or uint8, int8 or float4_e2m1fn_x2 for packed fp4",
                 data->name, dtype_text(data->dtype).chars);

@@ -1,8 +1,8 @@
 // The leading axes of a GEMM's activations: one run of tokens, and the axes that repeat it.
 #pragma once
 
-#include "core/tensor.h"
 #include "common/matrix_view.h"
+#include "core/tensor.h"
 
 // With its strides, in elements, in the operands that have it.
 typedef struct {

@@ -1,8 +1,8 @@
 // What the operations' self-tests share: one case, run on the CPU and on a GPU from the same bytes.
 #pragma once
 
-#include "core/integers.h"
 #include "common/matrix_view.h"
+#include "core/integers.h"
 #include "ops/queue.h"
 #include "ops/selftest.h"
 

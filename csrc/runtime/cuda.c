@@ -96,12 +96,12 @@ static int load(const void *code_object, const Launch *launch, void **function) 
 }
 
 // A box's rows are swizzled over their whole length.
-static CudaStatus encode_map(const BoxSource *source, BoxMap *map) {
-    uint64_t sizes[MAX_BOX_AXES], strides[MAX_BOX_AXES];
-    unsigned box[MAX_BOX_AXES], steps[MAX_BOX_AXES];
-    int first_starts[MAX_BOX_AXES], last_starts[MAX_BOX_AXES];
-    for (int i = 0; i < MAX_BOX_AXES; i++) {
-        const BoxAxis axis = source->axes[i];
+static CudaStatus encode_map(const TmaTensor *source, TensorMap *map) {
+    uint64_t sizes[MAX_TMA_AXES], strides[MAX_TMA_AXES];
+    unsigned box[MAX_TMA_AXES], steps[MAX_TMA_AXES];
+    int first_starts[MAX_TMA_AXES], last_starts[MAX_TMA_AXES];
+    for (int i = 0; i < MAX_TMA_AXES; i++) {
+        const TmaAxis axis = source->axes[i];
         sizes[i] = (uint64_t)axis.size;
         strides[i] = axis.size > 1 ? (uint64_t)axis.stride : PIECE_BYTES;
         box[i] = (unsigned)axis.box;
@@ -122,8 +122,8 @@ static CudaStatus encode_map(const BoxSource *source, BoxMap *map) {
 
 // Only the driver knows where it has put a parameter with so large an alignment.
 static CudaStatus launch_with_maps(const CudaLaunchConfig *config, void *function, const Launch *launch) {
-    BoxMaps maps = {0};
-    for (int i = 0; i < BOXED_OPERANDS; i++) {
+    TensorMaps maps = {0};
+    for (int i = 0; i < TENSOR_MAPS; i++) {
         maps.exists[i] = launch->sources[i].rank != 0;
         const CudaStatus status = maps.exists[i] ? encode_map(&launch->sources[i], &maps.of[i]) : 0;
         if (status) return status;

@@ -21,12 +21,12 @@ typedef struct {
     bool lacks_multicast;
 } ChipInfo;
 
-enum { MAX_BOX_AXES = 5 };
+enum { MAX_TMA_AXES = 5 };
 
 typedef struct {
     int64_t size, stride; // in bytes, as is all of the first axis
     int box;
-} BoxAxis;
+} TmaAxis;
 
 // Where the first window starts, where the last does from the last element, and how far apart they are.
 typedef struct {
@@ -39,9 +39,9 @@ typedef struct {
     const void *data;
     int rank;
     bool has_windows;
-    BoxAxis axes[MAX_BOX_AXES];
-    WindowStarts starts[MAX_BOX_AXES];
-} BoxSource;
+    TmaAxis axes[MAX_TMA_AXES];
+    WindowStarts starts[MAX_TMA_AXES];
+} TmaTensor;
 
 typedef struct {
     const char *kernel;
@@ -52,7 +52,7 @@ typedef struct {
     size_t args_bytes;
     unsigned large_lds_bytes; // what the kernel declares as LARGE_SHARED, which only CUDA must be told
     bool starts_late;         // and not while the kernel before it ends, as on CUDA it otherwise may
-    const BoxSource *sources; // null, or those of the kernel's BoxMaps
+    const TmaTensor *sources; // null, or those of the kernel's TensorMaps
 } Launch;
 
 typedef enum { TO_DEVICE, TO_HOST } CopyDirection;

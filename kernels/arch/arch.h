@@ -35,8 +35,8 @@
 //   FRAGMENT_ROW_PAD, fragment_swizzle(row, piece)
 //                                  pieces to add to a row in LDS, and a piece's place in it, so that fragment
 //                                  reads meet no bank conflict; rows are a multiple of 16 pieces long
-//   Sums, sum_row(lane, i), sum_column(lane, i)
-//                                  a lane's LANE_SUMS results; rows follow `a` and columns follow `b`
+//   Sums, acc_row(lane, i), acc_column(lane, i)
+//                                  a lane's ACC_VALUES results; rows follow `a` and columns follow `b`
 //   matrix_step(type, a, b, sums)
 //
 // A sum does not depend on the order of K while both operands share it, so fragments keep memory's order.
@@ -50,8 +50,8 @@
 //   LARGE_SHARED(Type, name)       a pointer to as much LDS as a workgroup may have
 //   DIES                           the L2s that workgroups are dealt to in turn
 //   row_swizzle(row)               what a piece's place in its row is XORed with
-//   SUM_RUN                        how many of a lane's sums in a row have consecutive sum_row()
-//   SUM_COLUMNS                    how many sum_column() a lane has; sum i has the (i / 2 % SUM_COLUMNS)th
+//   ACC_RUN                        how many of a lane's sums in a row have consecutive acc_row()
+//   ACC_COLUMNS                    how many acc_column() a lane has; sum i has the (i / 2 % ACC_COLUMNS)th
 //
 // With HAS_BF16_PAIR:
 //
@@ -71,8 +71,8 @@
 //                                  with HAS_MASKED_BY_BIT, the quickest way to that bit from one of `bits`
 //   HAS_SCALAR_COPY_PLACE          defined if a copy's place in LDS takes no vector register
 //
-// With HAS_WARPGROUPS, the products of arch/sm90/wgmma.h, the signals and copies of arch/sm90/warpgroups.h, and the
-// boxes of arch/sm90/tma.h. Without:
+// With HAS_WARPGROUPS, the products of arch/sm90/wgmma.h, the signals and copies of arch/sm90/warpgroups.h,
+// and the boxes of arch/sm90/tma.h. Without:
 //
 //   slice_step(type, a, b, sums)   one matrix step over SLICE_PIECES of K
 //   slice_column(lane, i)          which of row lane % 16's pieces is the ith of a lane's SLICE_LANE_PIECES
@@ -90,10 +90,10 @@
 //   MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums)
 //   MX_SCALE_BYTES                 a lane's scale is its row's four bytes, or only byte lane / 16 of them
 //
-// With HAS_SUM_REGISTERS, HOLD_APART(sums) puts them in a file of registers that only matrix instructions
+// With HAS_AGPRS, HOLD_IN_AGPRS(sums) puts them in a file of registers that only matrix instructions
 // use.
 //
-// With HAS_SCALED_WIDENING, or with HAS_BF16_PRODUCT, what formats/dequantize.h uses. With HAS_TENSOR_COPY, the
+// With HAS_SCALED_CONVERSION, or with HAS_BF16_PRODUCT, what formats/dequantize.h uses. With HAS_TDM, the
 // copies and barriers of arch/amd/tdm.h.
 #pragma once
 

@@ -2,9 +2,9 @@
 // choices.
 #pragma once
 
-#include "formats/minifloat.h"
 #include "common/matrix_view.h"
 #include "common/pixel_view.h"
+#include "formats/minifloat.h"
 
 // A matrix of int32 or int64. Strides count elements.
 typedef struct {

@@ -11,7 +11,7 @@ typedef struct {
     Sources origin;            // of the first tap's first channels
     uint32_t padding[A_LOADS]; // a bit for each tap that falls in the padding, from the top bit down
     uint32_t jump;             // to one of those taps, which this lane keeps for its wave
-#if RESIDENT
+#if PERSISTENT
     const ConvArgs *args;
 #endif
 } Operands;
@@ -52,9 +52,9 @@ INLINE Sources sources_of(const Operands *operands, int step) {
     return sources;
 }
 
-#if RESIDENT
+#if PERSISTENT
 // The copy engine finds the windows after a tile's first, and their padding.
-INLINE void copy_gathered_box(BoxCopy copy, const Operands *operands, Tile tile, int step) {
+INLINE void tma_load_gathered(TmaCopy copy, const Operands *operands, Tile tile, int step) {
     const ConvArgs *args = operands->args;
     const Divisor pieces = args->walk.tap_pieces;
     uint32_t index = (uint32_t)(step * STEP_PIECES), image = (uint32_t)tile.first_row;
@@ -68,7 +68,7 @@ INLINE void copy_gathered_box(BoxCopy copy, const Operands *operands, Tile tile,
         into[i] = tap.along[WIDTH - i] * axis->dilation;
     }
     at[1 + CONV_AXES] = (int)image;
-    copy_box_of_windows(copy, at, into);
+    tma_load_im2col(copy, at, into);
 }
 #endif
 
@@ -78,7 +78,7 @@ INLINE void copy_gathered_box(BoxCopy copy, const Operands *operands, Tile tile,
 
 // A resident workgroup's loader has many rows to a thread, so the eight lanes that load a row share them out.
 enum {
-    SHARERS = !RESIDENT          ? 1
+    SHARERS = !PERSISTENT        ? 1
               : A_LOADS % 8 == 0 ? 8
               : A_LOADS % 4 == 0 ? 4
                                  : 2,
@@ -88,7 +88,7 @@ enum {
 INLINE int row_of_window(int i) { return own_row(i * SHARERS + thread_id() % SHARERS); }
 
 INLINE uint32_t of_load(const uint32_t *of_window, int i) {
-#if RESIDENT
+#if PERSISTENT
     return from_place_in_eight(of_window[i / SHARERS], i % SHARERS);
 #else
     return of_window[i];
@@ -96,7 +96,7 @@ INLINE uint32_t of_load(const uint32_t *of_window, int i) {
 }
 
 // Among the MASK_TAPS taps from `first` on.
-INLINE void mark_padding(uint32_t *padding, const ConvArgs *args, const Window *windows, int first) {
+INLINE void mask_padding(uint32_t *padding, const ConvArgs *args, const Window *windows, int first) {
     const int count =
         lesser((int)(args->input.axes[DEPTH].taps.value * args->walk.slice_taps.value) - first, MASK_TAPS);
     NO_UNROLL
@@ -130,7 +130,7 @@ INLINE Operands operands_of(const ConvArgs *args, Tile tile, int first_tap) {
         padding[i] = row_of_window(i) < tile.rows ? 0 : ~0U;
         inside &= is_wholly_inside(&args->input, windows[i]);
     }
-    if (!inside) mark_padding(padding, args, windows, first_tap);
+    if (!inside) mask_padding(padding, args, windows, first_tap);
     UNROLL
     for (int i = 0; i < A_LOADS; i++) {
         operands.origin.offset[i] = of_load(offsets, i) + own_piece_bytes();
@@ -149,7 +149,7 @@ INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
     const int tap_k = (int)args->walk.tap_pieces.value * PIECE_ELEMENTS;
 
     // One trip, unless the filter has more taps than a mask has bits.
-    TileSums sums = zero_sums(tile);
+    Accumulators acc = zero_accumulators(tile);
     int first_k = tile.first_k;
     NO_UNROLL
     do {
@@ -158,15 +158,15 @@ INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
         const int end_k = at_most((int64_t)(first_tap + MASK_TAPS) * tap_k, tile.end_k);
         Operands operands = {{{0}}};
         if (finds_rows(lds)) operands = operands_of(READ_AFRESH(*args), tile, first_tap);
-#if RESIDENT
+#if PERSISTENT
         operands.args = args;
 #endif
         await_previous_kernel();
-        multiply_k(&sums, &operands, first_k, end_k, lds);
+        multiply_k(&acc, &operands, first_k, end_k, lds);
         first_k = end_k;
     } while (first_k < tile.end_k);
     admit_after_k(&args->tile, lds);
-    store_convolved(&READ_AFRESH(*args)->tile, tile, &sums, lds);
+    store_convolved(&READ_AFRESH(*args)->tile, tile, &acc, lds);
 }
 
 #include "tile/kernel.h"

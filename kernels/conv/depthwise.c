@@ -70,7 +70,7 @@ INLINE float weight_at(ElementType type, Piece weights, int i, int across) {
 
 // Adds up to DEPTHWISE_TAPS taps along the run, from `tap` on. A missing one is skipped and not multiplied by
 // zero, as its input may be NaN.
-INLINE void add_taps(ElementType type, int stride, Octet *sums, const Work *work, Tap tap) {
+INLINE void add_taps(ElementType type, int stride, Octet *acc, const Work *work, Tap tap) {
     const DepthwiseArgs *args = work->args;
     const WindowAxis *axes = args->input.axes, *along = &axes[RUN_AXIS];
     const int outputs = DEPTHWISE_RUN / stride, taps = (int)along->taps.value - tap.along[RUN_AXIS];
@@ -103,14 +103,14 @@ INLINE void add_taps(ElementType type, int stride, Octet *sums, const Work *work
             UNROLL
             for (int at = 0; at < ACROSS * PIECE_ELEMENTS; at++) {
                 const int across = at / PIECE_ELEMENTS, i = at % PIECE_ELEMENTS;
-                sums[output].value[i] += weight_at(type, weights[t], i, across) *
-                                         input_at(type, inputs[output * stride + t], stride, i, across);
+                acc[output].value[i] += weight_at(type, weights[t], i, across) *
+                                        input_at(type, inputs[output * stride + t], stride, i, across);
             }
         }
     }
 }
 
-INLINE void convolve(ElementType type, int stride, Octet *sums, const Work *work) {
+INLINE void convolve(ElementType type, int stride, Octet *acc, const Work *work) {
     const WindowAxis *axes = work->args->input.axes;
     NO_UNROLL
     for (int z = 0; z < (int)axes[DEPTH].taps.value; z++) {
@@ -119,28 +119,28 @@ INLINE void convolve(ElementType type, int stride, Octet *sums, const Work *work
             NO_UNROLL
             for (int x = 0; x < (OF_PIXELS ? 1 : (int)axes[WIDTH].taps.value); x += DEPTHWISE_TAPS) {
                 const Tap tap = {{z, y, x}};
-                add_taps(type, stride, sums, work, tap);
+                add_taps(type, stride, acc, work, tap);
             }
         }
     }
 }
 
 // The run's outputs are `gap` rows apart.
-INLINE void store_run(const DepthwiseArgs *args, Octet *sums, int row, int column, int count, int gap) {
+INLINE void store_run(const DepthwiseArgs *args, Octet *acc, int row, int column, int count, int gap) {
     const Output *out = &args->out;
     const Octet bias = bias_of_run(out, OF_PIXELS, column);
-    if (!has_tail(out)) {
+    if (!is_fused(out)) {
         int64_t offset = offset_at(&out->view, row, column);
         UNROLL
         for (int i = 0; i < DEPTHWISE_RUN; i++, offset += args->out_step)
-            if (i < count) store_octet(out->type, out->view.data, offset, add_octets(sums[i], bias));
+            if (i < count) store_octet(out->type, out->view.data, offset, add_octets(acc[i], bias));
         return;
     }
     NO_UNROLL
     for (; count; count--, row += gap) {
-        finish_run(out, row, column, add_octets(sums[0], bias), start_residual(&out->tail, row, column));
+        store_fused_run(out, row, column, add_octets(acc[0], bias), start_residual(&out->tail, row, column));
         UNROLL
-        for (int i = 1; i < DEPTHWISE_RUN; i++) sums[i - 1] = sums[i];
+        for (int i = 1; i < DEPTHWISE_RUN; i++) acc[i - 1] = acc[i];
     }
 }
 
@@ -158,18 +158,17 @@ INLINE void take_place(const DepthwiseArgs *args, uint32_t place) {
 
     Work work = {args, window_at(&args->input, place, output), (uint32_t)column * args->filter_bytes};
     work.window.offset += (uint32_t)column * args->input.channel_bytes;
-    Octet sums[DEPTHWISE_RUN] = {{{0}}};
+    Octet acc[DEPTHWISE_RUN] = {{{0}}};
     if (args->type == FP16 && is_dense)
-        convolve(FP16, 1, sums, &work);
+        convolve(FP16, 1, acc, &work);
     else if (args->type == FP16)
-        convolve(FP16, 2, sums, &work);
+        convolve(FP16, 2, acc, &work);
     else if (is_dense)
-        convolve(BF16, 1, sums, &work);
+        convolve(BF16, 1, acc, &work);
     else
-        convolve(BF16, 2, sums, &work);
+        convolve(BF16, 2, acc, &work);
     admit_next_kernel();
-    store_run(READ_AFRESH(*args), sums, row, column,
-              lesser((int)axes[RUN_AXIS].outputs.value - first, length),
+    store_run(READ_AFRESH(*args), acc, row, column, lesser((int)axes[RUN_AXIS].outputs.value - first, length),
               OF_PIXELS ? (int)axes[WIDTH].outputs.value : 1);
 }
 

@@ -32,7 +32,7 @@ INLINE bool lies_inside(const DirectAxis *axis, int64_t start, int tap) {
 
 // One line of taps of one channel. A tap in the padding loads the first element instead, so no load has a
 // branch.
-INLINE void add_line(Format input_format, Format weight_format, float *sums, const DirectArgs *args,
+INLINE void add_line(Format input_format, Format weight_format, float *acc, const DirectArgs *args,
                      const Corner *corners, const bool *inside, int64_t distance, const char *weight) {
     const DirectAxis *width = &args->axes[WIDTH];
     NO_UNROLL
@@ -44,12 +44,12 @@ INLINE void add_line(Format input_format, Format weight_format, float *sums, con
             const bool valid = inside[i] & lies_inside(width, corners[i].start[WIDTH], x);
             const float value =
                 load_value(input_format, args->input + (valid ? corners[i].offset + distance : 0));
-            sums[i] += factor * (valid ? value : 0);
+            acc[i] += factor * (valid ? value : 0);
         }
     }
 }
 
-INLINE void convolve(Format input_format, Format weight_format, float *sums, const DirectArgs *args,
+INLINE void convolve(Format input_format, Format weight_format, float *acc, const DirectArgs *args,
                      const Corner *corners, const char *filter) {
     const DirectAxis *depth = &args->axes[DEPTH], *height = &args->axes[HEIGHT];
     NO_UNROLL
@@ -63,7 +63,7 @@ INLINE void convolve(Format input_format, Format weight_format, float *sums, con
                 for (int i = 0; i < DIRECT_ROWS; i++)
                     inside[i] = lies_inside(depth, corners[i].start[DEPTH], z) &
                                 lies_inside(height, corners[i].start[HEIGHT], y);
-                add_line(input_format, weight_format, sums, args, corners, inside,
+                add_line(input_format, weight_format, acc, args, corners, inside,
                          channel * args->channel_bytes + (int64_t)z * depth->dilation * depth->bytes +
                              (int64_t)y * height->dilation * height->bytes,
                          filter + channel * args->weight_channel_bytes + z * depth->weight_bytes +
@@ -86,19 +86,19 @@ KERNEL(KERNEL_NAME, CONV_THREADS, DirectArgs) {
         corners[i] = find_corner(&args, lesser(row + i * args.gap, args.rows - 1), group);
 
     const char *filter = args.weight + column * args.filter_bytes;
-    float sums[DIRECT_ROWS] = {0};
+    float acc[DIRECT_ROWS] = {0};
     await_previous_kernel();
     if (args.input_format == AS_BF16 && args.weight_format == AS_BF16)
-        convolve(AS_BF16, AS_BF16, sums, &args, corners, filter);
+        convolve(AS_BF16, AS_BF16, acc, &args, corners, filter);
     else if (args.input_format == AS_FP16 && args.weight_format == AS_FP16)
-        convolve(AS_FP16, AS_FP16, sums, &args, corners, filter);
+        convolve(AS_FP16, AS_FP16, acc, &args, corners, filter);
     else
-        convolve(args.input_format, args.weight_format, sums, &args, corners, filter);
+        convolve(args.input_format, args.weight_format, acc, &args, corners, filter);
     const Output *out = &READ_AFRESH(args)->out;
     NO_UNROLL
     for (; row < args.rows; row += args.gap) {
-        finish_element(out, row, column, sums[0], load_residual(&out->tail, row, column));
+        store_fused_element(out, row, column, acc[0], load_residual(&out->tail, row, column));
         UNROLL
-        for (int i = 1; i < DIRECT_ROWS; i++) sums[i - 1] = sums[i];
+        for (int i = 1; i < DIRECT_ROWS; i++) acc[i - 1] = acc[i];
     }
 }

@@ -9,7 +9,7 @@ enum { SCALES_COLUMNS = false, STEP_K = MATRIX_STEP_PIECES * PIECE_ELEMENTS, PIE
 
 // Half a tile, which leaves room for several workgroups on a CU.
 typedef struct {
-    uint32_t sums[TILE_M / 2 * TILE_N] __attribute__((aligned(PIECE_BYTES)));
+    uint32_t acc[TILE_M / 2 * TILE_N] __attribute__((aligned(PIECE_BYTES)));
 } Lds;
 
 #include "tile/epilogue/epilogue.h"
@@ -89,7 +89,7 @@ INLINE Fragment load_filters(const FirstLayerArgs *args, Tile tile, int block, i
     return fragment;
 }
 
-INLINE void multiply(ElementType type, TileSums *sums, const FirstLayerArgs *args, Tile tile,
+INLINE void multiply(ElementType type, Accumulators *acc, const FirstLayerArgs *args, Tile tile,
                      const Row (*rows)[FRAGMENT_PIECES], const Table *table) {
     const char *input = args->input.data + tile.group * args->group_bytes;
     NO_UNROLL
@@ -108,7 +108,7 @@ INLINE void multiply(ElementType type, TileSums *sums, const FirstLayerArgs *arg
         for (int strip = 0; strip < STRIPS; strip++) {
             UNROLL
             for (int block = 0; block < BLOCKS; block++)
-                matrix_step(type, filters[block], windows[strip], &sums->of[strip][block]);
+                matrix_step(type, filters[block], windows[strip], &acc->of[strip][block]);
         }
     }
 }
@@ -130,12 +130,12 @@ KERNEL_SHARING_CU(KERNEL_NAME, THREADS, 3, FirstLayerArgs) {
     }
     lds_barrier(); // the table is whole
 
-    TileSums sums = {0};
+    Accumulators acc = {0};
     await_previous_kernel();
     if (args.type == FP16)
-        multiply(FP16, &sums, &args, tile, rows, &table);
+        multiply(FP16, &acc, &args, tile, rows, &table);
     else
-        multiply(BF16, &sums, &args, tile, rows, &table);
+        multiply(BF16, &acc, &args, tile, rows, &table);
     admit_next_kernel();
-    store_convolved(&READ_AFRESH(args)->tile, tile, &sums, &lds);
+    store_convolved(&READ_AFRESH(args)->tile, tile, &acc, &lds);
 }

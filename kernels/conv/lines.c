@@ -7,7 +7,7 @@ enum { RUN = PIECE_ELEMENTS, MOST_INPUTS = (RUN - 1) * 2 + DEPTHWISE_TAPS };
 
 // Adds up to DEPTHWISE_TAPS taps along the line, from `tap` on. A missing one is skipped and not multiplied
 // by zero, as its input may be NaN.
-INLINE void add_taps(ElementType type, int stride, Octet *sums, const DepthwiseArgs *args, Window window,
+INLINE void add_taps(ElementType type, int stride, Octet *acc, const DepthwiseArgs *args, Window window,
                      uint32_t weight_offset, Tap tap) {
     const WindowAxis *axes = args->input.axes;
     uint32_t offset = window.offset, size = (uint32_t)axes[WIDTH].size;
@@ -34,14 +34,14 @@ INLINE void add_taps(ElementType type, int stride, Octet *sums, const DepthwiseA
         if (t && t >= taps) break;
         UNROLL
         for (int i = 0; i < RUN; i++)
-            sums->value[i] +=
+            acc->value[i] +=
                 widen(type, (uint16_t)weights[t]) * widen(type, (uint16_t)inputs[i * stride + t]);
     }
 }
 
 INLINE Octet convolve(ElementType type, int stride, const DepthwiseArgs *args, Window window, int channel) {
     const WindowAxis *axes = args->input.axes;
-    Octet sums = {{0}};
+    Octet acc = {{0}};
     NO_UNROLL
     for (int z = 0; z < (int)axes[DEPTH].taps.value; z++) {
         NO_UNROLL
@@ -49,25 +49,25 @@ INLINE Octet convolve(ElementType type, int stride, const DepthwiseArgs *args, W
             NO_UNROLL
             for (int x = 0; x < (int)axes[WIDTH].taps.value; x += DEPTHWISE_TAPS) {
                 const Tap tap = {{z, y, x}};
-                add_taps(type, stride, &sums, args, window, (uint32_t)channel * args->filter_bytes, tap);
+                add_taps(type, stride, &acc, args, window, (uint32_t)channel * args->filter_bytes, tap);
             }
         }
     }
-    return sums;
+    return acc;
 }
 
-INLINE void store_run(const DepthwiseArgs *args, Octet sums, int row, int channel, int count) {
+INLINE void store_run(const DepthwiseArgs *args, Octet acc, int row, int channel, int count) {
     const Output *out = &args->out;
-    if (!has_tail(out) && out->type != FP32) {
+    if (!is_fused(out) && out->type != FP32) {
         scatter_octet(out, offset_at(&out->view, row, channel), args->out_step, count,
-                      add_octets(sums, bias_of_run(out, true, channel)));
+                      add_octets(acc, bias_of_run(out, true, channel)));
         return;
     }
     NO_UNROLL
     for (; count; count--, row++) {
-        finish_element(out, row, channel, sums.value[0], load_residual(&out->tail, row, channel));
+        store_fused_element(out, row, channel, acc.value[0], load_residual(&out->tail, row, channel));
         UNROLL
-        for (int i = 1; i < RUN; i++) sums.value[i - 1] = sums.value[i];
+        for (int i = 1; i < RUN; i++) acc.value[i - 1] = acc.value[i];
     }
 }
 
@@ -85,11 +85,11 @@ KERNEL(KERNEL_NAME, CONV_THREADS, DepthwiseArgs) {
     window.offset += (uint32_t)channel * args.input.channel_bytes;
 
     const bool is_dense = axes[WIDTH].stride == 1;
-    const Octet sums = args.type == FP16 ? is_dense ? convolve(FP16, 1, &args, window, channel)
-                                                    : convolve(FP16, 2, &args, window, channel)
-                       : is_dense        ? convolve(BF16, 1, &args, window, channel)
-                                         : convolve(BF16, 2, &args, window, channel);
+    const Octet acc = args.type == FP16 ? is_dense ? convolve(FP16, 1, &args, window, channel)
+                                                   : convolve(FP16, 2, &args, window, channel)
+                      : is_dense        ? convolve(BF16, 1, &args, window, channel)
+                                        : convolve(BF16, 2, &args, window, channel);
     admit_next_kernel();
-    store_run(READ_AFRESH(args), sums, row_of(&args.input, place, output), channel,
+    store_run(READ_AFRESH(args), acc, row_of(&args.input, place, output), channel,
               lesser((int)axes[WIDTH].outputs.value - output[WIDTH], RUN));
 }

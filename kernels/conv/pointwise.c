@@ -1,6 +1,6 @@
 // A 1x1 convolution of NCHW images, which is a plain GEMM but for A lying across K. Its input is never
 // packed.
-#define TURNS_A
+#define TRANSPOSES_A
 
 #include "conv/window.h"
 #include "tile/tile.h"
@@ -30,17 +30,18 @@ KERNEL_SHARING_CU(KERNEL_NAME, THREADS, TILE_N < TILE_M ? 3 : CU_WORKGROUPS, Con
                          args.weight + (int64_t)tile.first_column * args.filter_bytes,
                          {0},
                          channel_bytes};
-    const uint32_t first = window_of_row(&args.input, tile.first_row + turned_row()).offset;
+    const uint32_t first = window_of_row(&args.input, tile.first_row + transposed_row()).offset;
     UNROLL
     for (int i = 0; i < A_LOADS; i++)
-        operands.offset[i] = turned_row() < tile.rows
-                                 ? first + (uint32_t)(turned_piece() * PIECE_ELEMENTS + 2 * i) * channel_bytes
-                                 : BUFFER_REACH;
+        operands.offset[i] =
+            transposed_row() < tile.rows
+                ? first + (uint32_t)(transposed_piece() * PIECE_ELEMENTS + 2 * i) * channel_bytes
+                : BUFFER_REACH;
     offset_plain_rows(operands.offset + A_LOADS, B_LOADS, tile.columns, args.filter_bytes);
 
-    TileSums sums = {0};
+    Accumulators acc = {0};
     await_previous_kernel();
-    multiply_k(&sums, &operands, tile.first_k, tile.end_k, lds);
+    multiply_k(&acc, &operands, tile.first_k, tile.end_k, lds);
     admit_next_kernel();
-    store_convolved(&READ_AFRESH(args)->tile, tile, &sums, lds);
+    store_convolved(&READ_AFRESH(args)->tile, tile, &acc, lds);
 }

@@ -29,11 +29,11 @@ INLINE void compute_tile(const Args *args, Tile tile, Lds *lds) {
     offset_plain_rows(operands.offset, A_LOADS, tile.rows, args->a_row_bytes);
     offset_plain_rows(operands.offset + A_LOADS, B_LOADS, tile.columns, args->b_row_bytes);
 
-    TileSums sums = zero_sums(tile);
+    Accumulators acc = zero_accumulators(tile);
     await_previous_kernel();
-    multiply_k(&sums, &operands, tile.first_k, tile.end_k, lds);
+    multiply_k(&acc, &operands, tile.first_k, tile.end_k, lds);
     admit_after_k(&args->tile, lds);
-    store_tile(&args->tile, tile, &sums, lds);
+    store_tile(&args->tile, tile, &acc, lds);
 }
 
 #include "tile/kernel.h"

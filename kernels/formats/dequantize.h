@@ -36,21 +36,21 @@ INLINE uint32_t special_codes(Codec codec, bool is_e4m3, uint32_t word) {
     return (carried ^ codec.is_fnuz) & (word | ~codec.is_fnuz);
 }
 
-INLINE void mark_special_codes(Codec codec, bool is_e4m3, Piece codes, uint32_t *marks) {
-    *marks |= SIGN_BITS & (special_codes(codec, is_e4m3, codes.x) | special_codes(codec, is_e4m3, codes.y) |
+INLINE void flag_special_codes(Codec codec, bool is_e4m3, Piece codes, uint32_t *flags) {
+    *flags |= SIGN_BITS & (special_codes(codec, is_e4m3, codes.x) | special_codes(codec, is_e4m3, codes.y) |
                            special_codes(codec, is_e4m3, codes.z) | special_codes(codec, is_e4m3, codes.w));
 }
 
 // Blocks of zeros are common, and have the scale 0, so they must not count.
-INLINE uint32_t safe_scale(int bits, Piece codes, uint32_t scale, uint32_t *marks) {
+INLINE uint32_t safe_scale(int bits, Piece codes, uint32_t scale, uint32_t *flags) {
     const uint32_t magnitudes =
         (codes.x | codes.y | codes.z | codes.w) & (bits == 4 ? 0x77777777U : ~SIGN_BITS);
     const bool is_safe = scale - LEAST_SAFE_SCALE <= GREATEST_SAFE_SCALE - LEAST_SAFE_SCALE;
 #ifdef HAS_BF16_PRODUCT // zeros times any scale come out right
-    *marks |= is_safe ? 0 : magnitudes;
+    *flags |= is_safe ? 0 : magnitudes;
     return scale;
 #else
-    *marks |= is_safe ? 0 : magnitudes | (scale + 1) >> 8;
+    *flags |= is_safe ? 0 : magnitudes | (scale + 1) >> 8;
     return nearest_safe_scale(scale);
 #endif
 }
@@ -74,8 +74,8 @@ INLINE uint32_t high_halves(float low, float high) {
 // A code whose exponent and mantissa are moved to a wider float's low exponent and high mantissa bits is its
 // own value times a constant, subnormals included. Sign extension brings the sign along.
 #ifdef HAS_BF16_PRODUCT
-INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale,
-                       uint32_t *pairs) {
+INLINE void dequantize_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale,
+                            uint32_t *pairs) {
     enum { BOTH = 0x10001, MANTISSA = 7 };
     const int shift = MANTISSA - codec.mantissa;
     const uint32_t kept = (0x8000U | ((1U << (bits - 1)) - 1) << shift) * BOTH;
@@ -123,11 +123,11 @@ INLINE void widen_fp4_by_table(uint32_t word, uint32_t scale, uint32_t *pairs) {
     }
 }
 
-INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale,
-                       uint32_t *pairs) {
-#ifdef HAS_SCALED_WIDENING
+INLINE void dequantize_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool scales, uint32_t scale,
+                            uint32_t *pairs) {
+#ifdef HAS_SCALED_CONVERSION
     if (bits == 4 || is_e4m3) {
-        widen_scaled(bits == 4 ? E2M1 : E4M3, word, float_from_bits(scale << FLOAT_MANTISSA), pairs);
+        convert_scaled(bits == 4 ? E2M1 : E4M3, word, float_from_bits(scale << FLOAT_MANTISSA), pairs);
         return;
     }
 #elif defined(HAS_FP8)
@@ -151,7 +151,7 @@ INLINE void widen_word(Codec codec, bool is_e4m3, int bits, uint32_t word, bool 
 // Two pieces from 8-bit codes, and four from fp4.
 typedef struct {
     Piece piece[4];
-} Widened;
+} Dequantized;
 
 // Most checkpoints are E4M3. Where that has a quicker way, a caller gives it a branch in which `is_e4m3` is
 // constant.
@@ -163,25 +163,26 @@ INLINE bool has_own_branch(Codec codec) {
 #endif
 }
 
-INLINE Widened widen_words(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale) {
+INLINE Dequantized dequantize_words(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales,
+                                    uint32_t scale) {
     uint32_t pairs[16] = {0};
     UNROLL
     for (int i = 0; i < 4; i++)
-        widen_word(codec, is_e4m3, bits, word_of(codes, i), scales, scale, pairs + i * 16 / bits);
-    const Widened widened = {{{pairs[0], pairs[1], pairs[2], pairs[3]},
-                              {pairs[4], pairs[5], pairs[6], pairs[7]},
-                              {pairs[8], pairs[9], pairs[10], pairs[11]},
-                              {pairs[12], pairs[13], pairs[14], pairs[15]}}};
+        dequantize_word(codec, is_e4m3, bits, word_of(codes, i), scales, scale, pairs + i * 16 / bits);
+    const Dequantized widened = {{{pairs[0], pairs[1], pairs[2], pairs[3]},
+                                  {pairs[4], pairs[5], pairs[6], pairs[7]},
+                                  {pairs[8], pairs[9], pairs[10], pairs[11]},
+                                  {pairs[12], pairs[13], pairs[14], pairs[15]}}};
     return widened;
 }
 
 // `is_e4m3`, `bits` and `scales` are constants.
-INLINE Widened widen_piece(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale,
-                           uint32_t *marks) {
+INLINE Dequantized dequantize_piece(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales,
+                                    uint32_t scale, uint32_t *flags) {
     if (is_e4m3 || bits == 4) codec = codec_of(bits == 4 ? E2M1 : E4M3);
-    if (bits == 8) mark_special_codes(codec, is_e4m3, codes, marks);
-    scale = scales ? safe_scale(bits, codes, scale, marks) : (uint32_t)UNIT_SCALE;
-    return widen_words(codec, is_e4m3, bits, codes, scales, scale);
+    if (bits == 8) flag_special_codes(codec, is_e4m3, codes, flags);
+    scale = scales ? safe_scale(bits, codes, scale, flags) : (uint32_t)UNIT_SCALE;
+    return dequantize_words(codec, is_e4m3, bits, codes, scales, scale);
 }
 
 #ifdef HAS_BF16_PRODUCT
@@ -191,26 +192,26 @@ INLINE bool is_ordinary_scale(int bits, uint32_t scale) {
            (uint32_t)(UNIT_SCALE + exponent_bias(bits == 4 ? E2M1 : E4M3) - LEAST_SAFE_SCALE);
 }
 
-INLINE Widened widen_ordinary(int bits, Piece codes, uint32_t scale, uint32_t *marks) {
+INLINE Dequantized dequantize_ordinary(int bits, Piece codes, uint32_t scale, uint32_t *flags) {
     Codec scaled = codec_of(bits == 4 ? E2M1 : E4M3);
-    if (bits == 8) mark_special_codes(scaled, true, codes, marks);
+    if (bits == 8) flag_special_codes(scaled, true, codes, flags);
     scaled.bias += UNIT_SCALE - (int)scale;
-    return widen_words(scaled, true, bits, codes, false, 0);
+    return dequantize_words(scaled, true, bits, codes, false, 0);
 }
 #endif
 
-// As widen_piece(), where values are seldom large. An e4m3 block whose scale is not ordinary would be past
-// 32768, so the mark costs no model anything.
-INLINE Widened widen_weights(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales, uint32_t scale,
-                             uint32_t *marks) {
+// As dequantize_piece(), where values are seldom large. An e4m3 block whose scale is not ordinary would be
+// past 32768, so the mark costs no model anything.
+INLINE Dequantized dequantize_weights(Codec codec, bool is_e4m3, int bits, Piece codes, bool scales,
+                                      uint32_t scale, uint32_t *flags) {
 #ifdef HAS_BF16_PRODUCT
     if (is_e4m3 && scales) {
         const uint32_t magnitudes = (codes.x | codes.y | codes.z | codes.w) & ~SIGN_BITS;
-        if (!is_ordinary_scale(8, scale)) *marks |= magnitudes | (scale & 0x80);
-        return widen_ordinary(8, codes, scale, marks);
+        if (!is_ordinary_scale(8, scale)) *flags |= magnitudes | (scale & 0x80);
+        return dequantize_ordinary(8, codes, scale, flags);
     }
 #endif
-    return widen_piece(codec, is_e4m3, bits, codes, scales, scale, marks);
+    return dequantize_piece(codec, is_e4m3, bits, codes, scales, scale, flags);
 }
 
 // An fp16 is the sum of two bf16: its high bits, and what they leave. An infinity or a NaN leaves nothing.
@@ -231,8 +232,8 @@ INLINE Piece fp16_parts(Piece halves, bool is_low) {
 }
 
 // Whether any thread of the workgroup has a mark. `votes` is LDS that nobody is using, a word for each wave.
-INLINE bool group_has_marks(uint32_t marks, uint32_t *votes, int waves) {
-    const float count = wave_sum(marks ? 1.0F : 0.0F);
+INLINE bool workgroup_has_flags(uint32_t flags, uint32_t *votes, int waves) {
+    const float count = wave_sum(flags ? 1.0F : 0.0F);
     if (lane_id() == 0) votes[thread_id() / WAVE_SIZE] = bits_from_float(count);
     lds_barrier(); // every wave has voted
     uint32_t any = 0;

@@ -22,7 +22,7 @@ INLINE Term term_of(const CombineArgs *args, int token, int choice) {
 }
 
 INLINE Octet add_terms(const CombineArgs *args, const Term *terms, int row_pieces, int piece) {
-    Octet sums = {{0}};
+    Octet acc = {{0}};
     NO_UNROLL
     for (int first = 0; first < (int)args->routes.top_k.value; first += IN_FLIGHT) {
         Piece loaded[IN_FLIGHT] = {{0}};
@@ -35,20 +35,20 @@ INLINE Octet add_terms(const CombineArgs *args, const Term *terms, int row_piece
             const Octet values = args->type == FP16 ? widened(FP16, loaded[j]) : widened(BF16, loaded[j]);
             UNROLL
             for (int i = 0; i < PIECE_ELEMENTS; i++)
-                sums.value[i] += terms[first + j].weight * values.value[i];
+                acc.value[i] += terms[first + j].weight * values.value[i];
         }
     }
-    return sums;
+    return acc;
 }
 
-INLINE void store_piece(const CombineArgs *args, int token, int first, Octet sums) {
+INLINE void store_piece(const CombineArgs *args, int token, int first, Octet acc) {
     if (args->in_pieces) {
-        store_octet(args->type, args->out.data, token * args->out.row_stride + first, sums);
+        store_octet(args->type, args->out.data, token * args->out.row_stride + first, acc);
         return;
     }
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++)
-        if (first + i < args->columns) store_element(args->type, args->out, token, first + i, sums.value[i]);
+        if (first + i < args->columns) store_element(args->type, args->out, token, first + i, acc.value[i]);
 }
 
 // The grid is tokens by the workgroups that share a token's columns.

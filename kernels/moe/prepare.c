@@ -2,9 +2,9 @@
 // it.
 #include "tile/grouped.h"
 
+#include "formats/dequantize.h"
 #include "moe/args.h"
 #include "quantize/runs.h"
-#include "formats/dequantize.h"
 
 enum { CHUNK = PREPARE_THREADS * RUN };
 

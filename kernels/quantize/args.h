@@ -1,8 +1,8 @@
 // One conversion, on a GPU or on the CPU. Inputs have any strides, and outputs are dense.
 #pragma once
 
-#include "formats/minifloat.h"
 #include "common/pixel_view.h"
+#include "formats/minifloat.h"
 
 typedef struct {
     PixelView values, scales; // the inputs; only dequantising has scales

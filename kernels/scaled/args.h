@@ -6,18 +6,18 @@
 #include "tile/args.h"
 
 // What the matrix instructions are given. Macros, since they also choose a kernel's feed.
-#define PLAIN 0      // 16-bit operands
-#define WIDENED 1    // a 16-bit A, and a B that becomes bf16 in the kernel
-#define NATIVE_FP8 2 // e4m3
-#define NATIVE_MX 3  // fp8 or fp4, and the scales
+#define PLAIN 0       // 16-bit operands
+#define DEQUANTIZED 1 // a 16-bit A, and a B that becomes bf16 in the kernel
+#define NATIVE_FP8 2  // e4m3
+#define NATIVE_MX 3   // fp8 or fp4, and the scales
 
 // A ring takes whole cache lines of 8-bit weights, where that leaves it stages enough.
-#define RING_STEP_K(product, tile_rows)                                                                      \
-    ((product) >= NATIVE_FP8 || ((product) == WIDENED && (tile_rows) <= 128) ? 128 : 64)
+#define PERSISTENT_STEP_K(product, tile_rows)                                                                \
+    ((product) >= NATIVE_FP8 || ((product) == DEQUANTIZED && (tile_rows) <= 128) ? 128 : 64)
 
 // An expert's last tile has few rows, and those after them are the next expert's. So a tall tile takes
 // several boxes.
-#define TOKEN_BOX_ROWS(tile_rows) ((tile_rows) > 128 ? 64 : (tile_rows))
+#define TMA_TOKEN_ROWS(tile_rows) ((tile_rows) > 128 ? 64 : (tile_rows))
 
 // Bytes from one expert's to the next one's.
 typedef struct {
@@ -65,26 +65,26 @@ PORTABLE int column_at_seams(int index, int width, int seam) {
 // output's instead.
 typedef struct {
     TileArgs tile;
-    Factor a, b;
+    Operand a, b;
     Groups groups;
     Activation activation;
     int32_t waves;        // in a decode kernel: of a workgroup
     int32_t early_groups; // and how many of those prefetch weights while they wait to start
     // The rest is for tiles, whose `a` may be what the widening pass made of this one.
-    Factor given_a;
-    const uint32_t *inexact_rows; // not zero for a row that the pass could not widen; may be null
+    Operand given_a;
+    const uint32_t *flagged_rows; // not zero for a row that the pass could not widen; may be null
 } ScaledArgs;
 
 // Makes dense 16-bit rows of `from`, padded by zeros. MX scales are applied, and others are not.
 typedef struct {
-    Factor from;
+    Operand from;
     char *to;
-    uint32_t *inexact_rows;
+    uint32_t *flagged_rows;
     int32_t rows, k, row_pieces, workgroups;
     int32_t is_aligned; // rows have unit stride and start at whole pieces
-} WidenArgs;
+} DequantizeArgs;
 
-enum { WIDEN_WAVES = sizeof(uint32_t) }; // each has a byte of a row's mark
+enum { DEQUANTIZE_WAVES = sizeof(uint32_t) }; // each has a byte of a row's mark
 
 // Puts a matrix of items into bands, padded by zeros.
 typedef struct {
@@ -94,7 +94,7 @@ typedef struct {
     int32_t item_bytes, workgroups;
 } ShuffleArgs;
 
-enum { STREAM_TOKENS = 16, GATHER_WAVES = 4, GATHER_ROWS = 16, GATHER_COLUMNS = 16 * GATHER_WAVES };
+enum { DECODE_TOKENS = 16, GATHER_WAVES = 4, GATHER_ROWS = 16, GATHER_COLUMNS = 16 * GATHER_WAVES };
 
 // fp16 activations meet a decode kernel's bf16 weights as two parts, so there eight tokens fill its places.
 PORTABLE bool splits_tokens(Format a, Format b) { return a == AS_FP16 && FORMAT_BITS(b) < 16; }

@@ -15,17 +15,17 @@ typedef union {
 } Lds;
 
 typedef struct {
-    Sums of[ROW_TILES];
-} WaveSums;
+    Accumulator of[ROW_TILES];
+} WaveAccumulators;
 
 typedef struct {
     Fragment of[GROWTH];
 } Wide;
 
-INLINE Widened widen_token(const Slice *slice, Codec codec, int i, uint32_t *marks) {
+INLINE Dequantized dequantize_token(const Slice *slice, Codec codec, int i, uint32_t *flags) {
     const Piece *codes = slice->x[i];
     const uint32_t scale = slice->x_scale[i];
-    Widened token = {{codes[0], codes[1 % GROWTH], codes[2 % GROWTH], codes[3 % GROWTH]}};
+    Dequantized token = {{codes[0], codes[1 % GROWTH], codes[2 % GROWTH], codes[3 % GROWTH]}};
     if (B_BITS == 16 || codec.format == AS_BF16) return token;
     if (codec.format == AS_FP16) {
         UNROLL
@@ -35,36 +35,37 @@ INLINE Widened widen_token(const Slice *slice, Codec codec, int i, uint32_t *mar
     }
     if (SCALING == MX_SCALED && codec.format == E2M1) { // against fp8, a lane has use for half of its piece
         const Piece high = {codes[0].z, codes[0].w, 0, 0};
-        return widen_piece(codec, false, 4, lane_k(i) % MX_BLOCK ? high : codes[0], true, scale, marks);
+        return dequantize_piece(codec, false, 4, lane_k(i) % MX_BLOCK ? high : codes[0], true, scale, flags);
     }
     UNROLL
     for (int j = 0; j < GROWTH / 2; j++) {
-        const Widened half = has_own_branch(codec)
-                                 ? widen_piece(codec, true, 8, codes[j], SCALING == MX_SCALED, scale, marks)
-                                 : widen_piece(codec, false, 8, codes[j], SCALING == MX_SCALED, scale, marks);
+        const Dequantized half =
+            has_own_branch(codec)
+                ? dequantize_piece(codec, true, 8, codes[j], SCALING == MX_SCALED, scale, flags)
+                : dequantize_piece(codec, false, 8, codes[j], SCALING == MX_SCALED, scale, flags);
         token.piece[2 * j] = half.piece[0];
         token.piece[2 * j + 1] = half.piece[1];
     }
     return token;
 }
 
-INLINE void spread(Wide *wide, int i, Widened widened) {
+INLINE void spread(Wide *wide, int i, Dequantized widened) {
     UNROLL
     for (int j = 0; j < GROWTH; j++) wide->of[j].piece[i] = widened.piece[j];
 }
 
-INLINE Wide widen_tile(const Slice *slice, Codec codec, bool is_e4m3, int r, uint32_t *marks) {
+INLINE Wide dequantize_tile(const Slice *slice, Codec codec, bool is_e4m3, int r, uint32_t *flags) {
     Wide rows = {{slice->weights[r]}};
     UNROLL
     for (int i = 0; i < (GROWTH > 1) * FRAGMENT_PIECES; i++)
         spread(&rows, i,
-               widen_weights(codec, is_e4m3, B_BITS, slice->weights[r].piece[i], SCALING == MX_SCALED,
-                             slice->scale[r][i], marks));
+               dequantize_weights(codec, is_e4m3, B_BITS, slice->weights[r].piece[i], SCALING == MX_SCALED,
+                                  slice->scale[r][i], flags));
     return rows;
 }
 
-INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, bool is_e4m3, const Wide *x,
-                           Range next, uint32_t *marks) {
+INLINE void multiply_tiles(WaveAccumulators *acc, Slice *slice, const Sources *from, bool is_e4m3,
+                           const Wide *x, Range next, uint32_t *flags) {
     const Codec codec = from->of_weights;
     UNROLL
     for (int r = 0; r < ROW_TILES; r++) {
@@ -74,11 +75,11 @@ INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, bo
             HOLD(slice->scale[r][i]);
         }
         const Wide rows = is_e4m3 || (!BRANCHES_ONCE && B_BITS == 8 && has_own_branch(codec))
-                              ? widen_tile(slice, codec, true, r, marks)
-                              : widen_tile(slice, codec, false, r, marks);
+                              ? dequantize_tile(slice, codec, true, r, flags)
+                              : dequantize_tile(slice, codec, false, r, flags);
         UNROLL
-        for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x->of[j], &sums->of[r]);
-        HOLD(*marks); // or it would keep the codes, and the next loads could not have their registers
+        for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x->of[j], &acc->of[r]);
+        HOLD(*flags); // or it would keep the codes, and the next loads could not have their registers
         fetch_tile(slice, from, r, next);
 #ifdef HAS_WARPGROUPS // or the assembler gathers these loads at the end of the slice
         if (B_BITS == 8) wave_barrier();
@@ -88,64 +89,65 @@ INLINE void multiply_tiles(WaveSums *sums, Slice *slice, const Sources *from, bo
 
 // Registers are refilled, from `next`, as soon as they are spent, which keeps a whole step in flight. They
 // are held first, so that the compiler waits for their loads once, and not in each branch.
-INLINE void multiply(WaveSums *sums, Slice *slice, const Sources *from, bool is_e4m3, Range next,
-                     uint32_t *marks) {
+INLINE void multiply(WaveAccumulators *acc, Slice *slice, const Sources *from, bool is_e4m3, Range next,
+                     uint32_t *flags) {
     Wide x;
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
         UNROLL
         for (int j = 0; j < GROWTH; j++) HOLD(slice->x[i][j]);
         HOLD(slice->x_scale[i]);
-        spread(&x, i, widen_token(slice, from->of_x, i, marks));
+        spread(&x, i, dequantize_token(slice, from->of_x, i, flags));
     }
     UNROLL
     for (int i = 0; i < (GROWTH > 1) * GROWTH * FRAGMENT_PIECES; i++)
         HOLD(x.of[i % GROWTH].piece[i / GROWTH]);
-    HOLD(*marks);
+    HOLD(*flags);
     if (GROWTH > 1) fetch_tokens(slice, from, next);
-    multiply_tiles(sums, slice, from, is_e4m3, &x, next, marks);
+    multiply_tiles(acc, slice, from, is_e4m3, &x, next, flags);
     if (GROWTH == 1) fetch_tokens(slice, from, next);
 }
 
 // What a step's sums are multiplied by: for each half of the tile, and each token that a lane has sums of.
 typedef struct {
-    float of[2][SUM_COLUMNS];
-} Factors;
+    float of[2][ACC_COLUMNS];
+} StepScales;
 
-INLINE Factors factors_of(const BlockScales *scales, const Factor *a) {
-    Factors factors = {{{0}}};
-    if (SCALING != BLOCK_SCALED) return factors;
+INLINE StepScales step_scales_of(const BlockScales *scales, const Operand *a) {
+    StepScales step_scales = {{{0}}};
+    if (SCALING != BLOCK_SCALED) return step_scales;
     const float of_half[2] = {weight_scale(&scales->of_weights, 0), weight_scale(&scales->of_weights, 1)};
     UNROLL
-    for (int each = 0; each < 2 * SUM_COLUMNS; each++) {
-        float *factor = &factors.of[each % 2][each / 2];
+    for (int each = 0; each < 2 * ACC_COLUMNS; each++) {
+        float *factor = &step_scales.of[each % 2][each / 2];
         *factor = float_from_bits(scales->of_token[each / 2] | unit_if_unscaled(a)) * of_half[each % 2];
         HOLD(*factor);
     }
-    return factors;
+    return step_scales;
 }
 
-INLINE void promote(WaveSums *sums, const WaveSums *step, Factors factors) {
+INLINE void promote(WaveAccumulators *acc, const WaveAccumulators *step, StepScales step_scales) {
     UNROLL
-    for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
-        const int r = each / LANE_SUMS, i = each % LANE_SUMS;
-        sums->of[r].value[i] += step->of[r].value[i] * factors.of[2 * r / ROW_TILES][i / 2 % SUM_COLUMNS];
+    for (int each = 0; each < ROW_TILES * ACC_VALUES; each++) {
+        const int r = each / ACC_VALUES, i = each % ACC_VALUES;
+        acc->of[r].value[i] += step->of[r].value[i] * step_scales.of[2 * r / ROW_TILES][i / 2 % ACC_COLUMNS];
     }
 }
 
 // K is walked from its end, so that the one step that may be partial meets registers that hold zeros.
-INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, bool is_e4m3, uint32_t *marks) {
+INLINE WaveAccumulators stream_k(const ScaledArgs *args, Tile tile, int whole_k, bool is_e4m3,
+                                 uint32_t *flags) {
     const Sources from = sources_of(args, tile);
     const int first = tile.first_k / STEP_K;
     int step = (whole_k + STEP_K - 1) / STEP_K - 1 - wave_id();
     Slice slices[SLICES] = {0};
     BlockScales scales = {{0}, weight_scales_of(args, tile, 0, SCALING == BLOCK_SCALED ? 2 : 0)};
-    WaveSums sums = {0};
+    WaveAccumulators acc = {0};
 
     // Where a kernel may start before the previous one ends, it spends the wait on its first weights.
     if (group_x() < args->early_groups) prefetch_trip(&from, tile, whole_k, args->waves);
     await_previous_kernel();
-    if (step < first) return sums;
+    if (step < first) return acc;
     UNROLL
     for (int s = 0; s < SLICES; s++) {
         const Range range = {step * STEP_K + s * SLICE_K, whole_k - step * STEP_K - s * SLICE_K};
@@ -166,31 +168,31 @@ INLINE WaveSums stream_k(const ScaledArgs *args, Tile tile, int whole_k, bool is
         if (is_last) admit_next_kernel(); // any sooner, and its prefetches would slow this kernel's loads
         const int next = is_last ? step : step - args->waves;
         if (SCALING == BLOCK_SCALED) fetch_block_scales(&scales, &from, step);
-        WaveSums of_step = {0};
+        WaveAccumulators of_step = {0};
         UNROLL
         for (int s = 0; s < SLICES; s++) {
             const Range range = {next * STEP_K + s * SLICE_K, is_last ? 0 : (int)SLICE_K};
-            multiply(SCALING == BLOCK_SCALED ? &of_step : &sums, &slices[s], &from, is_e4m3, range, marks);
+            multiply(SCALING == BLOCK_SCALED ? &of_step : &acc, &slices[s], &from, is_e4m3, range, flags);
         }
-        if (SCALING == BLOCK_SCALED) promote(&sums, &of_step, factors_of(&scales, &args->a));
+        if (SCALING == BLOCK_SCALED) promote(&acc, &of_step, step_scales_of(&scales, &args->a));
         step -= args->waves;
     } while (step >= first);
-    return sums;
+    return acc;
 }
 
-INLINE void write_partials(Lds *lds, const WaveSums *sums, int wave) {
+INLINE void write_partials(Lds *lds, const WaveAccumulators *acc, int wave) {
     UNROLL
-    for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
-        const int r = each / LANE_SUMS, i = each % LANE_SUMS;
-        lds->partial[wave][sum_column(lane_id(), i)][r * MATRIX_SIDE + sum_row(lane_id(), i)] =
-            sums->of[r].value[i];
+    for (int each = 0; each < ROW_TILES * ACC_VALUES; each++) {
+        const int r = each / ACC_VALUES, i = each % ACC_VALUES;
+        lds->partial[wave][acc_column(lane_id(), i)][r * MATRIX_SIDE + acc_row(lane_id(), i)] =
+            acc->of[r].value[i];
     }
 }
 
 // K's last partial piece, which a 16-byte load would overrun. MX operands have none.
 INLINE float sum_of_rest(const ScaledArgs *args, Tile tile, int whole_k, int place, int own, bool is_up) {
     if (SCALING == MX_SCALED || whole_k == tile.end_k) return 0;
-    const Factor b = weights_of(args, tile);
+    const Operand b = weights_of(args, tile);
     const int token = token_row(args, tile, place), row = channel_row(args, tile, own, is_up);
     float sum = 0;
     NO_UNROLL
@@ -223,7 +225,7 @@ INLINE void store_sums(const ScaledArgs *args, Tile tile, int whole_k, const Lds
             sum = sum_of_waves(args, lds, place, own + is_up * ROWS / 2) +
                   sum_of_rest(args, tile, whole_k, place, own, is_up);
         }
-        finish_sum(args, &out, tile.first_row + place, tile.first_column + own, sum, up);
+        store_activated_sum(args, &out, tile.first_row + place, tile.first_column + own, sum, up);
     }
 }
 
@@ -233,15 +235,15 @@ KERNEL_UP_TO(KERNEL_NAME, MOST_WAVES *WAVE_SIZE, ScaledArgs) {
         find_tile(&args, group_x(), splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS, ROWS);
     if (tile.rows <= 0) return;
     const int whole_k = tile.end_k / PIECE_K * PIECE_K;
-    uint32_t marks = 0;
-    const WaveSums sums = BRANCHES_ONCE && B_BITS == 8 && has_own_branch(codec_of(args.b.format))
-                              ? stream_k(&args, tile, whole_k, true, &marks)
-                              : stream_k(&args, tile, whole_k, false, &marks);
-    if (B_BITS < 16 && group_has_marks(marks, lds.votes, args.waves)) {
-        exact_tile(&args, &args.a, tile, wave_id(), args.waves);
+    uint32_t flags = 0;
+    const WaveAccumulators acc = BRANCHES_ONCE && B_BITS == 8 && has_own_branch(codec_of(args.b.format))
+                                     ? stream_k(&args, tile, whole_k, true, &flags)
+                                     : stream_k(&args, tile, whole_k, false, &flags);
+    if (B_BITS < 16 && workgroup_has_flags(flags, lds.votes, args.waves)) {
+        fallback_tile(&args, &args.a, tile, wave_id(), args.waves);
         return;
     }
-    write_partials(&lds, &sums, wave_id());
+    write_partials(&lds, &acc, wave_id());
     lds_barrier(); // every wave has written its own
     store_sums(&args, tile, whole_k, &lds);
 }

@@ -22,7 +22,7 @@ enum {
     SLICES = STEP_K / SLICE_K,
 };
 
-static_assert(TILE_M == STREAM_TOKENS, "the tokens are one side of a matrix step");
+static_assert(TILE_M == DECODE_TOKENS, "the tokens are one side of a matrix step");
 static_assert(SCALE_BLOCK % ROWS == 0 && ROWS % MATRIX_SIDE == 0,
               "rows must be whole bands, in one block of scales");
 
@@ -33,11 +33,11 @@ typedef struct {
 
 // The operands from the workgroup's corner.
 typedef struct {
-    Factor a, b;
+    Operand a, b;
     Codec of_x, of_weights;
     int a_bits;
     Offsets of_tokens, of_tile[ROW_TILES];
-    uint32_t of_block_scale[SUM_COLUMNS];
+    uint32_t of_block_scale[ACC_COLUMNS];
 } Sources;
 
 // A lane's piece of weights widens to GROWTH pieces, and so it loads up to as many of its token, from the
@@ -50,18 +50,18 @@ typedef struct {
 } Slice;
 
 typedef struct {
-    uint32_t of_token[SUM_COLUMNS];
+    uint32_t of_token[ACC_COLUMNS];
     WeightScales of_weights;
 } BlockScales;
 
-INLINE int token_at(const Factor *a, int place) {
+INLINE int token_at(const Operand *a, int place) {
     return splits_tokens(a->format, B_FORMAT) ? place % (TOKENS / 2) : place;
 }
 INLINE int lane_k(int i) { return fragment_column(lane_id(), i) * PIECE_K; }
 
-INLINE uint32_t mx_scale_offset(const Factor *factor, int row, int i) {
-    return factor->scaling == MX_SCALED ? scale_offset(&factor->scales, row, lane_k(i) / MX_BLOCK)
-                                        : BUFFER_REACH;
+INLINE uint32_t mx_scale_offset(const Operand *operand, int row, int i) {
+    return operand->scaling == MX_SCALED ? scale_offset(&operand->scales, row, lane_k(i) / MX_BLOCK)
+                                         : BUFFER_REACH;
 }
 
 INLINE Sources sources_of(const ScaledArgs *args, Tile tile) {
@@ -89,8 +89,8 @@ INLINE Sources sources_of(const ScaledArgs *args, Tile tile) {
         }
     }
     UNROLL
-    for (int i = 0; i < SUM_COLUMNS; i++) {
-        const int token = token_at(&from.a, sum_column(lane_id(), 2 * i));
+    for (int i = 0; i < ACC_COLUMNS; i++) {
+        const int token = token_at(&from.a, acc_column(lane_id(), 2 * i));
         from.of_block_scale[i] =
             offset_if(from.a.scaling == BLOCK_SCALED && token < tile.rows, row_bytes(&from.a.scales, token));
     }
@@ -136,7 +136,7 @@ INLINE void fetch_tile(Slice *slice, const Sources *from, int r, Range range) {
 
 INLINE void fetch_block_scales(BlockScales *scales, const Sources *from, int step) {
     UNROLL
-    for (int i = 0; i < SUM_COLUMNS; i++)
+    for (int i = 0; i < ACC_COLUMNS; i++)
         scales->of_token[i] =
             item_or_zero(block_scale_base(&from->a.scales, step), from->of_block_scale[i], sizeof(float));
     fetch_weight_scales(&scales->of_weights, 2, block_scale_base(&from->b.scales, step));
@@ -147,7 +147,7 @@ INLINE void fetch_block_scales(BlockScales *scales, const Sources *from, int ste
 INLINE void prefetch_trip(const Sources *from, Tile tile, int end_k, int waves) {
     const int pieces = lesser(waves * STEP_K, end_k - tile.first_k) / PIECE_K,
               share = lane_id() * waves + wave_id();
-    const int run_rows = from->b.codes.run_stride == PIECE_BYTES ? 1 : BAND_ROWS, row = share * run_rows;
+    const int run_rows = from->b.codes.run_stride == PIECE_BYTES ? 1 : SHUFFLE_ROWS, row = share * run_rows;
     if (row < tile.columns && pieces > 0)
         prefetch_pieces(piece_base(&from->b.codes, end_k / PIECE_K - pieces) + row_bytes(&from->b.codes, row),
                         pieces * run_rows);

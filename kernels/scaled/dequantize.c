@@ -1,10 +1,10 @@
 // Widens activations once for all the tiles that will read them. A workgroup takes a row at a time.
 #include "tile/fallback.h"
 
-enum { THREADS = WIDEN_WAVES * WAVE_SIZE, BATCH = 1024 / THREADS };
+enum { THREADS = DEQUANTIZE_WAVES * WAVE_SIZE, BATCH = 1024 / THREADS };
 
 // NaNs and infinities come through as they are. Returns whether a scale was too extreme for bf16.
-INLINE bool widen_slowly(const WidenArgs *args, int row, int piece, Piece *to) {
+INLINE bool dequantize_slowly(const DequantizeArgs *args, int row, int piece, Piece *to) {
     const int k = piece * PIECE_ELEMENTS;
     const uint32_t scale = k < args->k ? mx_scale_at(&args->from, row, k) : (uint32_t)UNIT_SCALE;
     const Octet values = gather_values(&args->from, row, k, args->k),
@@ -22,7 +22,7 @@ typedef struct {
     uint32_t scale;
 } Run;
 
-INLINE Run load_run(const WidenArgs *args, int bits, int row, int piece, bool exists) {
+INLINE Run load_run(const DequantizeArgs *args, int bits, int row, int piece, bool exists) {
     const char *codes = code_at(&args->from, row, 0);
     const uint32_t offset = exists ? (uint32_t)(piece * bits) : BUFFER_REACH;
     Run run = {{0, 0, 0, 0}, UNIT_SCALE};
@@ -41,7 +41,8 @@ INLINE Run load_run(const WidenArgs *args, int bits, int row, int piece, bool ex
 
 // The thread's pieces from `first` on, whose loads are all in flight at once. Returns a bit for each that
 // this leaves to the slow way. `bits` and `is_e4m3` are constants.
-INLINE uint32_t widen_quickly(const WidenArgs *args, int bits, bool is_e4m3, int row, int first, Piece *to) {
+INLINE uint32_t dequantize_quickly(const DequantizeArgs *args, int bits, bool is_e4m3, int row, int first,
+                                   Piece *to) {
     const int whole_pieces = args->k / PIECE_ELEMENTS;
     const Codec codec = codec_of(args->from.format);
     Run runs[BATCH];
@@ -51,25 +52,26 @@ INLINE uint32_t widen_quickly(const WidenArgs *args, int bits, bool is_e4m3, int
     uint32_t left = 0;
     UNROLL
     for (int i = 0; i < BATCH; i++) {
-        uint32_t marks = first + i * THREADS >= whole_pieces;
+        uint32_t flags = first + i * THREADS >= whole_pieces;
         Piece wide = runs[i].codes;
-        if (bits < 16) wide = widen_weights(codec, is_e4m3, bits, wide, true, runs[i].scale, &marks).piece[0];
-        if (!marks) to[first + i * THREADS] = wide;
-        left |= marks ? 1U << i : 0;
+        if (bits < 16)
+            wide = dequantize_weights(codec, is_e4m3, bits, wide, true, runs[i].scale, &flags).piece[0];
+        if (!flags) to[first + i * THREADS] = wide;
+        left |= flags ? 1U << i : 0;
     }
     return left;
 }
 
-INLINE uint32_t widen_batch(const WidenArgs *args, int row, int first, Piece *to) {
+INLINE uint32_t dequantize_batch(const DequantizeArgs *args, int row, int first, Piece *to) {
     const int bits = FORMAT_BITS(args->from.format);
     if (!args->is_aligned) return (1U << BATCH) - 1;
-    if (has_own_branch(codec_of(args->from.format))) return widen_quickly(args, 8, true, row, first, to);
-    return bits == 8   ? widen_quickly(args, 8, false, row, first, to)
-           : bits == 4 ? widen_quickly(args, 4, false, row, first, to)
-                       : widen_quickly(args, 16, false, row, first, to);
+    if (has_own_branch(codec_of(args->from.format))) return dequantize_quickly(args, 8, true, row, first, to);
+    return bits == 8   ? dequantize_quickly(args, 8, false, row, first, to)
+           : bits == 4 ? dequantize_quickly(args, 4, false, row, first, to)
+                       : dequantize_quickly(args, 16, false, row, first, to);
 }
 
-KERNEL(KERNEL_NAME, THREADS, WidenArgs) {
+KERNEL(KERNEL_NAME, THREADS, DequantizeArgs) {
     await_previous_kernel();
     admit_next_kernel();
     NO_UNROLL
@@ -78,12 +80,12 @@ KERNEL(KERNEL_NAME, THREADS, WidenArgs) {
         bool is_inexact = false;
         NO_UNROLL
         for (int first = thread_id(); first < args.row_pieces; first += BATCH * THREADS) {
-            uint32_t left = widen_batch(&args, row, first, to);
+            uint32_t left = dequantize_batch(&args, row, first, to);
             NO_UNROLL
             for (int piece = first; left && piece < args.row_pieces; piece += THREADS, left >>= 1)
-                if (left & 1) is_inexact |= widen_slowly(&args, row, piece, to + piece);
+                if (left & 1) is_inexact |= dequantize_slowly(&args, row, piece, to + piece);
         }
         const bool any = wave_sum(is_inexact ? 1.0F : 0.0F) != 0;
-        if (lane_id() == 0) ((uint8_t *)(args.inexact_rows + row))[thread_id() / WAVE_SIZE] = any;
+        if (lane_id() == 0) ((uint8_t *)(args.flagged_rows + row))[thread_id() / WAVE_SIZE] = any;
     }
 }

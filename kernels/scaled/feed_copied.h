@@ -4,13 +4,13 @@
 #include "tile/amd/copies.h"
 
 enum {
-    TURNS_AHEAD = STAGES, // when a turn refills, the turn that it loads is this far ahead
+    PREFETCH_DISTANCE = STAGES, // when a turn refills, the turn that it loads is this far ahead
     // With two stages, a wait for the next would be a wait for every copy. But B is in registers early in its
     // turn.
     REFILLS_B_EARLY = STAGES == 2 && !B_DIRECT,
 };
 
-static_assert(TURNS_AHEAD >= 2, "one stage is read while another fills");
+static_assert(PREFETCH_DISTANCE >= 2, "one stage is read while another fills");
 
 INLINE void copy_side(Feed *feed, Side side, Step step, int stage) {
     UNROLL
@@ -29,10 +29,11 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     Feed feed = feed_of(steps, lds);
     copy_step(&feed, last_step(steps), 0);
     UNROLL
-    for (int turn = 1; turn < TURNS_AHEAD; turn++)
-        if (turn < steps->count) copy_step(&feed, whole_step(steps, step_at(steps, turn)), turn);
-    if (steps->count >= TURNS_AHEAD)
-        AWAIT_COPIES(TURNS_AHEAD - 1, COPIES);
+    for (int iteration = 1; iteration < PREFETCH_DISTANCE; iteration++)
+        if (iteration < steps->count)
+            copy_step(&feed, whole_step(steps, step_at(steps, iteration)), iteration);
+    if (steps->count >= PREFETCH_DISTANCE)
+        AWAIT_COPIES(PREFETCH_DISTANCE - 1, COPIES);
     else
         AWAIT_COPIES(0, COPIES);
     copy_barrier();
@@ -44,13 +45,13 @@ INLINE void refill_side(Feed *feed, Side side, int stage) {
     advance(feed, side);
 }
 
-INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {
+INLINE void release_b(Feed *feed, int stage, int iteration, bool refill) {
     if (!REFILLS_B_EARLY || !refill) return;
     copy_barrier(); // every wave has read this stage's B
     refill_side(feed, OF_B, stage);
 }
 
-INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {}
+INLINE void release_stage(Feed *feed, int stage, int iteration, bool refill) {}
 
 // Only while every turn refills is the count of copies in flight known.
 INLINE void acquire_next_stage(Feed *feed, bool refill) {
@@ -59,11 +60,11 @@ INLINE void acquire_next_stage(Feed *feed, bool refill) {
     else if (REFILLS_B_EARLY)
         AWAIT_COPIES(1, B_COPIES);
     else
-        AWAIT_COPIES(TURNS_AHEAD - 2, COPIES);
+        AWAIT_COPIES(PREFETCH_DISTANCE - 2, COPIES);
     copy_barrier(); // every wave has read the stage to refill, and has its part of the next
 }
 
-INLINE void refill_stage(Feed *feed, int stage, int turn) {
+INLINE void refill_stage(Feed *feed, int stage, int iteration) {
     if (!REFILLS_B_EARLY && !B_DIRECT) refill_side(feed, OF_B, stage);
     refill_side(feed, OF_A, stage);
 }

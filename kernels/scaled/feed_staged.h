@@ -6,9 +6,9 @@
 #include "tile/amd/loads.h"
 
 enum {
-    TURNS_AHEAD = 2, // when a turn refills, the turn that it loads is this far ahead
-    GROWTH = PRODUCT == WIDENED ? 16 / B_BITS : 1,
-    WIDENS_SCALES = PRODUCT == WIDENED && !PROMOTES,
+    PREFETCH_DISTANCE = 2, // when a turn refills, the turn that it loads is this far ahead
+    GROWTH = PRODUCT == DEQUANTIZED ? 16 / B_BITS : 1,
+    APPLIES_MX_SCALES = PRODUCT == DEQUANTIZED && !PROMOTES,
 };
 
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
     Offsets pieces[2], scales;
     Piece fetched[2][MOST_LOADS];
     uint32_t fetched_scales[MOST_LOADS];
-    uint32_t marks;
+    uint32_t flags;
 } Feed;
 
 INLINE Offsets scale_offsets(const Steps *steps) {
@@ -53,7 +53,7 @@ INLINE void fetch_side(Feed *feed, Side side, int step, uint32_t mask) {
     for (int i = 0; i < load_count(side); i++) {
         const uint32_t offset = feed->pieces[side].of[i] | mask;
         feed->fetched[side][i] = piece_or_zeros(step_base(feed->steps, side, step), offset);
-        if (side == OF_B && WIDENS_SCALES)
+        if (side == OF_B && APPLIES_MX_SCALES)
             feed->fetched_scales[i] = item_or_zero(scale_base(&feed->steps->b.scales, step * STEP_SCALES),
                                                    feed->scales.of[i] | mask, 1);
     }
@@ -65,28 +65,28 @@ INLINE void fetch_step(Feed *feed, int step) {
 }
 
 // Only a widened B may end inside a piece, and a 16-byte load would read past its row.
-INLINE void fetch_tail(Feed *feed) {
+INLINE void fetch_remainder(Feed *feed) {
     const Steps *steps = feed->steps;
-    const int left = steps->tail_k - loaded_piece(OF_B) * piece_k(OF_B);
-    const uint32_t a_mask = mask_past(loaded_piece(OF_A) * piece_k(OF_A), steps->tail_k);
-    copy_a(feed, tail_step(steps), a_mask, 0);
-    fetch_side(feed, OF_A, tail_step(steps), a_mask);
-    fetch_side(feed, OF_B, tail_step(steps), mask_past(GROWTH == 2 ? PIECE_BYTES - 1 : 0, left));
+    const int left = steps->remainder_k - loaded_piece(OF_B) * piece_k(OF_B);
+    const uint32_t a_mask = mask_past(loaded_piece(OF_A) * piece_k(OF_A), steps->remainder_k);
+    copy_a(feed, remainder_step(steps), a_mask, 0);
+    fetch_side(feed, OF_A, remainder_step(steps), a_mask);
+    fetch_side(feed, OF_B, remainder_step(steps), mask_past(GROWTH == 2 ? PIECE_BYTES - 1 : 0, left));
     if (GROWTH != 2 || left <= 0 || left >= PIECE_BYTES) return;
     UNROLL
     for (int i = 0; i < B_LOADS; i++)
         if (feed->pieces[OF_B].of[i] < BUFFER_REACH)
             feed->fetched[OF_B][i] =
-                gather_bytes(step_base(steps, OF_B, tail_step(steps)) + feed->pieces[OF_B].of[i], left);
+                gather_bytes(step_base(steps, OF_B, remainder_step(steps)) + feed->pieces[OF_B].of[i], left);
 }
 
 // NOLINTBEGIN(clang-analyzer-security.ArrayBound): the analyser does not follow calls as deep as load_count()
 INLINE void write_as_fetched(Feed *feed, Side side, char *stage) {
     Piece *slots = (Piece *)(stage + row_place(side, 0)) + thread_id();
-    if (RECODES && factor_of(feed->steps, side)->format == E4M3) {
+    if (RECODES && operand_of(feed->steps, side)->format == E4M3) {
         UNROLL
         for (int i = 0; i < load_count(side); i++)
-            slots[i * THREADS] = recoded(feed->fetched[side][i], &feed->marks);
+            slots[i * THREADS] = recoded(feed->fetched[side][i], &feed->flags);
         return;
     }
     UNROLL
@@ -94,12 +94,13 @@ INLINE void write_as_fetched(Feed *feed, Side side, char *stage) {
 }
 // NOLINTEND(clang-analyzer-security.ArrayBound)
 
-INLINE void write_widened(Feed *feed, bool is_e4m3, char *stage) {
+INLINE void write_dequantized(Feed *feed, bool is_e4m3, char *stage) {
     const uint32_t unit = feed->steps->b.scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
     UNROLL
     for (int i = 0; i < B_LOADS; i++) {
-        const Widened widened = widen_piece(feed->codec, is_e4m3, B_BITS, feed->fetched[OF_B][i],
-                                            WIDENS_SCALES, feed->fetched_scales[i] | unit, &feed->marks);
+        const Dequantized widened =
+            dequantize_piece(feed->codec, is_e4m3, B_BITS, feed->fetched[OF_B][i], APPLIES_MX_SCALES,
+                             feed->fetched_scales[i] | unit, &feed->flags);
         char *rows = stage + row_place(OF_B, i * THREADS / B_PIECES);
         UNROLL
         for (int j = 0; j < GROWTH; j++)
@@ -119,12 +120,12 @@ INLINE void keep_parts(const Feed *feed, Piece *pieces, int stride) {
 
 INLINE void write_stage(Feed *feed, int stage, bool has_later_copies) {
     char *to = stage_at(feed->lds, stage);
-    if (PRODUCT != WIDENED)
+    if (PRODUCT != DEQUANTIZED)
         write_as_fetched(feed, OF_B, to);
     else if (B_BITS == 8 && has_own_branch(feed->codec))
-        write_widened(feed, true, to);
+        write_dequantized(feed, true, to);
     else
-        write_widened(feed, false, to);
+        write_dequantized(feed, false, to);
 #ifdef HAS_COPY_TO_LDS
     if (has_later_copies)
         AWAIT_COPIES(1, A_LOADS);
@@ -148,7 +149,7 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
                  {{{0}}},
                  {0},
                  0};
-    fetch_tail(&feed);
+    fetch_remainder(&feed);
     write_stage(&feed, 0, false);
     if (steps->count > 1) fetch_step(&feed, steps->first);
     lds_barrier();
@@ -164,11 +165,11 @@ INLINE void feed_barrier(void) {
 #endif
 }
 
-INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {}
+INLINE void release_b(Feed *feed, int stage, int iteration, bool refill) {}
 
 // A's copies start before the wait for the last ones, so that some are always in flight.
-INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {
-    const int step = feed->steps->first + turn + TURNS_AHEAD - 1;
+INLINE void release_stage(Feed *feed, int stage, int iteration, bool refill) {
+    const int step = feed->steps->first + iteration + PREFETCH_DISTANCE - 1;
     if (STAGES == 1 || (STAGES == 2 && refill)) feed_barrier(); // every wave has read the stage
     if (refill) copy_a(feed, step, 0, next_stage(next_stage(stage)));
     write_stage(feed, next_stage(stage), refill);
@@ -179,4 +180,4 @@ INLINE void acquire_next_stage(Feed *feed, bool refill) {
     feed_barrier(); // every wave has written its part
 }
 
-INLINE void refill_stage(Feed *feed, int stage, int turn) {}
+INLINE void refill_stage(Feed *feed, int stage, int iteration) {}

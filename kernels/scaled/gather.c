@@ -4,5 +4,5 @@
 KERNEL(KERNEL_NAME, GATHER_WAVES *WAVE_SIZE, ScaledArgs) {
     const Tile tile = find_tile(&args, group_x(), GATHER_ROWS, GATHER_COLUMNS);
     await_previous_kernel();
-    exact_tile(&args, &args.a, tile, wave_id(), GATHER_WAVES);
+    fallback_tile(&args, &args.a, tile, wave_id(), GATHER_WAVES);
 }

@@ -1,5 +1,5 @@
 // The scaled GEMMs for many tokens, and the grouped GEMMs of an expert layer.
-#if RESIDENT
+#if PERSISTENT
 #include "tile/sm90/scaled/mainloop.h"
 
 #include "tile/sm90/scaled/epilogue.h"
@@ -16,7 +16,7 @@ typedef ScaledArgs Args;
 // A cluster's tiles lie one above the other. One that is past the end has no rows, and loads the first one's.
 INLINE Tile tile_of(const Args *args, int index) {
     Tile tile =
-        find_tile(args, index / CLUSTER, CLUSTER * TILE_M, RESIDENT ? args->tile.run * TILE_N : TILE_N);
+        find_tile(args, index / CLUSTER, CLUSTER * TILE_M, PERSISTENT ? args->tile.run * TILE_N : TILE_N);
     const int top = index % CLUSTER * TILE_M;
     if (top < tile.rows) tile.first_row += top;
     tile.rows = lesser(tile.rows - top, TILE_M);
@@ -26,21 +26,21 @@ INLINE Tile tile_of(const Args *args, int index) {
 INLINE void compute_one(const Args *args, Tile tile, Lds *lds) {
     if (CLUSTER == 1 && tile.rows <= 0) return;
     Steps steps = steps_of(args, tile);
-    TileSums sums = zero_sums(tile);
+    Accumulators acc = zero_accumulators(tile);
     await_previous_kernel();
-    uint32_t marks = CAN_MARK ? marks_of_rows(args->inexact_rows, tile, lds) : 0;
+    uint32_t flags = CAN_FALL_BACK ? flags_of_rows(args->flagged_rows, tile, lds) : 0;
     NO_UNROLL
     for (int parts = splits_a(&steps) ? 2 : 1; parts; parts--) {
-        if (PRODUCT == WIDENED) { // or what follows from them is computed once, and waits in registers
-            HOLD_SCALAR(steps.tail_k);
+        if (PRODUCT == DEQUANTIZED) { // or what follows from them is computed once, and waits in registers
+            HOLD_SCALAR(steps.remainder_k);
             HOLD_SCALAR(steps.tile.rows);
             HOLD_SCALAR(steps.tile.columns);
         }
-        marks |= multiply_k(&sums, &steps, lds);
+        flags |= multiply_k(&acc, &steps, lds);
         steps.takes_low_parts = true;
     }
     admit_after_k(&args->tile, lds);
-    finish_tile(args, tile, &sums, marks, lds);
+    finish_tile(args, tile, &acc, flags, lds);
 }
 
 INLINE void compute_tile(const Args *args, Tile run, Lds *lds) {
@@ -48,11 +48,11 @@ INLINE void compute_tile(const Args *args, Tile run, Lds *lds) {
     NO_UNROLL
     do {
         Tile tile = run;
-        if (RESIDENT) tile.columns = lesser(run.columns, width);
+        if (PERSISTENT) tile.columns = lesser(run.columns, width);
         compute_one(args, tile, lds);
         run.first_column += width;
         run.columns -= width;
-    } while (RESIDENT && run.columns > 0);
+    } while (PERSISTENT && run.columns > 0);
 }
 
 #include "tile/kernel.h"

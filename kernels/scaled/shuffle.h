@@ -5,8 +5,8 @@
 
 PORTABLE void shuffle_run(const ShuffleArgs *args, int64_t run) {
     const int run_items = 1 << args->from.run_log2;
-    const int64_t of_bands = run / BAND_ROWS, first = of_bands % args->row_runs * run_items;
-    const int64_t row = of_bands / args->row_runs * BAND_ROWS + run % BAND_ROWS;
+    const int64_t of_groups = run / SHUFFLE_ROWS, first = of_groups % args->row_runs * run_items;
+    const int64_t row = of_groups / args->row_runs * SHUFFLE_ROWS + run % SHUFFLE_ROWS;
     char *to = args->to + run * run_items * args->item_bytes;
     for (int item = 0; item < run_items; item++)
         for (int byte = 0; byte < args->item_bytes; byte++)

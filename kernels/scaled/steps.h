@@ -2,8 +2,8 @@
 // variants.def.
 #pragma once
 
-#include "tile/offsets.h"
 #include "tile/geometry.h"
+#include "tile/offsets.h"
 
 #ifndef TYPE
 #define TYPE BF16
@@ -13,7 +13,7 @@
 
 enum {
     IS_NATIVE = PRODUCT == NATIVE_FP8 || PRODUCT == NATIVE_MX,
-    STEP_K = RESIDENT    ? RING_STEP_K(PRODUCT, TILE_M)
+    STEP_K = PERSISTENT  ? PERSISTENT_STEP_K(PRODUCT, TILE_M)
              : IS_NATIVE ? 128
                          : 64,
     A_BITS = FORMAT_BITS(A_FORMAT),
@@ -34,9 +34,9 @@ typedef enum { OF_A, OF_B } Side;
 typedef struct {
     const ScaledArgs *args;
     Tile tile;
-    Factor a, b;
+    Operand a, b;
     int first, count;
-    int tail_k;           // elements in the last step
+    int remainder_k;      // elements in the last step
     bool takes_low_parts; // of an fp16 A, which goes through K twice
 } Steps;
 
@@ -58,10 +58,12 @@ INLINE TileRow row_at(const Steps *steps, Side side, int place) {
                         : row_of_b(steps->args, steps->tile, place);
 }
 
-INLINE bool splits_a(const Steps *steps) { return PRODUCT == WIDENED && steps->a.format == AS_FP16; }
+INLINE bool splits_a(const Steps *steps) { return PRODUCT == DEQUANTIZED && steps->a.format == AS_FP16; }
 
-INLINE int tail_step(const Steps *steps) { return steps->first + steps->count - 1; }
+INLINE int remainder_step(const Steps *steps) { return steps->first + steps->count - 1; }
 
 // For turns from 1 on. One past the end repeats the tail, so that loads which run ahead stay within the
 // operands.
-INLINE int step_at(const Steps *steps, int turn) { return steps->first + lesser(turn, steps->count) - 1; }
+INLINE int step_at(const Steps *steps, int iteration) {
+    return steps->first + lesser(iteration, steps->count) - 1;
+}

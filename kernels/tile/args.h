@@ -8,7 +8,7 @@
 enum { STEP_PIECES = 8, STEP_ELEMENTS = STEP_PIECES * PIECE_ELEMENTS };
 
 // The rows that one load takes of an A that lies across K.
-enum { TURNED_RUN = 4 };
+enum { TRANSPOSED_RUN = 4 };
 
 // What only a convolution does to its sums. The residual is added after the bias, and the activation is last.
 typedef struct {
@@ -77,11 +77,11 @@ typedef struct {
 } PackArgs;
 
 // Of each of the `resident` workgroups on an sm_90a CU, which keeps a kilobyte for each.
-#define RESIDENT_LDS_BYTES(resident) ((228 / (resident) - 1) << 10)
+#define PERSISTENT_LDS_BYTES(persistent) ((228 / (persistent) - 1) << 10)
 
-enum { LOADER_WAVES = 4 }; // that a resident workgroup has besides
+enum { PRODUCER_WAVES = 4 }; // that a resident workgroup has besides
 
 // Whether those can widen a tile's MX rows. With more rows they would fall behind the other waves.
-#define LOADER_CAN_WIDEN(tile_rows, tile_columns) (2 * (tile_rows) <= (tile_columns))
+#define PRODUCER_CAN_DEQUANTIZE(tile_rows, tile_columns) (2 * (tile_rows) <= (tile_columns))
 
 enum { PASS_THREADS = 256 }; // of a workgroup that packs or reduces

@@ -1,7 +1,7 @@
 // The tile engine. An operation says how its rows are found, by defining these before it includes this file:
 //
 //   CUTS_PIECES                         whether K may end inside a piece
-//   PADS_A                              whether any step may have zeros in A; not asked with TURNS_A
+//   PADS_A                              whether any step may have zeros in A; not asked with TRANSPOSES_A
 //   Operands                            what a thread keeps about its rows
 //   sources_of(operands, step)          where its pieces of a step of K are
 //
@@ -14,17 +14,17 @@
 // In a resident workgroup every wave makes both calls, but only one that finds_rows(lds) needs its operands.
 // kernel.h then makes a kernel of the operation.
 //
-// One that defines TURNS_A, before it includes anything, has its A loaded as turn.h says. One that defines
-// GATHERS_A gives a resident workgroup copy_gathered_box(copy, operands, tile, step), or leaves A with no
-// map.
+// One that defines TRANSPOSES_A, before it includes anything, has its A loaded as turn.h says. One that
+// defines GATHERS_A gives a resident workgroup tma_load_gathered(copy, operands, tile, step), or leaves A
+// with no map.
 #pragma once
 
-#if RESIDENT
+#if PERSISTENT
 #include "tile/sm90/mainloop.h"
 #else
 #include "tile/steps.h"
 
-#if defined(HAS_COPY_TO_LDS) && !defined(TURNS_A)
+#if defined(HAS_COPY_TO_LDS) && !defined(TRANSPOSES_A)
 #include "tile/amd/feed_lds.h"
 #else
 #include "tile/amd/feed_registers.h"

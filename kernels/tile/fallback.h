@@ -7,7 +7,7 @@
 
 #include "tile/grouped.h"
 
-INLINE float value_at(const Factor *factor, int row, int k) {
+INLINE float value_at(const Operand *factor, int row, int k) {
     const uint8_t *at = (const uint8_t *)code_at(factor, row, k);
     const Format format = factor->format;
     const uint32_t low = at[0], high = at[format < AS_FP32];
@@ -16,7 +16,7 @@ INLINE float value_at(const Factor *factor, int row, int k) {
 }
 
 // Those from `end_k` on are zeros. They shift through the registers, as an index would put them in memory.
-INLINE Octet gather_values(const Factor *factor, int row, int k, int end_k) {
+INLINE Octet gather_values(const Operand *factor, int row, int k, int end_k) {
     Octet values = {{0}};
     NO_UNROLL
     for (int at = lesser(k + PIECE_ELEMENTS, end_k) - 1; at >= k; at--) {
@@ -27,12 +27,12 @@ INLINE Octet gather_values(const Factor *factor, int row, int k, int end_k) {
     return values;
 }
 
-INLINE uint32_t mx_scale_at(const Factor *factor, int row, int k) {
+INLINE uint32_t mx_scale_at(const Operand *factor, int row, int k) {
     return factor->scaling == MX_SCALED ? *(const uint8_t *)scale_at(factor, row, k) : (uint32_t)UNIT_SCALE;
 }
 
 // What widening leaves of an element's scale.
-INLINE float scale_left(const Factor *factor, int row, int k) {
+INLINE float scale_left(const Operand *factor, int row, int k) {
     if (factor->scaling == BLOCK_SCALED) return load_scale(factor->scale_format, scale_at(factor, row, k));
     const uint32_t scale = mx_scale_at(factor, row, k);
     return scale_value(scale == NAN_SCALE ? scale : scale - nearest_safe_scale(scale) + UNIT_SCALE);
@@ -49,7 +49,8 @@ typedef struct {
     int of[FRAGMENT_PIECES];
 } FragmentRows;
 
-INLINE Fragment gather_fragment(const Factor *factor, ElementType type, FragmentRows rows, int k, int end_k) {
+INLINE Fragment gather_fragment(const Operand *factor, ElementType type, FragmentRows rows, int k,
+                                int end_k) {
     Fragment fragment = {{{0}}};
     NO_UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
@@ -69,7 +70,7 @@ INLINE uint32_t finite_pair(uint32_t pair) {
 }
 
 // An fp16 `a` meets a bf16 `b` in two parts. The low one may be zero, so it must not meet an infinity.
-INLINE void multiply_parts(Fragment a, Fragment b, Sums *sums) {
+INLINE void multiply_parts(Fragment a, Fragment b, Accumulator *acc) {
     Fragment high, low, finite;
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
@@ -80,14 +81,14 @@ INLINE void multiply_parts(Fragment a, Fragment b, Sums *sums) {
         low.piece[i] = fp16_parts(a.piece[i], true);
         finite.piece[i] = cleaned;
     }
-    matrix_step(BF16, b, high, sums);
-    matrix_step(BF16, finite, low, sums);
+    matrix_step(BF16, b, high, acc);
+    matrix_step(BF16, finite, low, acc);
 }
 
-INLINE void shift_in(Sums *sums, float last) {
+INLINE void shift_in(Accumulator *acc, float last) {
     UNROLL
-    for (int i = 1; i < LANE_SUMS; i++) sums->value[i - 1] = sums->value[i];
-    sums->value[LANE_SUMS - 1] = last;
+    for (int i = 1; i < ACC_VALUES; i++) acc->value[i - 1] = acc->value[i];
+    acc->value[ACC_VALUES - 1] = last;
 }
 
 // Past the block's edge, these repeat its last.
@@ -99,7 +100,8 @@ INLINE int channel_row(const ScaledArgs *args, Tile block, int place, bool is_up
     return weight_row(&args->activation, block.first_column + lesser(place, block.columns - 1), is_up);
 }
 
-INLINE Sums exact_sums(const ScaledArgs *args, const Factor *a, const Factor *b, Tile block, bool is_up) {
+INLINE Accumulator fallback_product(const ScaledArgs *args, const Operand *a, const Operand *b, Tile block,
+                                    bool is_up) {
     const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16,
                       b_type = b->format == AS_FP16 ? FP16 : BF16;
     FragmentRows of_a, of_b;
@@ -108,12 +110,12 @@ INLINE Sums exact_sums(const ScaledArgs *args, const Factor *a, const Factor *b,
         of_a.of[i] = token_row(args, block, fragment_row(lane_id(), i));
         of_b.of[i] = channel_row(args, block, fragment_row(lane_id(), i), is_up);
     }
-    Sums sums = {{0}};
+    Accumulator acc = {{0}};
     NO_UNROLL
     for (int k = block.first_k; k < block.end_k; k += MX_BLOCK) {
         const Fragment rows = gather_fragment(a, a_type, of_a, k, block.end_k);
         const Fragment columns = gather_fragment(b, b_type, of_b, k, block.end_k);
-        Sums part = {{0}};
+        Accumulator part = {{0}};
         if (b_type == FP16)
             matrix_step(FP16, columns, rows, &part);
         else if (a_type == FP16)
@@ -121,39 +123,39 @@ INLINE Sums exact_sums(const ScaledArgs *args, const Factor *a, const Factor *b,
         else
             matrix_step(BF16, columns, rows, &part);
         NO_UNROLL
-        for (int i = 0; i < LANE_SUMS; i++) { // a gathered `a` has no scales
-            const int row = block.first_row + lesser(sum_column(lane_id(), i), block.rows - 1);
+        for (int i = 0; i < ACC_VALUES; i++) { // a gathered `a` has no scales
+            const int row = block.first_row + lesser(acc_column(lane_id(), i), block.rows - 1);
             const float scale = scale_left(a, row, k) *
-                                scale_left(b, channel_row(args, block, sum_row(lane_id(), i), is_up), k);
-            shift_in(&sums, sums.value[0] + part.value[0] * scale);
+                                scale_left(b, channel_row(args, block, acc_row(lane_id(), i), is_up), k);
+            shift_in(&acc, acc.value[0] + part.value[0] * scale);
             shift_in(&part, 0);
         }
     }
-    return sums;
+    return acc;
 }
 
 // One wave computes and stores `block`, which is at most 16 by 16.
-INLINE void exact_block(const ScaledArgs *args, const Factor *a, Tile block) {
-    const Factor b = weights_of(args, block);
-    Sums sums = {{0}}, ups = {{0}};
+INLINE void fallback_block(const ScaledArgs *args, const Operand *a, Tile block) {
+    const Operand b = weights_of(args, block);
+    Accumulator acc = {{0}}, ups = {{0}};
     NO_UNROLL
     for (int is_up = args->activation.up_rows != 0; is_up >= 0; is_up--) {
-        ups = sums;
-        sums = exact_sums(args, a, &b, block, is_up);
+        ups = acc;
+        acc = fallback_product(args, a, &b, block, is_up);
     }
     const Output out = output_of(args, block);
     NO_UNROLL
-    for (int i = 0; i < LANE_SUMS; i++) {
-        const int row = sum_column(lane_id(), i), column = sum_row(lane_id(), i);
+    for (int i = 0; i < ACC_VALUES; i++) {
+        const int row = acc_column(lane_id(), i), column = acc_row(lane_id(), i);
         if (row < block.rows && column < block.columns)
-            finish_sum(args, &out, block.first_row + row, block.first_column + column, sums.value[0],
-                       ups.value[0]);
-        shift_in(&sums, 0);
+            store_activated_sum(args, &out, block.first_row + row, block.first_column + column, acc.value[0],
+                                ups.value[0]);
+        shift_in(&acc, 0);
         shift_in(&ups, 0);
     }
 }
 
-INLINE void exact_tile(const ScaledArgs *args, const Factor *a, Tile tile, int wave, int waves) {
+INLINE void fallback_tile(const ScaledArgs *args, const Operand *a, Tile tile, int wave, int waves) {
     const int across = (tile.columns + MATRIX_SIDE - 1) / MATRIX_SIDE;
     NO_UNROLL
     for (int index = wave; index / across * MATRIX_SIDE < tile.rows; index += waves) {
@@ -163,6 +165,6 @@ INLINE void exact_tile(const ScaledArgs *args, const Factor *a, Tile tile, int w
         block.rows = lesser(tile.rows - top, MATRIX_SIDE);
         block.first_column += left;
         block.columns = lesser(tile.columns - left, MATRIX_SIDE);
-        exact_block(args, a, block);
+        fallback_block(args, a, block);
     }
 }

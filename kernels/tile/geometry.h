@@ -13,7 +13,7 @@
 
 enum {
     THREADS = WAVES_M * WAVES_N * WAVE_SIZE,
-    LOAD_THREADS = RESIDENT ? LOADER_WAVES * WAVE_SIZE : THREADS,
+    LOAD_THREADS = PERSISTENT ? PRODUCER_WAVES * WAVE_SIZE : THREADS,
     STRIP_ROWS = WAVES_M * MATRIX_SIDE,
     STRIPS = TILE_M / STRIP_ROWS,
     STRIP_GAP = STRIPS_ADJOIN ? MATRIX_SIDE : STRIP_ROWS,
@@ -27,18 +27,18 @@ static_assert(STRIPS * STRIP_ROWS == TILE_M && BLOCKS * MATRIX_SIDE * WAVES_N ==
 // In a block, B is the matrix step's `a`, so that a lane's neighbouring sums are neighbouring columns. In a
 // resident workgroup they are neighbouring rows.
 typedef struct {
-    Sums of[STRIPS][BLOCKS];
-#if RESIDENT
+    Accumulator of[STRIPS][BLOCKS];
+#if PERSISTENT
     int rows; // the strips past them are not multiplied
 #endif
-} TileSums;
+} Accumulators;
 
-INLINE TileSums zero_sums(Tile tile) {
-    TileSums sums = {0};
-#if RESIDENT
-    sums.rows = tile.rows;
+INLINE Accumulators zero_accumulators(Tile tile) {
+    Accumulators acc = {0};
+#if PERSISTENT
+    acc.rows = tile.rows;
 #endif
-    return sums;
+    return acc;
 }
 
 INLINE int wave_first_row(int wave) { return wave / WAVES_N * WAVE_GAP; }

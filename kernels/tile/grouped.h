@@ -72,8 +72,8 @@ INLINE int a_row(const ScaledArgs *args, int row) {
     return args->groups.gathers ? route_at(&args->groups, row).token : row;
 }
 
-INLINE Factor weights_of(const ScaledArgs *args, Tile tile) {
-    Factor b = args->b;
+INLINE Operand weights_of(const ScaledArgs *args, Tile tile) {
+    Operand b = args->b;
     b.codes.data += tile.group * args->groups.strides.codes;
     b.scales.data += tile.group * args->groups.strides.scales;
     return b;
@@ -139,7 +139,8 @@ INLINE void store_activated(const ScaledArgs *args, const Output *out, Channel c
     }
 }
 
-INLINE void finish_sum(const ScaledArgs *args, const Output *out, int row, int column, float sum, float up) {
+INLINE void store_activated_sum(const ScaledArgs *args, const Output *out, int row, int column, float sum,
+                                float up) {
     if (args->activation.kind)
         store_activated(args, out, channel_of(args, out, column), row, row + 1, column, &sum, &up, 1);
     else

@@ -5,11 +5,11 @@
 #include "tile/fallback.h"
 
 INLINE uint32_t row_bytes(const ItemView *view, int row) {
-    return (uint32_t)row / BAND_ROWS * (uint32_t)view->band_stride +
-           (uint32_t)row % BAND_ROWS * (uint32_t)view->row_stride;
+    return (uint32_t)row / SHUFFLE_ROWS * (uint32_t)view->group_stride +
+           (uint32_t)row % SHUFFLE_ROWS * (uint32_t)view->row_stride;
 }
 
-INLINE bool lies_in_bands(const Factor *factor) { return factor->codes.run_stride != PIECE_BYTES; }
+INLINE bool is_preshuffled(const Operand *operand) { return operand->codes.run_stride != PIECE_BYTES; }
 
 INLINE uint32_t offset_if(bool exists, uint32_t offset) {
     return opaque_offset(exists ? offset : BUFFER_REACH);
@@ -25,17 +25,17 @@ INLINE uint32_t scale_offset(const ItemView *scales, int row, int index) {
 }
 
 // An operand whose row 0 is `row`. A preshuffled one can only move by whole bands.
-INLINE Factor from_corner(Factor factor, int row) {
-    factor.codes.data = item_at(&factor.codes, row, 0);
-    factor.scales.data = item_at(&factor.scales, row >> factor.scale_rows_log2, 0);
-    return factor;
+INLINE Operand from_corner(Operand operand, int row) {
+    operand.codes.data = item_at(&operand.codes, row, 0);
+    operand.scales.data = item_at(&operand.scales, row >> operand.scale_rows_log2, 0);
+    return operand;
 }
 
-INLINE Factor a_from_corner(const ScaledArgs *args, Tile tile) {
+INLINE Operand a_from_corner(const ScaledArgs *args, Tile tile) {
     return from_corner(args->a, args->groups.gathers ? 0 : tile.first_row);
 }
 
-INLINE Factor b_from_corner(const ScaledArgs *args, Tile tile) {
+INLINE Operand b_from_corner(const ScaledArgs *args, Tile tile) {
     return from_corner(weights_of(args, tile), weight_row(&args->activation, tile.first_column, false));
 }
 
@@ -53,7 +53,7 @@ INLINE TileRow row_of_a(const ScaledArgs *args, Tile tile, int place) {
 // A gated tile has its gates in its first half, and their ups in its second. In a resident workgroup each
 // block has, so that a gate's sums and its up's are in one lane.
 INLINE TileRow row_of_b(const ScaledArgs *args, Tile tile, int place) {
-#if RESIDENT
+#if PERSISTENT
     const bool is_up = args->activation.up_rows && place / 8 % 2;
     const int column = args->activation.up_rows ? place / MATRIX_SIDE * 8 + place % 8 : place;
 #else
@@ -82,8 +82,8 @@ INLINE const char *scale_base(const ItemView *scales, int index) {
                           (uint32_t)index % SCALE_RUN * (uint64_t)(uint32_t)scales->item_stride);
 }
 
-INLINE uint32_t unit_if_unscaled(const Factor *factor) {
-    return factor->scaling == BLOCK_SCALED ? 0 : bits_from_float(1);
+INLINE uint32_t unit_if_unscaled(const Operand *operand) {
+    return operand->scaling == BLOCK_SCALED ? 0 : bits_from_float(1);
 }
 
 INLINE const char *block_scale_base(const ItemView *scales, int index) {

@@ -15,14 +15,14 @@ INLINE void transpose(const uint16_t *from, int64_t channel_stride, int channels
         if (channel < channels) of[channel] = *(const Piece *)(from + channel * channel_stride);
     UNROLL
     for (int pixel = 0; pixel < PIECE_ELEMENTS; pixel++) {
-        const Piece turned = {pair_at(of[0], of[1], pixel), pair_at(of[2], of[3], pixel),
-                              pair_at(of[4], of[5], pixel), pair_at(of[6], of[7], pixel)};
-        to[(int64_t)pixel * row_pieces] = turned;
+        const Piece transposed = {pair_at(of[0], of[1], pixel), pair_at(of[2], of[3], pixel),
+                                  pair_at(of[4], of[5], pixel), pair_at(of[6], of[7], pixel)};
+        to[(int64_t)pixel * row_pieces] = transposed;
     }
 }
 
 // Exact, as either 16-bit type holds every fp8 value.
-INLINE Piece widen_codes(const PackJob *job, const uint8_t *first, int64_t stride, int count) {
+INLINE Piece dequantize_codes(const PackJob *job, const uint8_t *first, int64_t stride, int count) {
     float values[PIECE_ELEMENTS];
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++)
@@ -48,7 +48,8 @@ INLINE void pack_block(const PackJob *job, int block) {
     const uint16_t *from = (const uint16_t *)job->from.data + offset;
     Piece *to = (Piece *)job->to + (int64_t)row * job->row_pieces + piece;
     if (FORMAT_BITS(job->format) == 8)
-        *to = widen_codes(job, (const uint8_t *)job->from.data + offset, stride, job->channels - channel);
+        *to =
+            dequantize_codes(job, (const uint8_t *)job->from.data + offset, stride, job->channels - channel);
     else if (job->transposes)
         transpose(from, stride, job->channels - channel, to, job->row_pieces);
     else

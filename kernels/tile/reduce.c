@@ -11,7 +11,7 @@ INLINE Octet load_partial(const float *from, bool whole) {
 
 // Eight neighbouring sums if `whole`, and else one.
 INLINE Octet add_splits(const ReduceArgs *args, int index, bool whole) {
-    Octet sums = {{0}};
+    Octet acc = {{0}};
     NO_UNROLL
     for (int first = 0; first < args->splits; first += IN_FLIGHT) {
         Octet partials[IN_FLIGHT] = {{{0}}};
@@ -20,9 +20,9 @@ INLINE Octet add_splits(const ReduceArgs *args, int index, bool whole) {
             if (first + j < args->splits)
                 partials[j] = load_partial(args->partial + (int64_t)(first + j) * args->count + index, whole);
         UNROLL
-        for (int j = 0; j < IN_FLIGHT; j++) sums = add_octets(sums, partials[j]);
+        for (int j = 0; j < IN_FLIGHT; j++) acc = add_octets(acc, partials[j]);
     }
-    return sums;
+    return acc;
 }
 
 // It does not admit the next kernel early, whose workgroups would crowd onto the few free CUs.
@@ -34,11 +34,11 @@ KERNEL(KERNEL_NAME, PASS_THREADS, ReduceArgs) {
     await_previous_kernel();
     if (index >= args.count) return;
     if (!out->in_pieces) {
-        finish_element(out, row, column, add_splits(&args, index, false).value[0],
-                       load_residual(&out->tail, row, column));
+        store_fused_element(out, row, column, add_splits(&args, index, false).value[0],
+                            load_residual(&out->tail, row, column));
         return;
     }
     const Octet bias = bias_of_run(out, out->along_rows, column);
     const Piece residual = start_residual(&out->tail, row, column);
-    finish_run(out, row, column, add_octets(add_splits(&args, index, true), bias), residual);
+    store_fused_run(out, row, column, add_octets(add_splits(&args, index, true), bias), residual);
 }

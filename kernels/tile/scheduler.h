@@ -33,7 +33,7 @@ INLINE Tile tile_at(const TileArgs *args, int row, int most_rows, int column, in
 
 // Tiles that a counter deals drift apart along K. With a long one, they find each other's rows in the L2 only
 // in a low band.
-INLINE uint32_t band_rows(const TileArgs *args) {
+INLINE uint32_t raster_rows(const TileArgs *args) {
 #ifdef HAS_WARPGROUPS
     if (args->counter && args->k > 8192) return 512;
 #endif
@@ -42,14 +42,15 @@ INLINE uint32_t band_rows(const TileArgs *args) {
 
 // Tiles go down a band and then across it, so that those in progress together share rows of A and of B.
 INLINE Tile tile_in_order(const TileArgs *args, uint32_t index, int rows, int columns) {
-    const uint32_t band_tiles = band_rows(args) / rows;
+    const uint32_t raster_tiles = raster_rows(args) / rows;
     const uint32_t down = ((uint32_t)args->rows + rows - 1) / rows;
     const uint32_t across = ((uint32_t)args->columns + columns - 1) / columns;
     const uint32_t place = place_in_order(index, down * across);
-    const uint32_t band_top = place / (band_tiles * across) * band_tiles, in_band = place - band_top * across;
-    const uint32_t band_height = (uint32_t)lesser((int)(down - band_top), (int)band_tiles);
-    return tile_at(args, (int)(band_top + in_band % band_height) * rows, rows,
-                   (int)(in_band / band_height) * columns, columns);
+    const uint32_t raster_top = place / (raster_tiles * across) * raster_tiles,
+                   in_raster = place - raster_top * across;
+    const uint32_t raster_height = (uint32_t)lesser((int)(down - raster_top), (int)raster_tiles);
+    return tile_at(args, (int)(raster_top + in_raster % raster_height) * rows, rows,
+                   (int)(in_raster / raster_height) * columns, columns);
 }
 
 // Where the tile's split of K leaves its sums.

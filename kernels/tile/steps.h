@@ -4,7 +4,7 @@
 typedef struct {
     const Operands *operands;
     int first, count;
-    int tail_k; // elements in the last step
+    int remainder_k; // elements in the last step
 } Steps;
 
 INLINE Steps steps_of(const Operands *operands, int first_k, int end_k) {
@@ -14,23 +14,23 @@ INLINE Steps steps_of(const Operands *operands, int first_k, int end_k) {
 }
 
 // Turn 0. A piece that K's end cuts is loaded as zeros, since a 16-byte load would read past the row.
-INLINE Sources tail_sources(Steps steps) {
+INLINE Sources remainder_sources(Steps steps) {
     Sources sources = sources_of(steps.operands, steps.first + steps.count - 1);
     UNROLL
     for (int i = 0; i < LOADS; i++)
-        sources.offset[i] |= (piece_of_load(i) + 1) * PIECE_ELEMENTS > steps.tail_k ? BUFFER_REACH : 0;
+        sources.offset[i] |= (piece_of_load(i) + 1) * PIECE_ELEMENTS > steps.remainder_k ? BUFFER_REACH : 0;
     return sources;
 }
 
 // Turns from 1 on.
-INLINE Sources sources_at(Steps steps, int turn) {
-    return sources_of(steps.operands, steps.first + turn - 1);
+INLINE Sources sources_at(Steps steps, int iteration) {
+    return sources_of(steps.operands, steps.first + iteration - 1);
 }
 
 // Once the tail is in LDS, writes the elements of the piece that K's end cuts.
-INLINE void mend_tail(Steps steps, Piece *stage) {
+INLINE void mend_remainder(Steps steps, Piece *stage) {
     if (!CUTS_PIECES) return;
-    const int left = steps.tail_k - own_piece() * PIECE_ELEMENTS;
+    const int left = steps.remainder_k - own_piece() * PIECE_ELEMENTS;
     if (left <= 0 || left >= PIECE_ELEMENTS) return;
     const Sources sources = sources_of(steps.operands, steps.first + steps.count - 1);
     UNROLL

@@ -19,26 +19,26 @@ static_assert(A_LOADS * LOAD_ROWS == TILE_M && B_LOADS * LOAD_ROWS == TILE_N,
 static_assert(LOAD_ROWS % MATRIX_SIDE == 0, "all of a thread's rows must have one swizzle");
 
 // A stage is one step of K: A's rows and then B's, each with its pieces swizzled.
-#if RESIDENT
+#if PERSISTENT
 #ifdef GATHERS_A
-enum { A_IS_BOXED = false };
+enum { A_ALWAYS_HAS_MAP = false };
 #else
-enum { A_IS_BOXED = true };
+enum { A_ALWAYS_HAS_MAP = true };
 #endif
 enum {
     A_BYTES = TILE_M * STEP_PIECES * PIECE_BYTES,
-    B_IS_BOXED = true,
+    B_ALWAYS_HAS_MAP = true,
     MULTIPLIES_A_IN_LDS = true,
     MULTIPLIES_B_IN_LDS = true,
     STAGE_SCALE_WORDS = 0,
-    PARTS_TAKE_TURNS = false,
+    CONSUMERS_PING_PONG = false,
     PATCH_ROWS = TILE_M < 64 ? 32 : 64
 };
 #include "tile/sm90/pipeline.h"
 #else
 typedef union {
     Piece stages[STAGES * STAGE_PIECES];
-    uint32_t sums[STAGES * STAGE_PIECES * 4]; // the bits of floats on their way out
+    uint32_t acc[STAGES * STAGE_PIECES * 4]; // the bits of floats on their way out
 } Lds;
 
 INLINE bool finds_rows(const Lds *lds) { return true; }
@@ -57,14 +57,14 @@ INLINE int own_row(int i) { return i * LOAD_ROWS + thread_id() / STEP_PIECES; }
 typedef struct {
     const char *a, *b;
     uint32_t offset[LOADS]; // A's, then B's
-#ifdef TURNS_A
+#ifdef TRANSPOSES_A
     uint32_t k_bytes; // from one k to the next in A
 #endif
 } Sources;
 
-#ifdef TURNS_A
+#ifdef TRANSPOSES_A
 #include "tile/amd/transpose.h"
-INLINE int piece_of_load(int i) { return i < A_LOADS ? turned_piece() : own_piece(); }
+INLINE int piece_of_load(int i) { return i < A_LOADS ? transposed_piece() : own_piece(); }
 #else
 INLINE int piece_of_load(int i) { return own_piece(); }
 #endif

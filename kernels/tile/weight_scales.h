@@ -9,7 +9,7 @@
 // Here a load stays in flight past a branch, so float32, which nearly every checkpoint has, gets one of its
 // own.
 typedef struct {
-    const Factor *b;
+    const Operand *b;
     uint32_t offset[2];
     float value[2];
 } WeightScales;

@@ -79,14 +79,14 @@ INLINE float column_scale(const Output *out, int column) {
 }
 
 // To an aligned run.
-INLINE void store_octet(ElementType type, void *data, int64_t offset, Octet sums) {
+INLINE void store_octet(ElementType type, void *data, int64_t offset, Octet acc) {
     if (type == FP32) {
         Piece *to = (Piece *)((float *)data + offset);
-        to[0] = piece_of_floats(sums.value);
-        to[1] = piece_of_floats(sums.value + 4);
+        to[0] = piece_of_floats(acc.value);
+        to[1] = piece_of_floats(acc.value + 4);
     } else {
         *(Piece *)((uint16_t *)data + offset) =
-            type == FP16 ? narrowed(FP16, sums.value) : narrowed(BF16, sums.value);
+            type == FP16 ? narrowed(FP16, acc.value) : narrowed(BF16, acc.value);
     }
 }
 

@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     float of[TOKENS][WAVE_ROWS];
-} WaveSums;
+} WaveAccumulators;
 
 INLINE int staged_slot(int token, int piece) { return token * CHUNK_PIECES + piece; }
 
@@ -27,13 +27,13 @@ INLINE void load_step(Loaded *weights, Chunk chunk, int wave, int step) {
     keep_order();
 }
 
-INLINE void multiply(WaveSums *sums, const Loaded *weights, const Piece *staged, int wave, int step) {
+INLINE void multiply(WaveAccumulators *acc, const Loaded *weights, const Piece *staged, int wave, int step) {
     UNROLL
     for (int token = 0; token < TOKENS; token++) {
         const Piece x = staged[staged_slot(token, step * WAVE_SIZE + lane_id())];
         UNROLL
         for (int row = 0; row < WAVE_ROWS; row++)
-            sums->of[token][row] = dot_piece(TYPE, weights->of_row[row], x, sums->of[token][row]);
+            acc->of[token][row] = dot_piece(TYPE, weights->of_row[row], x, acc->of[token][row]);
     }
 }
 
@@ -42,13 +42,13 @@ INLINE void multiply(WaveSums *sums, const Loaded *weights, const Piece *staged,
 KERNEL(KERNEL_NAME, THREADS, WvsplitkArgs) {
     SHARED Piece staged[STAGED_PIECES];
     const Part part = part_of_group(&args);
-    const WaveSums sums = stream_k(&args, part, staged);
+    const WaveAccumulators acc = stream_k(&args, part, staged);
 
     float own = 0; // each output goes to a lane of its own
     UNROLL
     for (int output = 0; output < TOKENS * WAVE_ROWS; output++) {
-        const float total = wave_sum(sums.of[output / WAVE_ROWS][output % WAVE_ROWS]);
+        const float total = wave_sum(acc.of[output / WAVE_ROWS][output % WAVE_ROWS]);
         if (lane_id() == output) own = total;
     }
-    finish(&args, part, lane_id() / WAVE_ROWS, part.wave * WAVE_ROWS + lane_id() % WAVE_ROWS, own);
+    store_output(&args, part, lane_id() / WAVE_ROWS, part.wave * WAVE_ROWS + lane_id() % WAVE_ROWS, own);
 }

@@ -31,8 +31,8 @@ typedef struct {
 } Loaded;
 
 typedef struct {
-    Sums of[ROW_TILES];
-} WaveSums;
+    Accumulator of[ROW_TILES];
+} WaveAccumulators;
 
 INLINE int staged_slot(int token, int piece) { return token * STAGED_PITCH + fragment_swizzle(token, piece); }
 INLINE int k_wave(int wave) { return wave % K_WAVES; }
@@ -60,40 +60,40 @@ INLINE void load_step(Loaded *loaded, Chunk chunk, int wave, int step) {
     keep_order();
 }
 
-INLINE void multiply(WaveSums *sums, const Loaded *loaded, const Piece *staged, int wave, int step) {
+INLINE void multiply(WaveAccumulators *acc, const Loaded *loaded, const Piece *staged, int wave, int step) {
     const int first = k_wave(wave) * WAVE_PIECES + step * STEP_WIDTH;
     Fragment x = loaded->x;
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES && STAGES_X; i++)
         x.piece[i] = staged[staged_slot(own_row(i), first + own_piece(i))];
     UNROLL
-    for (int r = 0; r < ROW_TILES; r++) matrix_step(TYPE, loaded->of_tile[r], x, &sums->of[r]);
+    for (int r = 0; r < ROW_TILES; r++) matrix_step(TYPE, loaded->of_tile[r], x, &acc->of[r]);
     // Or the products sink below the refill, whose registers are then copied, and so waited for.
     UNROLL
-    for (int r = 0; r < ROW_TILES && !STAGES_X; r++) HOLD(sums->of[r].value);
+    for (int r = 0; r < ROW_TILES && !STAGES_X; r++) HOLD(acc->of[r].value);
     if (!STAGES_X) keep_order();
 }
 
 #include "wvsplitk/stream.h"
 
-INLINE void write_partials(Lds *lds, const WaveSums *sums, int wave) {
+INLINE void write_partials(Lds *lds, const WaveAccumulators *acc, int wave) {
     UNROLL
-    for (int each = 0; each < ROW_TILES * LANE_SUMS; each++) {
-        const int r = each / LANE_SUMS, i = each % LANE_SUMS;
-        const int of_x = sum_column(lane_id(), i), of_weight = sum_row(lane_id(), i), fold = of_x % FOLDS;
+    for (int each = 0; each < ROW_TILES * ACC_VALUES; each++) {
+        const int r = each / ACC_VALUES, i = each % ACC_VALUES;
+        const int of_x = acc_column(lane_id(), i), of_weight = acc_row(lane_id(), i), fold = of_x % FOLDS;
         const int row = wave_row(wave) + r * TOKENS + of_weight / FOLDS;
         if (fold == of_weight % FOLDS)
-            lds->partial[k_wave(wave) * FOLDS + fold][of_x / FOLDS][row] = sums->of[r].value[i];
+            lds->partial[k_wave(wave) * FOLDS + fold][of_x / FOLDS][row] = acc->of[r].value[i];
     }
 }
 
 KERNEL(KERNEL_NAME, THREADS, WvsplitkArgs) {
     SHARED Lds lds;
     const Part part = part_of_group(&args);
-    const WaveSums sums = stream_k(&args, part, lds.staged);
+    const WaveAccumulators acc = stream_k(&args, part, lds.staged);
 
     if (STAGES_X) lds_barrier(); // the partial sums take the activations' place
-    write_partials(&lds, &sums, part.wave);
+    write_partials(&lds, &acc, part.wave);
     lds_barrier(); // every wave has written its own
 
     // They meet in a fixed order, so the same inputs give the same bits.
@@ -102,6 +102,6 @@ KERNEL(KERNEL_NAME, THREADS, WvsplitkArgs) {
         float sum = 0;
         UNROLL
         for (int i = 0; i < K_WAVES * FOLDS; i++) sum += lds.partial[i][output / ROWS][output % ROWS];
-        finish(&args, part, output / ROWS, output % ROWS, sum);
+        store_output(&args, part, output / ROWS, output % ROWS, sum);
     }
 }

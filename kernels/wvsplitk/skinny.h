@@ -2,8 +2,8 @@
 // last step of each output. The constants in capitals are a row of variants.def.
 #pragma once
 
-#include "wvsplitk/window.h"
 #include "wvsplitk/args.h"
+#include "wvsplitk/window.h"
 
 enum {
     THREADS = WAVES * WAVE_SIZE,
@@ -91,7 +91,7 @@ INLINE void fetch_activations(Activations *fetched, Window x) {
 }
 
 // Adds K's last partial piece, which a 16-byte load would overrun, and the bias; then rounds once and stores.
-INLINE void finish(const WvsplitkArgs *args, Part part, int token, int row, float sum) {
+INLINE void store_output(const WvsplitkArgs *args, Part part, int token, int row, float sum) {
     if (token >= part.tokens || row >= part.rows) return;
     token += part.first_token;
     row += part.first_row;

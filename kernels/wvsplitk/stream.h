@@ -3,7 +3,7 @@
 //   STEPS                          a wave's steps through a chunk
 //   staged_slot(token, piece)      where a piece of x lies in LDS
 //   Loaded, load_step()            what a lane takes from memory for one step, and its loads
-//   WaveSums, multiply()           a lane's sums, and one step's arithmetic
+//   WaveAccumulators, multiply()           a lane's sums, and one step's arithmetic
 #pragma once
 
 // One stage of LDS is enough: the next chunk waits in registers, and weights stay in flight at the barriers.
@@ -19,11 +19,11 @@ INLINE void stage_activations(Piece *staged, const Activations *fetched) {
     lds_barrier(); // every wave has written this one
 }
 
-INLINE WaveSums stream_k(const WvsplitkArgs *args, Part part, Piece *staged) {
+INLINE WaveAccumulators stream_k(const WvsplitkArgs *args, Part part, Piece *staged) {
     Chunk chunk = last_chunk(args, part);
     Activations fetched = {0};
     Loaded loaded[STEPS] = {0};
-    WaveSums sums = {0};
+    WaveAccumulators acc = {0};
 
     await_inputs(args, part);
     if (STAGES_X) fetch_activations(&fetched, chunk.x);
@@ -39,9 +39,9 @@ INLINE WaveSums stream_k(const WvsplitkArgs *args, Part part, Piece *staged) {
         // Registers are refilled as soon as they are spent, which keeps a whole chunk in flight.
         UNROLL
         for (int step = 0; step < STEPS; step++) {
-            multiply(&sums, &loaded[step], staged, part.wave, step);
+            multiply(&acc, &loaded[step], staged, part.wave, step);
             load_step(&loaded[step], chunk, part.wave, step);
         }
     } while (chunk.left >= 0);
-    return sums;
+    return acc;
 }

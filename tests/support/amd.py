@@ -133,8 +133,20 @@ PLANTED = {
         "int i) { return lane / 16; }",
         "int i) { return 0; }",
     ),
-    "gfx12's sums on gfx11": ("gfx1100", MATRIX, "arch/amd/gfx11.h", "2 * i + lane / 16", "8 * (lane / 16) + i"),
-    "interleaved sums on CDNA": ("gfx942", MATRIX, "arch/amd/cdna.h", "4 * (lane / 16) + i", "4 * i + lane / 16"),
+    "gfx12's sums on gfx11": (
+        "gfx1100",
+        MATRIX,
+        "arch/amd/gfx11.h",
+        "2 * i + lane / 16",
+        "8 * (lane / 16) + i",
+    ),
+    "interleaved sums on CDNA": (
+        "gfx942",
+        MATRIX,
+        "arch/amd/cdna.h",
+        "4 * (lane / 16) + i",
+        "4 * i + lane / 16",
+    ),
     "swapped WMMA operands": (
         "gfx1250",
         MATRIX,
@@ -146,8 +158,8 @@ PLANTED = {
         "gfx1250",
         MX,
         "tile/amd/feed_tdm.h",
-        "AWAIT_BOXES((STAGES - 2) * BOXES)",
-        "AWAIT_BOXES((STAGES - 2) * BOXES + 1)",
+        "AWAIT_TDM_LOADS((STAGES - 2) * BOXES)",
+        "AWAIT_TDM_LOADS((STAGES - 2) * BOXES + 1)",
     ),
     "no barrier before B is refilled": (
         "gfx950",

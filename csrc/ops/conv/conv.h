@@ -35,17 +35,17 @@ Conv without_skipped_input(const Conv *conv);
 
 // A convolution that outgrows the device's reach, its grid or a fair workspace runs a box of outputs at a
 // time.
-enum { GROUPS, FILTERS, IMAGES, PIXELS, BOX_AXES = PIXELS + CONV_AXES };
+enum { GROUPS, FILTERS, IMAGES, PIXELS, PART_AXES = PIXELS + CONV_AXES };
 typedef struct {
-    int64_t along[BOX_AXES];
-} Box;
+    int64_t along[PART_AXES];
+} Extent;
 
-Box whole_box(const Conv *conv);
-int64_t box_rows(Box box);
+Extent whole_extent(const Conv *conv);
+int64_t extent_rows(Extent extent);
 
 // The part that starts at `start` and is no larger than `size`, with only the input that it needs. Its
 // padding is negative where it keeps some input before its first window.
-Conv conv_part(const Conv *conv, Box start, Box size);
+Conv conv_part(const Conv *conv, Extent start, Extent size);
 
 // How far `outputs` windows in a row reach, padding included, and how much input their part keeps.
 int64_t padded_reach(ConvAxis axis, int64_t outputs);
@@ -66,7 +66,7 @@ typedef struct {
     ConvPath path;
     CpuPlan cpu;
     TilePlan tiles; // for TILES, POINTWISE and FIRST_LAYER
-    Box box;
+    Extent extent;
     int64_t tap_channels;    // a group's channels, with the zeros that packing adds
     int64_t filter_elements; // likewise
     bool packs_input, packs_weight;
@@ -77,10 +77,10 @@ typedef struct {
 bool conv_plan(const Conv *whole, const Device *device, const char *variant, ConvPlan *plan, Error *error);
 Text conv_plan_text(const Conv *conv, const Device *device, const ConvPlan *plan);
 const char *narrow_variant_name(ConvPath path);
-TileProblem conv_tile_problem(Box box, const ConvPlan *plan);
+TileProblem conv_tile_problem(Extent extent, const ConvPlan *plan);
 
 // Finds the largest box for a plan whose path and packing are set. False if its windows reach too far.
-bool fit_box(const Conv *conv, const Device *device, ConvPlan *plan);
+bool fit_part(const Conv *conv, const Device *device, ConvPlan *plan);
 double packed_input_bytes(const Conv *conv, const ConvPlan *plan);
 double packed_weight_bytes(const ConvPlan *plan);
 

@@ -67,15 +67,15 @@ Conv without_skipped_input(const Conv *conv) {
     return seen;
 }
 
-Box whole_box(const Conv *conv) {
-    Box box = {{[GROUPS] = conv->groups, [FILTERS] = conv->filters, [IMAGES] = conv->images}};
-    for (int axis = 0; axis < CONV_AXES; axis++) box.along[PIXELS + axis] = conv->axes[axis].outputs;
-    return box;
+Extent whole_extent(const Conv *conv) {
+    Extent extent = {{[GROUPS] = conv->groups, [FILTERS] = conv->filters, [IMAGES] = conv->images}};
+    for (int axis = 0; axis < CONV_AXES; axis++) extent.along[PIXELS + axis] = conv->axes[axis].outputs;
+    return extent;
 }
 
-int64_t box_rows(Box box) {
+int64_t extent_rows(Extent extent) {
     int64_t rows = 1;
-    for (int axis = IMAGES; axis < BOX_AXES; axis++) rows *= box.along[axis];
+    for (int axis = IMAGES; axis < PART_AXES; axis++) rows *= extent.along[axis];
     return rows;
 }
 
@@ -121,7 +121,7 @@ static void advance_row(MatrixView *row, int64_t bytes, int64_t column) {
 }
 
 // Filters are cut only within a single group, so a part's output channels are one run.
-Conv conv_part(const Conv *conv, Box start, Box size) {
+Conv conv_part(const Conv *conv, Extent start, Extent size) {
     const int64_t *at = start.along, filter = at[GROUPS] * conv->filters + at[FILTERS];
     Conv part = *conv;
     part.groups = smaller(size.along[GROUPS], conv->groups - at[GROUPS]);

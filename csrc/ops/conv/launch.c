@@ -79,10 +79,10 @@ static FirstLayerArgs first_layer_args(const Conv *part) {
 
 // None unless each step of K lies in one tap and one group, and the windows suit the copy engine's few bits.
 // Nor for a tall tile, whose threads copy as fast, and fill in padding faster.
-static BoxSource windows_as_boxes(const Conv *part, const ConvPlan *plan) {
+static TmaTensor windows_for_tma(const Conv *part, const ConvPlan *plan) {
     enum { MOST_ROWS = 64, MOST_MARGIN = 15, MOST_STRIDE = 8 };
-    BoxSource source = {.data = part->input.data,
-                        .rank = MAX_BOX_AXES,
+    TmaTensor source = {.data = part->input.data,
+                        .rank = MAX_TMA_AXES,
                         .has_windows = true,
                         .axes = {{part->groups * plan->tap_channels * 2, 1, STEP_PIECES * PIECE_BYTES}}};
     bool suits = plan->tiles.shape->rows <= MOST_ROWS &&
@@ -93,12 +93,12 @@ static BoxSource windows_as_boxes(const Conv *part, const ConvPlan *plan) {
         suits &= llabs(along.padding) <= MOST_MARGIN && llabs(last_start) <= MOST_MARGIN &&
                  (along.taps - 1) * along.dilation <= 2L * MOST_MARGIN && along.stride <= MOST_STRIDE;
         source.axes[CONV_AXES - axis] =
-            (BoxAxis){along.size, part->input.along[axis] * 2, plan->tiles.shape->rows};
+            (TmaAxis){along.size, part->input.along[axis] * 2, plan->tiles.shape->rows};
         source.starts[CONV_AXES - axis] =
             (WindowStarts){(int)-along.padding, (int)last_start, (int)along.stride};
     }
-    source.axes[1 + CONV_AXES] = (BoxAxis){.size = part->images, .stride = part->input.outer * 2};
-    return suits && is_mappable(&source) ? source : (BoxSource){0};
+    source.axes[1 + CONV_AXES] = (TmaAxis){.size = part->images, .stride = part->input.outer * 2};
+    return suits && is_mappable(&source) ? source : (TmaTensor){0};
 }
 
 static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, char *partial_sums,
@@ -111,7 +111,7 @@ static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, cha
         args.tiles = tile_args(part, plan);
     else
         args.first_layer = first_layer_args(part);
-    TileLaunch launch = {.problem = conv_tile_problem(whole_box(part), plan),
+    TileLaunch launch = {.problem = conv_tile_problem(whole_extent(part), plan),
                          .plan = plan->tiles,
                          .type = part->type,
                          .out = out,
@@ -119,10 +119,10 @@ static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, cha
                          .args_bytes =
                              plan->path != FIRST_LAYER ? sizeof args.tiles : sizeof args.first_layer,
                          .partial_sums = partial_sums};
-    if (plan->tiles.shape->resident) {
-        launch.a = windows_as_boxes(part, plan);
-        launch.b = rows_as_boxes(part->weight.data, part->groups * part->filters, plan->filter_elements * 2,
-                                 part->weight.outer * 2, plan->tiles.shape->columns);
+    if (plan->tiles.shape->persistent) {
+        launch.a = windows_for_tma(part, plan);
+        launch.b = rows_for_tma(part->weight.data, part->groups * part->filters, plan->filter_elements * 2,
+                                part->weight.outer * 2, plan->tiles.shape->columns);
     }
     return launch_tiles(&launch, queue, error);
 }

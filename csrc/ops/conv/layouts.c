@@ -67,9 +67,9 @@ bool suits_pointwise(const Conv *conv, const Device *device) {
         return false;
     const PixelView image = view_of(input.data, pixels, input.channel);
     return conv->channels % PIECE_ELEMENTS == 0 && image.pixel_stride == 1 &&
-           (uintptr_t)input.data % ((uintptr_t)TURNED_RUN * ELEMENT_BYTES) == 0 &&
+           (uintptr_t)input.data % ((uintptr_t)TRANSPOSED_RUN * ELEMENT_BYTES) == 0 &&
            (image.width.value | image.line_stride | image.image_stride | input.channel | input.outer) %
-                   TURNED_RUN ==
+                   TRANSPOSED_RUN ==
                0;
 }
 

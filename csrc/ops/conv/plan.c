@@ -71,10 +71,10 @@ static bool try_path(const Conv *conv, const Device *device, ConvPlan *plan) {
         if (!suits_depthwise(conv, device, plan->path)) return false;
         plan->packs_weight = plan->path == DEPTHWISE_CHANNELS;
     }
-    if (plan->filter_elements > MAX_FILTER_ELEMENTS || !fit_box(conv, device, plan)) return false;
+    if (plan->filter_elements > MAX_FILTER_ELEMENTS || !fit_part(conv, device, plan)) return false;
     // A cut through an image could end a part within one of the kernel's runs.
     return plan->path != POINTWISE ||
-           box_rows(plan->box) / plan->box.along[IMAGES] == pixel_count(conv) / conv->images;
+           extent_rows(plan->extent) / plan->extent.along[IMAGES] == pixel_count(conv) / conv->images;
 }
 
 static bool try_as(ConvPath path, const TileVariant *variant, const Conv *conv, const Device *device,
@@ -115,14 +115,15 @@ static bool find_variant(const char *name, const Device *device, ConvPlan *plan,
         name, device->target->name, names.chars);
 }
 
-TileProblem conv_tile_problem(Box box, const ConvPlan *plan) {
-    return (TileProblem){box.along[GROUPS], box_rows(box), box.along[FILTERS], plan->filter_elements};
+TileProblem conv_tile_problem(Extent extent, const ConvPlan *plan) {
+    return (TileProblem){extent.along[GROUPS], extent_rows(extent), extent.along[FILTERS],
+                         plan->filter_elements};
 }
 
 static bool plan_for_cpu(const Conv *conv, const Device *device, const char *variant, ConvPlan *plan,
                          Error *error) {
     plan->tap_channels = conv->channels;
-    if (!fit_box(conv, device, plan)) plan->box = whole_box(conv); // its reach is only ever a test's
+    if (!fit_part(conv, device, plan)) plan->extent = whole_extent(conv); // its reach is only ever a test's
     return plan_cpu((double)pixel_count(conv) * (double)(conv->groups * conv->filters) *
                         (double)(tap_count(conv) * conv->channels),
                     device, variant, &plan->cpu, error);
@@ -144,7 +145,7 @@ bool conv_plan(const Conv *whole, const Device *device, const char *variant, Con
                     "variant is '%.64s', but that kernel cannot take these shapes, strides and types",
                     variant ? variant : "direct");
 
-    const TileProblem problem = conv_tile_problem(plan->box, plan);
+    const TileProblem problem = conv_tile_problem(plan->extent, plan);
     if (plan->tiles.variant) plan->tiles = plan_tiles(problem, device, plan->tiles);
     plan->weight_offset = round_up((int64_t)packed_input_bytes(conv, plan), WORKSPACE_ALIGNMENT);
     plan->partial_offset =
@@ -176,14 +177,14 @@ Text conv_plan_text(const Conv *conv, const Device *device, const ConvPlan *plan
     if (plan->path == ON_CPU)
         describe_cpu(&text, plan->cpu);
     else if (plan->tiles.variant)
-        describe_tiles(&text, conv_tile_problem(plan->box, plan), plan->tiles);
+        describe_tiles(&text, conv_tile_problem(plan->extent, plan), plan->tiles);
     else
         append(&text, "variant %s", narrow_variant_name(plan->path));
     if (plan->packs_input) append(&text, ", input packed");
     if (plan->packs_weight) append(&text, ", weight packed");
     int64_t parts = 1;
-    for (int axis = 0; axis < BOX_AXES; axis++)
-        parts *= ceil_div(whole_box(conv).along[axis], plan->box.along[axis]);
+    for (int axis = 0; axis < PART_AXES; axis++)
+        parts *= ceil_div(whole_extent(conv).along[axis], plan->extent.along[axis]);
     if (parts > 1) append(&text, ", in %" PRId64 " parts", parts);
     return text;
 }

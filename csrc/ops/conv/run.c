@@ -95,8 +95,8 @@ static bool run_part(Conv part, ConvPlan plan, char *workspace, const Queue *que
            launch_conv(&part, &plan, workspace ? workspace + plan.partial_offset : NULL, queue, error);
 }
 
-static bool next_box(Box *start, Box size, Box whole) {
-    for (int axis = BOX_AXES - 1; axis >= 0; axis--) {
+static bool next_part(Extent *start, Extent size, Extent whole) {
+    for (int axis = PART_AXES - 1; axis >= 0; axis--) {
         start->along[axis] += size.along[axis];
         if (start->along[axis] < whole.along[axis]) return true;
         start->along[axis] = 0;
@@ -105,23 +105,23 @@ static bool next_box(Box *start, Box size, Box whole) {
 }
 
 // A 3-D output whose axes do not merge at all goes an image at a time.
-static Box box_for_output(const Conv *conv, const ConvPlan *plan) {
-    Box box = plan->box;
-    if (plan->path == ON_CPU || conv->rank < CONV_AXES) return box;
-    const Conv first = conv_part(conv, (Box){{0}}, box);
+static Extent extent_for_output(const Conv *conv, const ConvPlan *plan) {
+    Extent extent = plan->extent;
+    if (plan->path == ON_CPU || conv->rank < CONV_AXES) return extent;
+    const Conv first = conv_part(conv, (Extent){{0}}, extent);
     Output out;
-    if (!describe_output(&first, &out)) box.along[IMAGES] = 1;
-    return box;
+    if (!describe_output(&first, &out)) extent.along[IMAGES] = 1;
+    return extent;
 }
 
 bool conv_run(const Conv *whole, const ConvPlan *plan, char *workspace, const Queue *queue, Error *error) {
     if (log_enabled()) log_once(conv_plan_text(whole, &queue->device, plan).chars);
     const Conv seen = without_skipped_input(whole), *conv = &seen;
     if (!conv->images) return true;
-    const Box box = box_for_output(conv, plan);
-    Box start = {{0}};
+    const Extent extent = extent_for_output(conv, plan);
+    Extent start = {{0}};
     do {
-        if (!run_part(conv_part(conv, start, box), *plan, workspace, queue, error)) return false;
-    } while (next_box(&start, box, whole_box(conv)));
+        if (!run_part(conv_part(conv, start, extent), *plan, workspace, queue, error)) return false;
+    } while (next_part(&start, extent, whole_extent(conv)));
     return finish_queue(queue, error);
 }

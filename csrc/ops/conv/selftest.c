@@ -132,7 +132,7 @@ bool selftest_conv(const Tester *tester) {
     if (after_prefix(variant, "uniform") || after_prefix(variant, "mixed")) return run_cases(tester, tiled);
     const Case pointwise[] = {
         {(int64_t)PIPELINE_STEPS * STEP_ELEMENTS, lines, LINE, columns, 1, 1, false, tester->type, false},
-        {LINE, 2 * lines + 1, TURNED_RUN, 3, 1, 1, false, tester->type, false}};
+        {LINE, 2 * lines + 1, TRANSPOSED_RUN, 3, 1, 1, false, tester->type, false}};
     if (after_prefix(variant, "pointwise")) return run_cases(tester, pointwise);
 
     // The other kernels have both types in them.

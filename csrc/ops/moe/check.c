@@ -24,7 +24,7 @@ static bool check_routes(const MoeCall *call, Error *error) {
 }
 
 static bool check_weights(MoeCall *call, Error *error) {
-    const ScaledOperand *w1 = &call->w1.operand, *w2 = &call->w2.operand;
+    const GivenOperand *w1 = &call->w1.operand, *w2 = &call->w2.operand;
     const int64_t hidden = call->x->shape[1];
     call->w1.operand.is_paired = call->is_gated && !call->is_interleaved;
     if (!check_expert_weights(&call->w1, call->x, hidden, error) ||
@@ -41,13 +41,13 @@ static bool check_weights(MoeCall *call, Error *error) {
                     "w1 has %" PRId64 " rows for each expert, but must have %" PRId64 ": w2 has I = %" PRId64
                     ", and the activation is %s",
                     w1->rows, rows, w2->k, call->is_gated ? "gated" : "not gated");
-    if (call->quantizing && !(is_narrow(w1->format) && is_narrow(w2->format)))
+    if (call->quantizing && !(is_quantized(w1->format) && is_quantized(w2->format)))
         return FAIL(error, VALUE_ERROR, "quantize_activations is set, but needs w1 and w2 to be quantised");
     return true;
 }
 
 bool moe_check(MoeCall *call, Platform platform, Tensor *result, Error *error) {
-    const ScaledOperand *w1 = &call->w1.operand, *w2 = &call->w2.operand;
+    const GivenOperand *w1 = &call->w1.operand, *w2 = &call->w2.operand;
     const Tensor *const operands[] = {call->x,        w1->codes,        w2->codes,     w1->scales,
                                       w2->scales,     call->w1.bias,    call->w2.bias, call->topk_weights,
                                       call->topk_ids, call->expert_map, call->out,     call->workspace};

@@ -7,15 +7,15 @@ enum { FAR = BUFFER_REACH / 2 };
 
 // A gated tile reaches from its gates to their ups, and an interleaved one over twice the rows.
 static bool has_loadable_experts(const ExpertGemms *gemms) {
-    const Factor *b = &gemms->gemm.b;
+    const Operand *b = &gemms->gemm.b;
     const int64_t rows = gemms->activation.up_rows + (LARGEST_TILE_SIDE << gemms->activation.row_shift);
-    return gemms->strides.codes % PIECE_BYTES == 0 && b->codes.band_stride / BAND_ROWS <= FAR / rows &&
-           b->scales.band_stride / BAND_ROWS <= FAR / rows;
+    return gemms->strides.codes % PIECE_BYTES == 0 && b->codes.group_stride / SHUFFLE_ROWS <= FAR / rows &&
+           b->scales.group_stride / SHUFFLE_ROWS <= FAR / rows;
 }
 
 // The first column whose up enters a block of scales that its gate does not, or zero if there is none.
 static int seam_of(const ExpertGemms *gemms) {
-    const Factor *b = &gemms->gemm.b;
+    const Operand *b = &gemms->gemm.b;
     const int up_rows = gemms->activation.up_rows, seam = -up_rows & (SCALE_BLOCK - 1);
     return b->scaling == BLOCK_SCALED && !b->gap && !gemms->activation.row_shift && seam < up_rows ? seam : 0;
 }
@@ -32,9 +32,9 @@ static int64_t tiled_columns(const ExpertGemms *gemms, int width, int seam) {
 static ScaledProblem problem_of(const ExpertGemms *gemms) {
     return (ScaledProblem){.gemm = gemms->gemm,
                            .is_grouped = true,
-                           .needs_gather = !has_loadable_experts(gemms) || seam_of(gemms) % BAND_ROWS,
-                           .cuts_bands =
-                               gemms->activation.row_shift || gemms->activation.up_rows % BAND_ROWS};
+                           .needs_gather = !has_loadable_experts(gemms) || seam_of(gemms) % SHUFFLE_ROWS,
+                           .cuts_shuffle_groups =
+                               gemms->activation.row_shift || gemms->activation.up_rows % SHUFFLE_ROWS};
 }
 
 bool can_gather(const ScaledGemm *gemm, int64_t tokens) {
@@ -52,7 +52,7 @@ bool has_native_experts(const ExpertGemms *gemms, const Device *device) {
 static int tile_run(TileProblem problem, const TileShape *shape, const Device *device) {
     enum { LEAST_K = 2048, LEAST_RUNS = 8 };
     const int64_t across = ceil_div(problem.columns, shape->columns);
-    const int64_t most = problem.groups * across / ((int64_t)LEAST_RUNS * shape->resident * device->units);
+    const int64_t most = problem.groups * across / ((int64_t)LEAST_RUNS * shape->persistent * device->units);
     return (int)larger(smaller(smaller(LEAST_K / larger(problem.k, 1), most), across), 1);
 }
 
@@ -66,7 +66,7 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     problem.is_unsorted = !is_sorted;
     // Tiles stream 16-bit weights as well as the decode kernel does, once there are enough of them.
     const bool has_few_tiles = !is_sorted || busy * ceil_div(gemm->rows, SCALE_BLOCK) < 2L * device->units;
-    problem.streams_best = typical.rows <= STREAM_TOKENS && (is_narrow(gemm->b.format) || has_few_tiles);
+    problem.streams_best = typical.rows <= DECODE_TOKENS && (is_quantized(gemm->b.format) || has_few_tiles);
     plan->variant = choose_scaled_variant(&problem, typical, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
     if (plan->tiles.splits > 1)
@@ -78,7 +78,7 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
     if (plan->variant->kind == STREAMED)
         plan->tiles.waves =
             stream_waves(busy * ceil_div(typical.columns, shape->columns), gemm->k, shape, device);
-    if (shape->resident && !seam_of(gemms)) plan->tiles.run = tile_run(typical, shape, device);
+    if (shape->persistent && !seam_of(gemms)) plan->tiles.run = tile_run(typical, shape, device);
     return true;
 }
 

@@ -8,7 +8,7 @@
 enum { MAX_EXPERT_SIDE = 1 << 24, MAX_GROUPED_ROWS = 1 << 30 };
 
 typedef struct {
-    ScaledOperand operand;
+    GivenOperand operand;
     const Tensor *bias; // null if left out
     Tensor merged;      // for with_whole_rows()
 } ExpertWeights;
@@ -23,7 +23,7 @@ bool check_expert_weights(ExpertWeights *weights, const Tensor *x, int64_t k, Er
 // With no `a`, no `out` and no activation yet.
 ExpertGemms fold_expert_weights(const ExpertWeights *weights, ElementType type);
 IndexView index_view(const Tensor *indices);
-Factor rows_as_factor(MatrixView rows, ElementType type);
+Operand rows_as_operand(MatrixView rows, ElementType type);
 
 typedef struct {
     const ScaledVariant *variant;

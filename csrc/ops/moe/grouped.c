@@ -23,7 +23,7 @@ static bool check_host_offsets(const Tensor *offsets, int64_t rows, Error *error
 
 bool grouped_check(GroupedCall *call, Platform platform, Tensor *result, Error *error) {
     const Tensor *x = call->x, *offsets = call->offsets;
-    ScaledOperand *weights = &call->weights.operand;
+    GivenOperand *weights = &call->weights.operand;
     const Tensor *const operands[] = {x,       weights->codes, weights->scales, call->weights.bias,
                                       offsets, call->out,      call->workspace};
     const int count = sizeof operands / sizeof operands[0];
@@ -45,8 +45,8 @@ GroupedGemm grouped_fold(const GroupedCall *call, const Tensor *out) {
     const ElementType type = checked_type(call->x);
     GroupedGemm grouped = {fold_expert_weights(&call->weights, type), index_view(call->offsets)};
     ScaledGemm *gemm = &grouped.gemms.gemm;
-    gemm->a = (Factor){.codes = view_of_items(call->x, call->x->strides[0], code_run_log2((Format)type)),
-                       .format = (Format)type};
+    gemm->a = (Operand){.codes = view_of_items(call->x, call->x->strides[0], code_run_log2((Format)type)),
+                        .format = (Format)type};
     gemm->out = (MatrixView){out->data, out->strides[0], out->strides[1]};
     gemm->tokens = out->shape[0];
     return grouped;

@@ -45,7 +45,7 @@ typedef struct {
 } Prepared;
 
 // What a GEMM's `a` is, once its rows have been prepared.
-Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, Prepared at);
+Operand prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, Prepared at);
 
 bool moe_run(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue,
              Error *error);

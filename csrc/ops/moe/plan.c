@@ -7,32 +7,33 @@ enum { MAX_WORKSPACE = (1U << 31) - (1 << 20), MAX_CHUNK_ROUTES = 1 << 20 };
 
 // Those that a route's ROUNDED row may have.
 static int64_t block_scale_bytes(const ExpertGemms *gemms) {
-    const bool has_any = is_narrow(gemms->quantizes_to) && gemms->gemm.b.scaling != MX_SCALED;
+    const bool has_any = is_quantized(gemms->quantizes_to) && gemms->gemm.b.scaling != MX_SCALED;
     return has_any ? ceil_div(gemms->gemm.k, SCALE_BLOCK) * (int64_t)sizeof(float) : 0;
 }
 
-static Factor rounded_rows(const ExpertGemms *gemms, const StagePlan *stage, Prepared at) {
-    Factor factor = rows_as_factor((MatrixView){at.rows, stage->row_bytes / 2, 1}, BF16);
-    if (gemms->gemm.b.scaling == MX_SCALED) return factor;
-    factor.scales = plain_view(at.block_scales, block_scale_bytes(gemms), sizeof(float), SCALE_RUN_LOG2);
-    factor.scale_format = AS_FP32;
-    factor.scaling = BLOCK_SCALED;
-    return factor;
+static Operand rounded_rows(const ExpertGemms *gemms, const StagePlan *stage, Prepared at) {
+    Operand operand = rows_as_operand((MatrixView){at.rows, stage->row_bytes / 2, 1}, BF16);
+    if (gemms->gemm.b.scaling == MX_SCALED) return operand;
+    operand.scales = plain_view(at.block_scales, block_scale_bytes(gemms), sizeof(float), SCALE_RUN_LOG2);
+    operand.scale_format = AS_FP32;
+    operand.scaling = BLOCK_SCALED;
+    return operand;
 }
 
-Factor prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, Prepared at) {
+Operand prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementType type, Prepared at) {
     char *rows = at.rows;
     if (stage->preparation == ROUNDED) return rounded_rows(gemms, stage, at);
     if (stage->preparation != QUANTIZED)
-        return rows_as_factor((MatrixView){rows, stage->row_bytes / 2, 1}, type);
+        return rows_as_operand((MatrixView){rows, stage->row_bytes / 2, 1}, type);
     const Format format = stage->format;
     const bool is_mx = gemms->gemm.b.scaling == MX_SCALED;
     const char *scales = rows ? rows + gemms->gemm.k * code_bits(format) / 8 : NULL;
-    return (Factor){.codes = plain_view(rows, stage->row_bytes, 1, code_run_log2(format)),
-                    .scales = plain_view(scales, stage->row_bytes, is_mx ? 1 : sizeof(float), SCALE_RUN_LOG2),
-                    .format = format,
-                    .scale_format = is_mx ? E8M0 : AS_FP32,
-                    .scaling = is_mx ? MX_SCALED : BLOCK_SCALED};
+    return (Operand){.codes = plain_view(rows, stage->row_bytes, 1, code_run_log2(format)),
+                     .scales =
+                         plain_view(scales, stage->row_bytes, is_mx ? 1 : sizeof(float), SCALE_RUN_LOG2),
+                     .format = format,
+                     .scale_format = is_mx ? E8M0 : AS_FP32,
+                     .scaling = is_mx ? MX_SCALED : BLOCK_SCALED};
 }
 
 // It depends on the chip and the weights alone, and so precision does not depend on the number of tokens.
@@ -48,8 +49,8 @@ static bool plan_stage(const ExpertLayer *layer, bool is_first, const Device *de
     ExpertGemms gemms = is_first ? layer->first : layer->second;
     StagePlan *stage = is_first ? &plan->first : &plan->second;
     gemms.gemm.tokens = plan->chunk_tokens * layer->routes.top_k.value;
-    gemms.gemm.a = rows_as_factor(layer->x, layer->type);
-    if (is_narrow(gemms.quantizes_to))
+    gemms.gemm.a = rows_as_operand(layer->x, layer->type);
+    if (is_quantized(gemms.quantizes_to))
         plan_quantizing(gemms, device, stage);
     else if (is_first && !can_gather(&gemms.gemm, plan->chunk_tokens))
         stage->preparation = COPIED;

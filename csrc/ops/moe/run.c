@@ -45,7 +45,7 @@ static bool prepare(const ExpertGemms *gemms, const StagePlan *stage, Inputs inp
 
 static bool run_stage(ExpertGemms gemms, const StagePlan *stage, Inputs inputs, MatrixView out, Groups groups,
                       const Queue *queue, Error *error) {
-    gemms.gemm.a = rows_as_factor(inputs.rows, inputs.type);
+    gemms.gemm.a = rows_as_operand(inputs.rows, inputs.type);
     gemms.gemm.out = out;
     gemms.gemm.tokens = groups.rows;
     if (stage->preparation) {

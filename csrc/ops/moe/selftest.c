@@ -50,11 +50,11 @@ static void fill(const Trial *trial, char *block) {
 }
 
 static ExpertGemms gemms_in(char *block, const Layout *layout) {
-    const Factor b = {.codes = plain_view(block + layout->codes, SIDE, 1, code_run_log2(E4M3)),
-                      .scales = plain_view(block + layout->scales, 1, 1, SCALE_RUN_LOG2),
-                      .format = E4M3,
-                      .scale_format = E8M0,
-                      .scaling = MX_SCALED};
+    const Operand b = {.codes = plain_view(block + layout->codes, SIDE, 1, code_run_log2(E4M3)),
+                       .scales = plain_view(block + layout->scales, 1, 1, SCALE_RUN_LOG2),
+                       .format = E4M3,
+                       .scale_format = E8M0,
+                       .scaling = MX_SCALED};
     return (ExpertGemms){.gemm = {.b = b, .rows = SIDE, .k = SIDE},
                          .strides = {(int64_t)SIDE * SIDE, SIDE, 0, 0},
                          .experts = layout->experts,
@@ -85,7 +85,7 @@ static bool run_grouped(const Trial *trial, char *block, const char *variant, co
                         Error *error) {
     const Layout *layout = trial->layout;
     GroupedGemm grouped = {gemms_in(block, layout), {{block + layout->ends, 0, 1}, false}};
-    grouped.gemms.gemm.a = rows_as_factor((MatrixView){block, SIDE, 1}, BF16);
+    grouped.gemms.gemm.a = rows_as_operand((MatrixView){block, SIDE, 1}, BF16);
     grouped.gemms.gemm.out = (MatrixView){block + layout->out, OUT_PITCH, 1};
     grouped.gemms.gemm.tokens = layout->tokens;
     GroupedPlan plan;

@@ -33,11 +33,11 @@ static bool check_bias(const Tensor *bias, int64_t experts, int64_t rows, Error 
 }
 
 bool check_expert_weights(ExpertWeights *weights, const Tensor *x, int64_t k, Error *error) {
-    ScaledOperand *operand = &weights->operand;
+    GivenOperand *operand = &weights->operand;
     if (!operand->is_shuffled) operand->codes = with_whole_rows(operand->codes, &weights->merged);
     if (!check_any_weight(operand, 1, error)) return false;
     const Tensor *codes = operand->codes;
-    if (!is_narrow(operand->format) && !same_dtype(codes->dtype, x->dtype))
+    if (!is_quantized(operand->format) && !same_dtype(codes->dtype, x->dtype))
         return FAIL(error, TYPE_ERROR, "%s is %s, but must be quantised, or %s like x", codes->name,
                     dtype_text(codes->dtype).chars, dtype_text(x->dtype).chars);
     if (codes->shape[0] < 1 || codes->shape[0] > MAX_EXPERTS)
@@ -58,10 +58,10 @@ static int64_t expert_stride(const Tensor *tensor) {
 }
 
 ExpertGemms fold_expert_weights(const ExpertWeights *weights, ElementType type) {
-    const ScaledOperand *operand = &weights->operand;
+    const GivenOperand *operand = &weights->operand;
     const Tensor *bias = weights->bias, *row_scale = operand->has_row_scales ? operand->scales : NULL;
     const ScaledGemm gemm = {
-        .b = weight_factor(operand),
+        .b = weight_operand(operand),
         .row_scale = {row_scale ? row_scale->data : NULL, 0, row_scale ? only_stride(row_scale, 1) : 0},
         .bias = {bias ? bias->data : NULL, 0, stride_from_end(bias, 1)},
         .rows = operand->rows,
@@ -81,9 +81,9 @@ IndexView index_view(const Tensor *indices) {
                        indices->dtype.bits == 64};
 }
 
-Factor rows_as_factor(MatrixView rows, ElementType type) {
+Operand rows_as_operand(MatrixView rows, ElementType type) {
     const int64_t bytes = element_bytes(type);
-    return (Factor){.codes = plain_view(rows.data, rows.row_stride * bytes, rows.column_stride * bytes,
-                                        code_run_log2((Format)type)),
-                    .format = (Format)type};
+    return (Operand){.codes = plain_view(rows.data, rows.row_stride * bytes, rows.column_stride * bytes,
+                                         code_run_log2((Format)type)),
+                     .format = (Format)type};
 }

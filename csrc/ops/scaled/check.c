@@ -17,7 +17,7 @@ static bool check_scaled_types(ScaledCall *call, Platform platform, DLDataType *
         !(is_mx ? check_mx_weight : check_fp8_weight)(&call->b, 0, error))
         return false;
     ElementType type =
-        call->operation == WVSPLITK_GEMM && !is_narrow(call->a.format) ? TYPE_OF(call->a.format) : BF16;
+        call->operation == WVSPLITK_GEMM && !is_quantized(call->a.format) ? TYPE_OF(call->a.format) : BF16;
     if (call->out_dtype && !parse_out_dtype(call->out_dtype, &type, error)) return false;
     *result = dtype_of(type);
     return !call->bias || element_type_of(call->bias->dtype, &type) ||
@@ -35,7 +35,7 @@ static bool check_types(ScaledCall *call, Platform platform, DLDataType *result,
 }
 
 static bool check_k(const ScaledCall *call, Error *error) {
-    const ScaledOperand *a = &call->a, *b = &call->b;
+    const GivenOperand *a = &call->a, *b = &call->b;
     if (a->k != b->k)
         return FAIL(error, VALUE_ERROR,
                     "%s has %" PRId64 " elements in a row, but must have %" PRId64 " like %s, of shape %s%s",
@@ -55,27 +55,27 @@ bool scaled_check(ScaledCall *call, Platform platform, Tensor *result, Error *er
            check_memory(operands, count, result, platform, error);
 }
 
-static Factor activations_factor(const ScaledOperand *a, TokenAxis tokens) {
-    Factor factor = {.codes = view_of_items(a->codes, tokens.x, code_run_log2(a->format)),
-                     .format = a->format,
-                     .scale_format = a->scale_format,
-                     .scaling = a->scaling};
-    if (a->scaling == MX_SCALED) factor.scales = view_of_items(a->scales, tokens.scale, SCALE_RUN_LOG2);
+static Operand activations_operand(const GivenOperand *a, TokenAxis tokens) {
+    Operand operand = {.codes = view_of_items(a->codes, tokens.x, code_run_log2(a->format)),
+                       .format = a->format,
+                       .scale_format = a->scale_format,
+                       .scaling = a->scaling};
+    if (a->scaling == MX_SCALED) operand.scales = view_of_items(a->scales, tokens.scale, SCALE_RUN_LOG2);
     // A stride of zero along K spreads one scale over all of it.
     if (a->scaling == BLOCK_SCALED)
-        factor.scales = plain_view(a->scales->data, tokens.scale * (int64_t)sizeof(float),
-                                   stride_from_end(a->scales, 1) * (int64_t)sizeof(float), SCALE_RUN_LOG2);
-    return factor;
+        operand.scales = plain_view(a->scales->data, tokens.scale * (int64_t)sizeof(float),
+                                    stride_from_end(a->scales, 1) * (int64_t)sizeof(float), SCALE_RUN_LOG2);
+    return operand;
 }
 
 void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *problem) {
     const Tensor *bias = call->bias, *row_scale = call->b.has_row_scales ? call->b.scales : NULL;
     *problem = (ScaledProblem){.operation = call->operation};
     const TokenAxis tokens = fold_tokens(call->a.codes, call->a.scales, bias, out, &problem->repeats);
-    problem->streams_best = tokens.size <= STREAM_TOKENS;
+    problem->streams_best = tokens.size <= DECODE_TOKENS;
     problem->gemm = (ScaledGemm){
-        .a = activations_factor(&call->a, tokens),
-        .b = weight_factor(&call->b),
+        .a = activations_operand(&call->a, tokens),
+        .b = weight_operand(&call->b),
         .row_scale = {row_scale ? row_scale->data : NULL, 0, row_scale ? only_stride(row_scale, 0) : 0},
         .bias = {bias ? bias->data : NULL, tokens.bias, stride_from_end(bias, 1)},
         .out = {out->data, tokens.out, stride_from_end(out, 1)},

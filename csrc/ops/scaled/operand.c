@@ -7,10 +7,10 @@
 #include "ops/checks.h"
 
 static bool is_fp8(const Tensor *tensor, Format *format) {
-    return format_of(tensor->dtype, format) && is_narrow(*format) && *format != E2M1;
+    return format_of(tensor->dtype, format) && is_quantized(*format) && *format != E2M1;
 }
 
-bool check_no_scales(const ScaledOperand *operand, Error *error) {
+bool check_no_scales(const GivenOperand *operand, Error *error) {
     return !operand->scales ||
            FAIL(error, TYPE_ERROR, "%s was given, but must be None: %s operands take no scale",
                 operand->scales_name, dtype_text(operand->codes->dtype).chars);
@@ -22,7 +22,7 @@ static bool is_as_shuffled(const Tensor *tensor, const Tensor *wanted) {
 }
 
 // Gives the weight's shape as it was before any preshuffling. Its format is known.
-static bool check_matrices(ScaledOperand *weight, int leading, Tensor *plain, Error *error) {
+static bool check_matrices(GivenOperand *weight, int leading, Tensor *plain, Error *error) {
     const Tensor *codes = weight->codes;
     if (codes->rank != leading + (weight->is_shuffled ? 4 : 2))
         return FAIL(error, VALUE_ERROR, "%s has %s %s, but must be %s", codes->name,
@@ -51,7 +51,7 @@ static bool check_matrices(ScaledOperand *weight, int leading, Tensor *plain, Er
                  shape_text(&wanted).chars));
 }
 
-bool check_unscaled_weight(ScaledOperand *weight, int leading, Error *error) {
+bool check_unscaled_weight(GivenOperand *weight, int leading, Error *error) {
     Tensor plain;
     if (!format_of(weight->codes->dtype, &weight->format) || weight->format > AS_FP32)
         return FAIL(error, TYPE_ERROR, "%s is %s, but with no %s must be bfloat16, float16 or float32",
@@ -67,7 +67,7 @@ static bool names_mx(const Description *told) {
     return told->format && (after_prefix(told->format, "mx") || has_mx_block(told));
 }
 
-static bool check_mx_description(const ScaledOperand *weight, Error *error) {
+static bool check_mx_description(const GivenOperand *weight, Error *error) {
     const Description *told = &weight->description;
     if (told->format && (weight->format == E2M1) != (strcmp(told->format, "mxfp4") == 0))
         return FAIL(error, TYPE_ERROR, "%s is %s, which is not how %s is stored", weight->codes->name,
@@ -77,7 +77,7 @@ static bool check_mx_description(const ScaledOperand *weight, Error *error) {
                 weight->codes->name, told->block[0], told->block[1]);
 }
 
-bool check_mx_weight(ScaledOperand *weight, int leading, Error *error) {
+bool check_mx_weight(GivenOperand *weight, int leading, Error *error) {
     Tensor plain, wanted;
     if (!check_mx_format(weight->codes, &weight->format, error) || !check_mx_description(weight, error) ||
         !check_matrices(weight, leading, &plain, error) ||
@@ -95,7 +95,7 @@ bool check_mx_weight(ScaledOperand *weight, int leading, Error *error) {
                  weight->codes->name, weight->rows, weight->k / MX_BLOCK));
 }
 
-bool check_fp8_weight(ScaledOperand *weight, int leading, Error *error) {
+bool check_fp8_weight(GivenOperand *weight, int leading, Error *error) {
     const Tensor *codes = weight->codes;
     Tensor plain;
     if (!is_fp8(codes, &weight->format))
@@ -107,7 +107,7 @@ bool check_fp8_weight(ScaledOperand *weight, int leading, Error *error) {
 }
 
 // The scales decide what fp8 is. Where their shape could be of both kinds, K is 32 and they mean the same.
-static bool has_mx_scales(const ScaledOperand *weight) {
+static bool has_mx_scales(const GivenOperand *weight) {
     const Tensor *codes = weight->codes, *scales = weight->scales;
     if (!scales || !is_e8m0(scales->dtype) || scales->rank != codes->rank || codes->rank < 2) return false;
     const int64_t *of_codes = codes->shape + codes->rank - 2, *of_scales = scales->shape + codes->rank - 2;
@@ -115,17 +115,17 @@ static bool has_mx_scales(const ScaledOperand *weight) {
                                    of_codes[1] % MX_BLOCK == 0);
 }
 
-bool is_mx_weight(const ScaledOperand *weight) {
+bool is_mx_weight(const GivenOperand *weight) {
     const Description *told = &weight->description;
     Format format = AS_BF16;
     return names_mx(told) || (!told->block[0] && has_mx_scales(weight)) ||
            (!told->format && format_of(weight->codes->dtype, &format) && format == E2M1);
 }
 
-bool check_any_weight(ScaledOperand *weight, int leading, Error *error) {
+bool check_any_weight(GivenOperand *weight, int leading, Error *error) {
     Format format = AS_BF16;
     const bool is_known = format_of(weight->codes->dtype, &format);
-    if (!weight->description.format && (is_known ? !is_narrow(format) : !weight->scales))
+    if (!weight->description.format && (is_known ? !is_quantized(format) : !weight->scales))
         return check_unscaled_weight(weight, leading, error);
     return (is_mx_weight(weight) ? check_mx_weight : check_fp8_weight)(weight, leading, error);
 }
@@ -143,7 +143,7 @@ const Tensor *with_whole_rows(const Tensor *weight, Tensor *merged) {
 }
 
 // Sets what every kind of activations has, and refuses those of no use to any product.
-static bool check_activations(ScaledOperand *x, Platform platform, Error *error) {
+static bool check_activations(GivenOperand *x, Platform platform, Error *error) {
     const Tensor *codes = x->codes;
     if (!format_of(codes->dtype, &x->format) || x->format == E8M0 ||
         (x->format == AS_FP32 && platform != CPU))
@@ -154,21 +154,21 @@ static bool check_activations(ScaledOperand *x, Platform platform, Error *error)
     x->k = codes->shape[codes->rank - 1];
     x->scale_format = AS_FP32;
     x->scaling = UNSCALED;
-    return is_narrow(x->format) || check_no_scales(x, error);
+    return is_quantized(x->format) || check_no_scales(x, error);
 }
 
-bool check_mx_activations(ScaledOperand *x, Platform platform, Error *error) {
+bool check_mx_activations(GivenOperand *x, Platform platform, Error *error) {
     if (!check_activations(x, platform, error)) return false;
-    if (!is_narrow(x->format)) return true;
+    if (!is_quantized(x->format)) return true;
     x->scale_format = E8M0;
     x->scaling = MX_SCALED;
     return check_mx_length(x->codes, x->format, &x->k, error) &&
            check_mx_scale(x->scales, x->scales_name, x->codes, x->k, error);
 }
 
-bool check_fp8_activations(ScaledOperand *x, Platform platform, Error *error) {
+bool check_fp8_activations(GivenOperand *x, Platform platform, Error *error) {
     if (!check_activations(x, platform, error)) return false;
-    if (!is_narrow(x->format)) return true;
+    if (!is_quantized(x->format)) return true;
     if (x->format == E2M1)
         return FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type, bfloat16 or float16",
                     x->codes->name, dtype_text(x->codes->dtype).chars);

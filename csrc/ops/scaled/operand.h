@@ -1,8 +1,8 @@
 // One side of a scaled product, from the caller's tensors to a Factor.
 #pragma once
 
-#include "core/tensor.h"
 #include "common/operand.h"
+#include "core/tensor.h"
 
 // What a Quantized says of a weight. All zeros for a bare tensor.
 typedef struct {
@@ -29,27 +29,27 @@ typedef struct {
     bool has_row_scales;  // of a weight: they do not change along K, and `scaling` is UNSCALED
     bool restarts_blocks; // the ups' blocks of scales start afresh
     int64_t rows, k;
-} ScaledOperand;
+} GivenOperand;
 
 // A weight's codes have the axes [..., rows, K], and `leading` of the first kind.
-bool check_mx_weight(ScaledOperand *weight, int leading, Error *error);
-bool check_fp8_weight(ScaledOperand *weight, int leading, Error *error);
-bool check_unscaled_weight(ScaledOperand *weight, int leading, Error *error);
+bool check_mx_weight(GivenOperand *weight, int leading, Error *error);
+bool check_fp8_weight(GivenOperand *weight, int leading, Error *error);
+bool check_unscaled_weight(GivenOperand *weight, int leading, Error *error);
 
 // Whichever of those three its description, types and shapes suggest.
-bool check_any_weight(ScaledOperand *weight, int leading, Error *error);
-bool is_mx_weight(const ScaledOperand *weight);
+bool check_any_weight(GivenOperand *weight, int leading, Error *error);
+bool is_mx_weight(const GivenOperand *weight);
 
 // For a weight whose rows and K are known.
-bool check_fp8_scales(ScaledOperand *weight, int leading, Error *error);
+bool check_fp8_scales(GivenOperand *weight, int leading, Error *error);
 
 // gpt-oss stores fp4 as [E, N, K / 32, 16]. Returns `weight`, or `merged` with those last two axes as one.
 const Tensor *with_whole_rows(const Tensor *weight, Tensor *merged);
 
 // For activations that hold K elements in a row.
-bool check_mx_activations(ScaledOperand *x, Platform platform, Error *error);
-bool check_fp8_activations(ScaledOperand *x, Platform platform, Error *error);
-bool check_no_scales(const ScaledOperand *operand, Error *error);
+bool check_mx_activations(GivenOperand *x, Platform platform, Error *error);
+bool check_fp8_activations(GivenOperand *x, Platform platform, Error *error);
+bool check_no_scales(const GivenOperand *operand, Error *error);
 
 // Strides count bytes. A preshuffled view has whole steps of 128 of K.
 ItemView plain_view(const char *data, int64_t row_stride, int64_t item_stride, int run_log2);
@@ -61,7 +61,7 @@ enum { SCALE_RUN_LOG2 = 2 };
 ItemView view_of_items(const Tensor *tensor, int64_t row_stride, int run_log2);
 
 // Of the first matrix, if there are leading axes.
-Factor weight_factor(const ScaledOperand *weight);
+Operand weight_operand(const GivenOperand *weight);
 
 // The shapes that preshuffle gives: [..., bands, runs, 16, items in a run].
 bool describe_shuffled_codes(Tensor *result, const Tensor *like, int leading, Format format, int64_t rows,

@@ -8,13 +8,13 @@
 // What one grid and the workspace can take. A part of the weight keeps to its bands and its blocks of scales.
 static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPlan *plan) {
     const ScaledVariant *variant = plan->variant;
-    const int64_t tile_tokens = variant->kind == TILED ? SMALLEST_TILE_SIDE : STREAM_TOKENS / 2;
+    const int64_t tile_tokens = variant->kind == TILED ? SMALLEST_TILE_SIDE : DECODE_TOKENS / 2;
     const int64_t tile_rows = variant->kind == TILED ? SMALLEST_TILE_SIDE : plan->tiles.shape->columns;
     const int64_t grid = larger(device->max_grid / variant->tile.cluster, 1);
     plan->launch_rows = smaller(larger(gemm->rows, 1), power_of_two_below(smaller(grid, 4096) * tile_rows));
     const int64_t splits = plan->tiles.splits > 1 ? plan->tiles.splits : 0;
     const int64_t room = MAX_SCALED_WORKSPACE - WORKSPACE_ALIGNMENT;
-    const int64_t token_bytes = (int64_t)plan->widens * 2 * round_up(gemm->k, MX_BLOCK) +
+    const int64_t token_bytes = (int64_t)plan->dequantizes * 2 * round_up(gemm->k, MX_BLOCK) +
                                 (int64_t)sizeof(float) * (1 + splits * plan->launch_rows);
     int64_t most = smaller(room / token_bytes, grid / ceil_div(plan->launch_rows, tile_rows) * tile_tokens);
     if (splits) most = smaller(most, larger((int64_t)device->max_grid * PASS_THREADS / plan->launch_rows, 1));
@@ -62,10 +62,10 @@ static TileProblem one_launch(const ScaledGemm *gemm, const ScaledPlan *plan) {
 }
 
 static void plan_workspace(const ScaledGemm *gemm, ScaledPlan *plan) {
-    const int64_t tokens = plan->widens ? plan->launch_tokens : 0;
-    plan->marks_offset = tokens * 2 * round_up(gemm->k, MX_BLOCK);
+    const int64_t tokens = plan->dequantizes ? plan->launch_tokens : 0;
+    plan->flags_offset = tokens * 2 * round_up(gemm->k, MX_BLOCK);
     plan->partial_offset =
-        round_up(plan->marks_offset + tokens * (int64_t)sizeof(uint32_t), WORKSPACE_ALIGNMENT);
+        round_up(plan->flags_offset + tokens * (int64_t)sizeof(uint32_t), WORKSPACE_ALIGNMENT);
     plan->workspace_bytes =
         gemm->tokens && gemm->rows
             ? plan->partial_offset + partial_sums_bytes(one_launch(gemm, plan), plan->tiles)
@@ -84,8 +84,8 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
                               smaller(larger(gemm->rows, 1), FILLS_ANY_CHIP), gemm->k};
     plan->variant = choose_scaled_variant(problem, size, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
-    plan->widens = needs_widening(problem, plan->variant);
-    plan->tiles.has_mx_rows = suits_widening_loader(problem, plan->variant);
+    plan->dequantizes = needs_dequantizing_pass(problem, plan->variant);
+    plan->tiles.has_mx_rows = suits_dequantizing_producer(problem, plan->variant);
     if (splits) plan->tiles.splits = splits;
     if (plan->variant->kind != TILED) {
         plan->tiles.shape = fixed_shape(plan->variant, device);
@@ -96,7 +96,7 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     if (plan->variant->kind == STREAMED)
         plan->tiles.waves = stream_waves(tile_count(size, plan->tiles.shape) * plan->tiles.splits,
                                          plan->tiles.split_k, plan->tiles.shape, device);
-    if (widens_in_loader(one_launch(gemm, plan), device, plan->tiles)) plan->widens = false;
+    if (dequantizes_in_producer(one_launch(gemm, plan), device, plan->tiles)) plan->dequantizes = false;
     plan_workspace(gemm, plan);
     if (plan->workspace_bytes <= MAX_SCALED_WORKSPACE) return true;
     plan->tiles.splits = 1; // they were the plan's own idea, and the widened tokens leave them no room
@@ -116,7 +116,8 @@ Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const 
         describe_cpu(&text, plan->cpu);
     else
         describe_tiles(&text, one_launch(gemm, plan), plan->tiles);
-    if (plan->widens) append(&text, ", after widening %" PRId64 " tokens at a time", plan->launch_tokens);
+    if (plan->dequantizes)
+        append(&text, ", after widening %" PRId64 " tokens at a time", plan->launch_tokens);
     describe_repeats(&text, &problem->repeats);
     return text;
 }

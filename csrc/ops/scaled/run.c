@@ -9,13 +9,13 @@ static void advance_tokens(ScaledGemm *gemm, TokenAxis offsets) {
     advance(&gemm->out, gemm->out_type, offsets.out);
 }
 
-static void advance_factor(Factor *factor, int64_t rows) {
-    if (factor->codes.data) factor->codes.data = item_at(&factor->codes, rows, 0);
-    if (factor->scales.data) factor->scales.data = scale_at(factor, rows, 0);
+static void advance_operand(Operand *operand, int64_t rows) {
+    if (operand->codes.data) operand->codes.data = item_at(&operand->codes, rows, 0);
+    if (operand->scales.data) operand->scales.data = scale_at(operand, rows, 0);
 }
 
 static ScaledGemm tokens_from(ScaledGemm gemm, int64_t token, int64_t most) {
-    advance_factor(&gemm.a, token);
+    advance_operand(&gemm.a, token);
     advance_tokens(&gemm,
                    (TokenAxis){.bias = token * gemm.bias.row_stride, .out = token * gemm.out.row_stride});
     gemm.tokens = smaller(gemm.tokens - token, most);
@@ -23,7 +23,7 @@ static ScaledGemm tokens_from(ScaledGemm gemm, int64_t token, int64_t most) {
 }
 
 static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
-    advance_factor(&gemm.b, row);
+    advance_operand(&gemm.b, row);
     if (gemm.row_scale.data)
         gemm.row_scale.data = (char *)gemm.row_scale.data +
                               row * gemm.row_scale.column_stride * (FORMAT_BITS(gemm.row_scale_format) / 8);
@@ -34,23 +34,23 @@ static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
 }
 
 // Leaves in `args` what the tiles then read.
-static bool widen(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan, char *workspace,
-                  ScaledArgs *args, const Queue *queue, Error *error) {
+static bool dequantize_tokens(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan,
+                              char *workspace, ScaledArgs *args, const Queue *queue, Error *error) {
     const int64_t row_pieces = round_up(gemm->k, MX_BLOCK) / PIECE_ELEMENTS;
-    WidenArgs pass = {.from = gemm->a,
-                      .to = workspace,
-                      .inexact_rows = (uint32_t *)(workspace + plan->marks_offset),
-                      .rows = (int32_t)gemm->tokens,
-                      .k = (int32_t)gemm->k,
-                      .row_pieces = (int32_t)row_pieces,
-                      .workgroups = (int32_t)smaller(gemm->tokens, queue->device.max_grid),
-                      .is_aligned = is_aligned};
+    DequantizeArgs pass = {.from = gemm->a,
+                           .to = workspace,
+                           .flagged_rows = (uint32_t *)(workspace + plan->flags_offset),
+                           .rows = (int32_t)gemm->tokens,
+                           .k = (int32_t)gemm->k,
+                           .row_pieces = (int32_t)row_pieces,
+                           .workgroups = (int32_t)smaller(gemm->tokens, queue->device.max_grid),
+                           .is_aligned = is_aligned};
     args->a.codes = plain_view(workspace, row_pieces * PIECE_BYTES, 2, code_run_log2(AS_BF16));
-    if (is_narrow(gemm->a.format)) args->a.format = AS_BF16;
-    args->inexact_rows = gemm->a.scaling == MX_SCALED ? pass.inexact_rows : NULL;
+    if (is_quantized(gemm->a.format)) args->a.format = AS_BF16;
+    args->flagged_rows = gemm->a.scaling == MX_SCALED ? pass.flagged_rows : NULL;
     const Launch launch = {.kernel = "scaled_widen",
                            .grid = {(unsigned)pass.workgroups, 1},
-                           .threads = (unsigned)(WIDEN_WAVES * queue->device.target->wave_size),
+                           .threads = (unsigned)(DEQUANTIZE_WAVES * queue->device.target->wave_size),
                            .args = &pass,
                            .args_bytes = sizeof pass};
     return launch_spread(launch, queue, error);
@@ -75,9 +75,9 @@ TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, T
                              variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format),
                          .halves_columns = args->activation.up_rows != 0,
                          .is_grouped = args->groups.count != 0};
-    if (tiles.shape->resident) {
-        launch.a = tokens_as_boxes(gemm, variant, tiles.shape, args);
-        launch.b = weights_as_boxes(gemm, variant, tiles.shape, args);
+    if (tiles.shape->persistent) {
+        launch.a = tokens_for_tma(gemm, variant, tiles.shape, args);
+        launch.b = weights_for_tma(gemm, variant, tiles.shape, args);
     }
     return launch;
 }
@@ -98,7 +98,9 @@ static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan
     for (int64_t token = 0; token < gemm->tokens; token += plan->launch_tokens) {
         const ScaledGemm tokens = tokens_from(*gemm, token, plan->launch_tokens);
         ScaledArgs args = {.a = tokens.a, .given_a = tokens.a};
-        if (plan->widens && !widen(&tokens, is_aligned, plan, workspace, &args, queue, error)) return false;
+        if (plan->dequantizes &&
+            !dequantize_tokens(&tokens, is_aligned, plan, workspace, &args, queue, error))
+            return false;
         for (int64_t row = 0; row < gemm->rows; row += plan->launch_rows) {
             const ScaledGemm part = rows_from(tokens, row, plan->launch_rows);
             if (!multiply(&part, plan, workspace, &args, queue, error)) return false;

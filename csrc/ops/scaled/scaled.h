@@ -16,7 +16,7 @@ extern const ScaledNames scaled_names[SCALED_OPERATIONS];
 
 typedef struct {
     ScaledOperation operation;
-    ScaledOperand a, b;
+    GivenOperand a, b;
     const Tensor *bias, *out, *workspace; // null if left out
     const char *out_dtype;                // null for the default
 } ScaledCall;
@@ -28,11 +28,11 @@ typedef struct {
     ScaledOperation operation;
     ScaledGemm gemm;
     Repeats repeats;
-    bool is_grouped;   // so that `a` must be taken as it is
-    bool is_unsorted;  // and each route streams its expert
-    bool needs_gather; // for a reason that `gemm` does not show
-    bool cuts_bands;   // a gated tile's halves are not whole bands of the weight's rows
-    bool streams_best; // the tokens are few enough for a decode kernel
+    bool is_grouped;          // so that `a` must be taken as it is
+    bool is_unsorted;         // and each route streams its expert
+    bool needs_gather;        // for a reason that `gemm` does not show
+    bool cuts_shuffle_groups; // a gated tile's halves are not whole bands of the weight's rows
+    bool streams_best;        // the tokens are few enough for a decode kernel
 } ScaledProblem;
 
 void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *problem);
@@ -59,14 +59,14 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TilePro
                                            Error *error);
 
 // Whether rows have unit stride, start at whole pieces and lie within a buffer's reach.
-bool has_loadable_codes(const ScaledProblem *problem, const Factor *factor);
+bool has_loadable_codes(const ScaledProblem *problem, const Operand *operand);
 
 // Whether the variant needs the widening pass, and whether the chip has one that takes `a` as codes.
-bool needs_widening(const ScaledProblem *problem, const ScaledVariant *variant);
+bool needs_dequantizing_pass(const ScaledProblem *problem, const ScaledVariant *variant);
 bool has_native_variant(const ScaledProblem *problem, const Device *device);
 
 // Whether a low resident tile could do without the pass after all.
-bool suits_widening_loader(const ScaledProblem *problem, const ScaledVariant *variant);
+bool suits_dequantizing_producer(const ScaledProblem *problem, const ScaledVariant *variant);
 
 // The one shape of a kernel that is not TILED.
 const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device);
@@ -84,9 +84,9 @@ typedef struct {
     CpuPlan cpu;
     const ScaledVariant *variant;
     TilePlan tiles;
-    bool widens;                        // a pass first makes 16-bit rows of `a`
+    bool dequantizes;                   // a pass first makes 16-bit rows of `a`
     int64_t launch_tokens, launch_rows; // the most that one grid and the workspace take
-    int64_t marks_offset, partial_offset, workspace_bytes;
+    int64_t flags_offset, partial_offset, workspace_bytes;
 } ScaledPlan;
 
 // A pure function. `variant` may be null, and `splits` zero, for the plan's own choice.

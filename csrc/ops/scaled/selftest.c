@@ -23,24 +23,25 @@ static size_t lay_out_items(Layout *layout, ItemView *view, int64_t rows, int64_
                             int run_log2, bool is_shuffled) {
     *view = is_shuffled ? shuffled_view(NULL, items >> run_log2, bytes, run_log2)
                         : plain_view(NULL, (items + PIECE_BYTES) * bytes, bytes, run_log2);
-    return reserve(layout, ceil_div(rows, BAND_ROWS) * view->band_stride);
+    return reserve(layout, ceil_div(rows, SHUFFLE_ROWS) * view->group_stride);
 }
 
-static void lay_out_factor(Layout *layout, Factor *factor, int64_t rows, bool is_shuffled, size_t *codes,
-                           size_t *scales) {
+static void lay_out_operand(Layout *layout, Operand *operand, int64_t rows, bool is_shuffled, size_t *codes,
+                            size_t *scales) {
     const int64_t k = round_up(layout->gemm.k, SCALE_BLOCK);
-    const bool is_mx = factor->scaling == MX_SCALED;
-    factor->scale_format = is_mx ? E8M0 : AS_FP32;
-    *codes = lay_out_items(layout, &factor->codes, rows, k >> (factor->format == E2M1),
-                           is_narrow(factor->format) ? 1 : 2, code_run_log2(factor->format), is_shuffled);
-    *scales = lay_out_items(layout, &factor->scales, rows, k / MX_BLOCK, is_mx ? 1 : 4, SCALE_RUN_LOG2,
+    const bool is_mx = operand->scaling == MX_SCALED;
+    operand->scale_format = is_mx ? E8M0 : AS_FP32;
+    *codes =
+        lay_out_items(layout, &operand->codes, rows, k >> (operand->format == E2M1),
+                      is_quantized(operand->format) ? 1 : 2, code_run_log2(operand->format), is_shuffled);
+    *scales = lay_out_items(layout, &operand->scales, rows, k / MX_BLOCK, is_mx ? 1 : 4, SCALE_RUN_LOG2,
                             is_shuffled && is_mx);
 }
 
 static Layout lay_out(ScaledGemm gemm) {
     Layout layout = {.gemm = gemm};
-    lay_out_factor(&layout, &layout.gemm.a, gemm.tokens, false, &layout.a, &layout.a_scales);
-    lay_out_factor(&layout, &layout.gemm.b, gemm.rows, gemm.is_shuffled, &layout.b, &layout.b_scales);
+    lay_out_operand(&layout, &layout.gemm.a, gemm.tokens, false, &layout.a, &layout.a_scales);
+    lay_out_operand(&layout, &layout.gemm.b, gemm.rows, gemm.is_shuffled, &layout.b, &layout.b_scales);
     layout.bias = reserve(&layout, 2 * gemm.rows);
     layout.workspace = reserve(&layout, gemm.tokens * (2 * gemm.k + SCALE_BLOCK));
     layout.out = reserve(&layout, (gemm.tokens + 1) * pitch_for(gemm.rows) * element_bytes(gemm.out_type));
@@ -58,25 +59,25 @@ static ScaledGemm gemm_in(char *block, const Layout *layout) {
     return gemm;
 }
 
-static void put_code(const Factor *factor, int64_t row, int64_t k, float value) {
-    uint8_t *to = (uint8_t *)code_at(factor, row, k);
-    if (!is_narrow(factor->format))
-        write_element(TYPE_OF(factor->format), to, value);
+static void put_code(const Operand *operand, int64_t row, int64_t k, float value) {
+    uint8_t *to = (uint8_t *)code_at(operand, row, k);
+    if (!is_quantized(operand->format))
+        write_element(TYPE_OF(operand->format), to, value);
     else
-        *to = (uint8_t)(factor->format == E2M1 && k % 2 ? *to | encode(E2M1, value) << 4
-                                                        : encode(factor->format, value));
+        *to = (uint8_t)(operand->format == E2M1 && k % 2 ? *to | encode(E2M1, value) << 4
+                                                         : encode(operand->format, value));
 }
 
 // Small integers, and scales of 1, 2 and 4. Preshuffling pads with zeros.
-static void fill_factor(const Factor *factor, int64_t rows, int64_t k, bool is_shuffled, uint64_t *seed) {
-    for (int64_t row = 0; row < (is_shuffled ? round_up(rows, BAND_ROWS) : rows); row++)
+static void fill_operand(const Operand *operand, int64_t rows, int64_t k, bool is_shuffled, uint64_t *seed) {
+    for (int64_t row = 0; row < (is_shuffled ? round_up(rows, SHUFFLE_ROWS) : rows); row++)
         for (int64_t at = 0; at < (is_shuffled ? round_up(k, SCALE_BLOCK) : k); at++) {
             const bool exists = row < rows && at < k;
-            put_code(factor, row, at, exists ? (float)((int)(next_random(seed) % 5) - 2) : 0);
-            if (at % MX_BLOCK || factor->scaling == UNSCALED) continue;
+            put_code(operand, row, at, exists ? (float)((int)(next_random(seed) % 5) - 2) : 0);
+            if (at % MX_BLOCK || operand->scaling == UNSCALED) continue;
             const uint32_t exponent = UNIT_SCALE + next_random(seed) % 3;
-            char *scale = (char *)scale_at(factor, row, at);
-            if (factor->scaling == MX_SCALED)
+            char *scale = (char *)scale_at(operand, row, at);
+            if (operand->scaling == MX_SCALED)
                 *scale = (char)(exists ? exponent : 0);
             else
                 write_element(FP32, scale, scale_value(exponent));
@@ -86,8 +87,8 @@ static void fill_factor(const Factor *factor, int64_t rows, int64_t k, bool is_s
 static void fill(const Trial *trial, char *block) {
     const ScaledGemm gemm = gemm_in(block, trial->layout);
     uint64_t seed = trial->end;
-    fill_factor(&gemm.a, gemm.tokens, gemm.k, false, &seed);
-    fill_factor(&gemm.b, gemm.rows, gemm.k, gemm.is_shuffled, &seed);
+    fill_operand(&gemm.a, gemm.tokens, gemm.k, false, &seed);
+    fill_operand(&gemm.b, gemm.rows, gemm.k, gemm.is_shuffled, &seed);
     fill_with_integers(BF16, gemm.bias, 1, gemm.rows, &seed);
 }
 
@@ -119,7 +120,7 @@ static ScaledGemm operands_for(const ScaledVariant *variant, ElementType type, c
     if (variant->tile.is_typed)
         return (ScaledGemm){.a.format = (Format)type, .b.format = (Format)type, .is_shuffled = true};
     const Scaling scaling = variant->kind == GATHERED ? MX_SCALED : variant->b_scaling;
-    const Format a_format = is_narrow(variant->a_format) ? variant->a_format : E4M3;
+    const Format a_format = is_quantized(variant->a_format) ? variant->a_format : E4M3;
     const Format b_format = variant->kind == GATHERED ? E2M1 : variant->b_format;
     return (ScaledGemm){.a = {.format = variant->as_is ? target->fp8 : a_format, .scaling = scaling},
                         .b = {.format = variant->as_is ? target->fp8 : b_format,
@@ -148,7 +149,7 @@ bool selftest_scaled(const Tester *tester) {
     const int64_t cut_k = SCALE_BLOCK + (variant->scales_direct ? 0 : MX_BLOCK);
     return try_case(tester, gemm, tokens * tester->down, rows * tester->across, whole_k, BF16) &&
            try_case(tester, gemm, tokens + 1, 3, cut_k, FP32) &&
-           (gemm.is_shuffled || !is_narrow(variant->a_format) ||
+           (gemm.is_shuffled || !is_quantized(variant->a_format) ||
             try_case(tester, shuffled, 2, rows - 3, cut_k, FP32));
 }
 
@@ -173,8 +174,8 @@ static bool shuffle(const Trial *trial, char *block, const char *variant, const 
 }
 
 bool selftest_shuffle(const Tester *tester) {
-    const int64_t rows = BAND_ROWS * grid_size(tester) + 3;
-    const size_t bytes = (size_t)round_up(rows, BAND_ROWS) * SHUFFLED_PITCH;
+    const int64_t rows = SHUFFLE_ROWS * grid_size(tester) + 3;
+    const size_t bytes = (size_t)round_up(rows, SHUFFLE_ROWS) * SHUFFLED_PITCH;
     const Trial trial = {.name = {"bytes"},
                          .layout = &rows,
                          .out = bytes,

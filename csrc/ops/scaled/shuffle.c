@@ -5,7 +5,7 @@
 #include "ops/checks.h"
 #include "ops/tokens.h"
 
-bool shuffle_check(ScaledOperand *weight, Platform platform, Tensor results[2], Error *error) {
+bool shuffle_check(GivenOperand *weight, Platform platform, Tensor results[2], Error *error) {
     const Tensor *codes = weight->codes;
     const int leading = codes->rank == 3;
     // Only a GEMM knows whether the rows are gates and ups, and it checks the scales again.
@@ -45,7 +45,7 @@ bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Erro
                        .rows = from->shape[leading],
                        .items = from->shape[leading + 1],
                        .row_runs = bands[1],
-                       .runs = bands[0] * bands[1] * BAND_ROWS,
+                       .runs = bands[0] * bands[1] * SHUFFLE_ROWS,
                        .item_bytes = (int32_t)bytes};
     for (int64_t matrix = 0; matrix < (leading ? from->shape[0] : 1); matrix++) {
         job.from.data = from->data + matrix * stride_from_end(from, 3) * bytes;

@@ -5,7 +5,7 @@
 #include "ops/scaled/operand.h"
 
 // Describes the results: the codes, and the scales if `weight` turns out to be MX_SCALED.
-bool shuffle_check(ScaledOperand *weight, Platform platform, Tensor results[2], Error *error);
+bool shuffle_check(GivenOperand *weight, Platform platform, Tensor results[2], Error *error);
 
 // Into contiguous memory that one of those results describes.
 bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Error *error);

@@ -10,31 +10,31 @@ static bool threads_copy_experts_faster(const ScaledGemm *gemm, const ScaledVari
 }
 
 // None where rows are gathered, or converted by the threads that load them.
-BoxSource tokens_as_boxes(const ScaledGemm *gemm, const ScaledVariant *variant, const TileShape *shape,
-                          const ScaledArgs *args) {
-    if (args->groups.gathers || (variant->product == WIDENED && args->a.format != AS_BF16) ||
+TmaTensor tokens_for_tma(const ScaledGemm *gemm, const ScaledVariant *variant, const TileShape *shape,
+                         const ScaledArgs *args) {
+    if (args->groups.gathers || (variant->product == DEQUANTIZED && args->a.format != AS_BF16) ||
         (args->groups.count && threads_copy_experts_faster(gemm, variant, shape)))
-        return (BoxSource){0};
-    return rows_as_boxes(args->a.codes.data, gemm->tokens, gemm->k * FORMAT_BITS(args->a.format) / 8,
-                         args->a.codes.row_stride, TOKEN_BOX_ROWS(shape->rows));
+        return (TmaTensor){0};
+    return rows_for_tma(args->a.codes.data, gemm->tokens, gemm->k * FORMAT_BITS(args->a.format) / 8,
+                        args->a.codes.row_stride, TMA_TOKEN_ROWS(shape->rows));
 }
 
 // A gated box has eight gates and then their ups, over and over. None for a preshuffled weight, whose rows
 // lie in pieces.
-BoxSource weights_as_boxes(const ScaledGemm *gemm, const ScaledVariant *variant, const TileShape *shape,
-                           const ScaledArgs *args) {
+TmaTensor weights_for_tma(const ScaledGemm *gemm, const ScaledVariant *variant, const TileShape *shape,
+                          const ScaledArgs *args) {
     enum { OCTET = 8 };
     const Activation *activation = &args->activation;
     const int64_t bits = FORMAT_BITS(gemm->b.format), stride = gemm->b.codes.row_stride;
     const int64_t gap = stride << activation->row_shift, ups = activation->up_rows;
-    if (gemm->is_shuffled || (ups && gemm->rows % (2L * OCTET))) return (BoxSource){0};
-    const BoxSource source = {
+    if (gemm->is_shuffled || (ups && gemm->rows % (2L * OCTET))) return (TmaTensor){0};
+    const TmaTensor source = {
         .data = gemm->b.codes.data,
-        .rank = MAX_BOX_AXES,
-        .axes = {{gemm->k * bits / 8, 1, (int)(RING_STEP_K(variant->product, shape->rows) * bits / 8)},
+        .rank = MAX_TMA_AXES,
+        .axes = {{gemm->k * bits / 8, 1, (int)(PERSISTENT_STEP_K(variant->product, shape->rows) * bits / 8)},
                  {ups ? OCTET : gemm->rows, gap, ups ? OCTET : shape->columns},
                  {ups ? 2 : 1, ups * stride, ups ? 2 : 1},
                  {ups ? gemm->rows / OCTET / 2 : 1, OCTET * gap, ups ? shape->columns / OCTET / 2 : 1},
                  {larger(args->groups.count, 1), args->groups.strides.codes, 1}}};
-    return is_mappable(&source) ? source : (BoxSource){0};
+    return is_mappable(&source) ? source : (TmaTensor){0};
 }

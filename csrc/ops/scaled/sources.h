@@ -3,7 +3,7 @@
 
 #include "ops/scaled/scaled.h"
 
-BoxSource tokens_as_boxes(const ScaledGemm *gemm, const ScaledVariant *variant, const TileShape *shape,
+TmaTensor tokens_for_tma(const ScaledGemm *gemm, const ScaledVariant *variant, const TileShape *shape,
+                         const ScaledArgs *args);
+TmaTensor weights_for_tma(const ScaledGemm *gemm, const ScaledVariant *variant, const TileShape *shape,
                           const ScaledArgs *args);
-BoxSource weights_as_boxes(const ScaledGemm *gemm, const ScaledVariant *variant, const TileShape *shape,
-                           const ScaledArgs *args);

@@ -4,10 +4,10 @@
 #include "ops/scaled/scaled.h"
 
 #define WORK_OF(product, promotes)                                                                           \
-    ((product) == PLAIN     ? MULTIPLIES                                                                     \
-     : (product) != WIDENED ? MULTIPLIES_FP8                                                                 \
-     : (promotes)           ? WIDENS_AND_PROMOTES                                                            \
-                            : WIDENS_WEIGHTS)
+    ((product) == PLAIN         ? MULTIPLIES                                                                 \
+     : (product) != DEQUANTIZED ? MULTIPLIES_FP8                                                             \
+     : (promotes)               ? DEQUANTIZES_AND_PROMOTES                                                   \
+                                : DEQUANTIZES_WEIGHTS)
 #define TILE_VARIANT(name, tiles, types, product, promotes, b_format, cluster)                               \
     {"scaled",                                                                                               \
      #name,                                                                                                  \
@@ -21,9 +21,9 @@
 
 const ScaledVariant scaled_variants[] = {
 #define VARIANT(name, body, tiles, types, b_format, scaling)                                                 \
-    {TILE_VARIANT(name, tiles, types, WIDENED, false, b_format, 1),                                          \
+    {TILE_VARIANT(name, tiles, types, DEQUANTIZED, false, b_format, 1),                                      \
      STREAMED,                                                                                               \
-     WIDENED,                                                                                                \
+     DEQUANTIZED,                                                                                            \
      AS_BF16,                                                                                                \
      b_format,                                                                                               \
      scaling,                                                                                                \
@@ -47,7 +47,7 @@ const ScaledVariant scaled_variants[] = {
      as_is},
 #include "scaled/variants.def"
 #undef VARIANT
-    {.tile = TILE_VARIANT(gather, "", "", WIDENED, false, AS_BF16, 1), .kind = GATHERED},
+    {.tile = TILE_VARIANT(gather, "", "", DEQUANTIZED, false, AS_BF16, 1), .kind = GATHERED},
 };
 const int scaled_variant_count = sizeof scaled_variants / sizeof *scaled_variants;
 
@@ -68,27 +68,27 @@ static bool repeats_keep_alignment(const ScaledProblem *problem) {
     return true;
 }
 
-bool has_loadable_codes(const ScaledProblem *problem, const Factor *factor) {
-    const ItemView *codes = &factor->codes;
+bool has_loadable_codes(const ScaledProblem *problem, const Operand *operand) {
+    const ItemView *codes = &operand->codes;
     return codes->item_stride == PIECE_BYTES >> codes->run_log2 &&
            ((uintptr_t)codes->data | (uintptr_t)codes->row_stride) % PIECE_BYTES == 0 &&
-           is_in_reach(codes->band_stride / BAND_ROWS) && is_in_reach(codes->row_stride) &&
-           (factor == &problem->gemm.b || repeats_keep_alignment(problem));
+           is_in_reach(codes->group_stride / SHUFFLE_ROWS) && is_in_reach(codes->row_stride) &&
+           (operand == &problem->gemm.b || repeats_keep_alignment(problem));
 }
 
-static bool has_loadable_scales(const Factor *factor) {
-    return is_in_reach(factor->scales.row_stride) && is_in_reach(factor->scales.item_stride);
+static bool has_loadable_scales(const Operand *operand) {
+    return is_in_reach(operand->scales.row_stride) && is_in_reach(operand->scales.item_stride);
 }
 
-static bool is_loadable(const ScaledProblem *problem, const Factor *factor) {
-    return has_loadable_codes(problem, factor) && has_loadable_scales(factor);
+static bool is_loadable(const ScaledProblem *problem, const Operand *operand) {
+    return has_loadable_codes(problem, operand) && has_loadable_scales(operand);
 }
 
 // The tensor data mover copies rows of bytes, and takes a stride of zero for something else.
-static bool fits_boxes(const Factor *factor, int64_t rows) {
-    const bool is_mx = factor->scaling == MX_SCALED;
-    return (rows == 1 || (factor->codes.row_stride && (!is_mx || factor->scales.row_stride))) &&
-           (!is_mx || factor->scales.item_stride == 1);
+static bool fits_tdm(const Operand *operand, int64_t rows) {
+    const bool is_mx = operand->scaling == MX_SCALED;
+    return (rows == 1 || (operand->codes.row_stride && (!is_mx || operand->scales.row_stride))) &&
+           (!is_mx || operand->scales.item_stride == 1);
 }
 
 static bool has_scales_in_words(const ScaledProblem *problem) {
@@ -100,15 +100,15 @@ static bool has_scales_in_words(const ScaledProblem *problem) {
 }
 
 // A box takes a preshuffled weight in whole bands.
-static bool fits_tensor_feed(const ScaledVariant *variant, const ScaledProblem *problem) {
+static bool fits_tdm_feed(const ScaledVariant *variant, const ScaledProblem *problem) {
     const ScaledGemm *gemm = &problem->gemm;
-    return fits_boxes(&gemm->a, gemm->tokens) &&
+    return fits_tdm(&gemm->a, gemm->tokens) &&
            (variant->b_direct ||
-            (gemm->is_shuffled ? !problem->cuts_bands : fits_boxes(&gemm->b, gemm->rows)));
+            (gemm->is_shuffled ? !problem->cuts_shuffle_groups : fits_tdm(&gemm->b, gemm->rows)));
 }
 
 static bool has_native_formats(const ScaledVariant *variant, const ScaledGemm *gemm, const Target *target) {
-    const Factor *a = &gemm->a, *b = &gemm->b;
+    const Operand *a = &gemm->a, *b = &gemm->b;
     if (variant->product == NATIVE_MX)
         return a->scaling == MX_SCALED && a->format == variant->a_format && b->format == variant->b_format;
     if (a->scaling != BLOCK_SCALED) return false;
@@ -123,7 +123,7 @@ static bool multiplies_natively(const ScaledVariant *variant, const ScaledProble
                                 const Target *target) {
     const ScaledGemm *gemm = &problem->gemm;
     return has_native_formats(variant, gemm, target) &&
-           (target->family != GFX1250 || fits_tensor_feed(variant, problem)) && gemm->k % PIECE_BYTES == 0 &&
+           (target->family != GFX1250 || fits_tdm_feed(variant, problem)) && gemm->k % PIECE_BYTES == 0 &&
            is_loadable(problem, &gemm->a) && (!variant->b_direct || gemm->is_shuffled) &&
            (!variant->scales_direct || has_scales_in_words(problem));
 }
@@ -142,14 +142,14 @@ static bool is_experiment(const ScaledVariant *variant) {
     return variant->scales_direct || variant->tile.cluster > 1;
 }
 
-bool needs_widening(const ScaledProblem *problem, const ScaledVariant *variant) {
-    const Factor *a = &problem->gemm.a;
+bool needs_dequantizing_pass(const ScaledProblem *problem, const ScaledVariant *variant) {
+    const Operand *a = &problem->gemm.a;
     return variant->kind == TILED && !is_native(variant) &&
-           (is_narrow(a->format) || !has_loadable_codes(problem, a) || problem->gemm.k % PIECE_ELEMENTS);
+           (is_quantized(a->format) || !has_loadable_codes(problem, a) || problem->gemm.k % PIECE_ELEMENTS);
 }
 
-bool suits_widening_loader(const ScaledProblem *problem, const ScaledVariant *variant) {
-    const Factor *a = &problem->gemm.a;
+bool suits_dequantizing_producer(const ScaledProblem *problem, const ScaledVariant *variant) {
+    const Operand *a = &problem->gemm.a;
     return variant->b_scaling == MX_SCALED && a->scaling == MX_SCALED && is_loadable(problem, a) &&
            !problem->gemm.is_shuffled;
 }
@@ -163,7 +163,8 @@ static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem,
     if (!smallest_tile(&variant->tile, device) || (variant->tile.cluster > 1 && device->lacks_multicast))
         return false;
     if (variant->kind == STREAMED) return is_loadable(problem, &gemm->a);
-    if (problem->is_grouped && (is_experiment(variant) || needs_widening(problem, variant))) return false;
+    if (problem->is_grouped && (is_experiment(variant) || needs_dequantizing_pass(problem, variant)))
+        return false;
     if (is_native(variant)) return multiplies_natively(variant, problem, device->target);
     // The widening pass takes any strides, but leaves block scales where they are.
     return is_in_reach(2 * round_up(gemm->k, MX_BLOCK)) &&
@@ -193,15 +194,15 @@ static bool has_larger_tile_through_lds(const ScaledVariant *direct, const Scale
 
 // A resident tile of few rows also reads each weight once, and overlaps the ends of K, where a decode kernel
 // idles. That does not outweigh a pass over the tokens.
-static bool ring_streams_better(const ScaledProblem *problem, const Device *device) {
+static bool persistent_streams_better(const ScaledProblem *problem, const Device *device) {
     const ScaledGemm *gemm = &problem->gemm;
-    if (problem->is_grouped ? problem->is_unsorted : !is_narrow(gemm->b.format)) return false;
+    if (problem->is_grouped ? problem->is_unsorted : !is_quantized(gemm->b.format)) return false;
     for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count;
          variant++) {
         if (variant->kind != TILED || !can_take(variant, problem, device)) continue;
         const TileShape *shape = smallest_tile(&variant->tile, device);
-        if (shape->resident && !splits_tokens(gemm->a.format, gemm->b.format) &&
-            (!needs_widening(problem, variant) || suits_widening_loader(problem, variant)))
+        if (shape->persistent && !splits_tokens(gemm->a.format, gemm->b.format) &&
+            (!needs_dequantizing_pass(problem, variant) || suits_dequantizing_producer(problem, variant)))
             return true;
     }
     return false;
@@ -225,7 +226,8 @@ static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, T
     if (is_experiment(variant)) return EXPERIMENT;
     if (variant->kind == GATHERED) return GATHERS;
     if (variant->kind == STREAMED)
-        return problem->streams_best && !ring_streams_better(problem, device) ? STREAMS_ONCE : STREAMS_AGAIN;
+        return problem->streams_best && !persistent_streams_better(problem, device) ? STREAMS_ONCE
+                                                                                    : STREAMS_AGAIN;
     if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
     if (!variant->b_direct) return variant->as_is ? AS_IS : NATIVE;
     return has_larger_tile_through_lds(variant, problem, size, device) ? DIRECT_AGAIN : DIRECT;

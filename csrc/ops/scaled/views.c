@@ -6,18 +6,18 @@
 
 ItemView plain_view(const char *data, int64_t row_stride, int64_t item_stride, int run_log2) {
     // Unsigned, since these may overflow where there is no second band or run to step to.
-    return (ItemView){data,        (int64_t)((uint64_t)row_stride * BAND_ROWS),
+    return (ItemView){data,        (int64_t)((uint64_t)row_stride * SHUFFLE_ROWS),
                       row_stride,  (int64_t)((uint64_t)item_stride << run_log2),
                       item_stride, run_log2};
 }
 
 ItemView shuffled_view(const char *data, int64_t row_runs, int64_t item_bytes, int run_log2) {
     const int64_t run_bytes = item_bytes << run_log2;
-    return (ItemView){data,    row_runs * BAND_ROWS * run_bytes, run_bytes, BAND_ROWS * run_bytes, item_bytes,
-                      run_log2};
+    return (ItemView){
+        data, row_runs * SHUFFLE_ROWS * run_bytes, run_bytes, SHUFFLE_ROWS * run_bytes, item_bytes, run_log2};
 }
 
-int code_run_log2(Format format) { return format == AS_FP32 ? 2 : is_narrow(format) ? 4 : 3; }
+int code_run_log2(Format format) { return format == AS_FP32 ? 2 : is_quantized(format) ? 4 : 3; }
 
 ItemView view_of_items(const Tensor *tensor, int64_t row_stride, int run_log2) {
     const int64_t bytes = item_bytes(tensor), length = tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
@@ -31,20 +31,21 @@ static ItemView weight_view(const Tensor *tensor, bool is_shuffled, int run_log2
                : view_of_items(tensor, stride_from_end(tensor, 2), run_log2);
 }
 
-Factor weight_factor(const ScaledOperand *weight) {
-    Factor factor = {.codes = weight_view(weight->codes, weight->is_shuffled, code_run_log2(weight->format)),
-                     .format = weight->format,
-                     .scale_format = weight->has_row_scales ? AS_FP32 : weight->scale_format,
-                     .scaling = weight->scaling,
-                     .scale_rows_log2 = weight->scaling == BLOCK_SCALED ? __builtin_ctz(SCALE_BLOCK) : 0};
+Operand weight_operand(const GivenOperand *weight) {
+    Operand operand = {.codes =
+                           weight_view(weight->codes, weight->is_shuffled, code_run_log2(weight->format)),
+                       .format = weight->format,
+                       .scale_format = weight->has_row_scales ? AS_FP32 : weight->scale_format,
+                       .scaling = weight->scaling,
+                       .scale_rows_log2 = weight->scaling == BLOCK_SCALED ? __builtin_ctz(SCALE_BLOCK) : 0};
     if (weight->scaling != UNSCALED)
-        factor.scales =
+        operand.scales =
             weight_view(weight->scales, weight->is_shuffled && weight->scaling == MX_SCALED, SCALE_RUN_LOG2);
     if (weight->restarts_blocks) {
-        factor.gap_row = (int32_t)(weight->rows / 2);
-        factor.gap = -factor.gap_row & (SCALE_BLOCK - 1);
+        operand.gap_row = (int32_t)(weight->rows / 2);
+        operand.gap = -operand.gap_row & (SCALE_BLOCK - 1);
     }
-    return factor;
+    return operand;
 }
 
 static bool describe_shuffled(Tensor *result, const Tensor *like, int leading, const int64_t shape[4],
@@ -63,13 +64,13 @@ static bool describe_shuffled(Tensor *result, const Tensor *like, int leading, c
 bool describe_shuffled_codes(Tensor *result, const Tensor *like, int leading, Format format, int64_t rows,
                              int64_t k, Error *error) {
     const int64_t step_runs = SCALE_BLOCK * FORMAT_BITS(format) / 8 / PIECE_BYTES;
-    const int64_t shape[] = {ceil_div(rows, BAND_ROWS), ceil_div(k, SCALE_BLOCK) * step_runs, BAND_ROWS,
+    const int64_t shape[] = {ceil_div(rows, SHUFFLE_ROWS), ceil_div(k, SCALE_BLOCK) * step_runs, SHUFFLE_ROWS,
                              1 << code_run_log2(format)};
     return describe_shuffled(result, like, leading, shape, error);
 }
 
 bool describe_shuffled_scales(Tensor *result, const Tensor *like, int leading, int64_t rows, int64_t k,
                               Error *error) {
-    const int64_t shape[] = {ceil_div(rows, BAND_ROWS), ceil_div(k, SCALE_BLOCK), BAND_ROWS, SCALE_RUN};
+    const int64_t shape[] = {ceil_div(rows, SHUFFLE_ROWS), ceil_div(k, SCALE_BLOCK), SHUFFLE_ROWS, SCALE_RUN};
     return describe_shuffled(result, like, leading, shape, error);
 }

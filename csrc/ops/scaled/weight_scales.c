@@ -8,7 +8,7 @@
 #include "ops/scaled/operand.h"
 
 // Whether the axes after the leading ones are these, or the same with ones after them left out.
-static bool has_shape(const ScaledOperand *weight, int leading, int64_t rows, int64_t columns) {
+static bool has_shape(const GivenOperand *weight, int leading, int64_t rows, int64_t columns) {
     const Tensor *scales = weight->scales;
     const int own = scales->rank - leading;
     if (own < 0 || own > 2 ||
@@ -18,11 +18,11 @@ static bool has_shape(const ScaledOperand *weight, int leading, int64_t rows, in
            (own > 1 ? scales->shape[leading + 1] : 1) == columns;
 }
 
-static int64_t blocks_down(const ScaledOperand *weight, bool restarts) {
+static int64_t blocks_down(const GivenOperand *weight, bool restarts) {
     return restarts ? 2 * ceil_div(weight->rows / 2, SCALE_BLOCK) : ceil_div(weight->rows, SCALE_BLOCK);
 }
 
-static bool has_block_scales(const ScaledOperand *weight, int leading, bool restarts) {
+static bool has_block_scales(const GivenOperand *weight, int leading, bool restarts) {
     return weight->scales->rank == leading + 2 &&
            has_shape(weight, leading, blocks_down(weight, restarts), ceil_div(weight->k, SCALE_BLOCK));
 }
@@ -33,7 +33,7 @@ typedef struct {
     bool by_block, by_restarted_block; // down the whole matrix; or afresh from the first up row
 } Meanings;
 
-static Meanings open_meanings(const ScaledOperand *weight) {
+static Meanings open_meanings(const GivenOperand *weight) {
     const Description *told = &weight->description;
     const bool any = !told->block[0], spans_k = told->block[1] >= weight->k;
     const bool by_block = any || (told->block[0] == SCALE_BLOCK && told->block[1] == SCALE_BLOCK);
@@ -45,7 +45,7 @@ static Meanings open_meanings(const ScaledOperand *weight) {
                       .by_restarted_block = by_block && halves_differ && (!told->format || told_so)};
 }
 
-static Text wanted_shapes(const ScaledOperand *weight, int leading) {
+static Text wanted_shapes(const GivenOperand *weight, int leading) {
     const Meanings open = open_meanings(weight);
     const int64_t across = ceil_div(weight->k, SCALE_BLOCK);
     Text each = {""}, text = {""};
@@ -65,7 +65,7 @@ static Text wanted_shapes(const ScaledOperand *weight, int leading) {
     return text;
 }
 
-static bool refuse_shape(const ScaledOperand *weight, int leading, Error *error) {
+static bool refuse_shape(const GivenOperand *weight, int leading, Error *error) {
     const Description *told = &weight->description;
     const Meanings open = open_meanings(weight);
     if (told->restarts && !open.by_restarted_block && weight->scales->rank == leading + 2)
@@ -84,7 +84,7 @@ static bool refuse_shape(const ScaledOperand *weight, int leading, Error *error)
                 shape_text(weight->scales).chars, wanted.chars);
 }
 
-static bool refuse_to_guess(const ScaledOperand *weight, const char *meanings, const char *choice,
+static bool refuse_to_guess(const GivenOperand *weight, const char *meanings, const char *choice,
                             Error *error) {
     return FAIL(
         error, VALUE_ERROR,
@@ -92,7 +92,7 @@ static bool refuse_to_guess(const ScaledOperand *weight, const char *meanings, c
         weight->scales_name, shape_text(weight->scales).chars, meanings, weight->codes->name, choice);
 }
 
-bool check_fp8_scales(ScaledOperand *weight, int leading, Error *error) {
+bool check_fp8_scales(GivenOperand *weight, int leading, Error *error) {
     const Tensor *scales = weight->scales;
     if (scales && is_e8m0(scales->dtype))
         weight->scale_format = E8M0;

@@ -31,8 +31,8 @@ typedef struct {
 
 static const StepCost step_costs[] = {
     [MULTIPLIES] = {0.0079, 0.02, 185, 0.60},
-    [WIDENS_WEIGHTS] = {0.0120, 3.20, 203, 0.72},
-    [WIDENS_AND_PROMOTES] = {0.0082, 2.53, 111, 0.91},
+    [DEQUANTIZES_WEIGHTS] = {0.0120, 3.20, 203, 0.72},
+    [DEQUANTIZES_AND_PROMOTES] = {0.0082, 2.53, 111, 0.91},
     [MULTIPLIES_FP8] = {0.0099, 0.03, 179, 0.40},
 };
 
@@ -43,7 +43,7 @@ static double cycles_of_step(TileProblem problem, TilePlan plan, double rows) {
     const TileShape *shape = plan.shape;
     const TileWork work = plan.variant->work;
     const StepCost cost = step_costs[work];
-    const bool is_lighter = shape->rows == 16 && widens(plan.variant);
+    const bool is_lighter = shape->rows == 16 && dequantizes(plan.variant);
     const double loaded_rows = (double)problem.rows / (double)ceil_div(problem.rows, shape->rows);
     const double bits =
         loaded_rows * (work == MULTIPLIES_FP8 ? 8 : 16) + shape->columns * plan.variant->weight_bits;
@@ -55,14 +55,14 @@ static double cycles_of_step(TileProblem problem, TilePlan plan, double rows) {
 static double usable_units(const Device *device, TilePlan plan) {
     enum { GROUP_UNITS = 16 };
     const double whole_groups = 0.91;
-    const int slots = GROUP_UNITS * plan.shape->resident;
+    const int slots = GROUP_UNITS * plan.shape->persistent;
     if (!splits_in_cluster(plan) || plan.splits == 2) return device->units;
     return device->units * whole_groups * (slots - slots % plan.splits) / slots;
 }
 
 // A CU's workgroups hide each other's latency. Memory delivers the weights meanwhile, but the two bounds blur
 // where they are close.
-static double cycles_of_resident(TileProblem problem, const Device *device, TilePlan plan) {
+static double cycles_of_persistent(TileProblem problem, const Device *device, TilePlan plan) {
     enum {
         TILE_CYCLES = 1610,
         STORED_ROW_CYCLES = 38,
@@ -79,7 +79,7 @@ static double cycles_of_resident(TileProblem problem, const Device *device, Tile
     // Groups differ, so their tiles come out at no round number. A plain loop skips most rows past the end.
     const double share = (double)tile_count(problem, shape) * plan.splits / usable_units(device, plan);
     const double tiles = problem.groups > 1 ? fmax(share + 0.5, 1) : ceil(share),
-                 rounds = ceil(tiles / shape->resident);
+                 rounds = ceil(tiles / shape->persistent);
     const double mean_rows = (double)round_up(problem.rows, 64) / (double)ceil_div(problem.rows, shape->rows);
     const double rows = work == MULTIPLIES ? fmin(shape->rows, mean_rows) : shape->rows;
 
@@ -91,7 +91,7 @@ static double cycles_of_resident(TileProblem problem, const Device *device, Tile
     const double reading = (double)(problem.groups * problem.columns) * (double)problem.k *
                            plan.variant->weight_bits / BITS_PER_CYCLE / device->units;
     // The next kernel starts early only where this one leaves it room.
-    const double crowding = fmin(fmax(2 * share / shape->resident - 1, 0), 1);
+    const double crowding = fmin(fmax(2 * share / shape->persistent - 1, 0), 1);
     const double product =
         sqrt(hypot(computing * computing, reading * reading)) + crowding * LATE_START_CYCLES;
     if (plan.splits == 1) return product;
@@ -103,20 +103,21 @@ static double cycles_of_resident(TileProblem problem, const Device *device, Tile
 }
 
 // A pass widens each row once, and a loader once for each tile. One strip hides behind the weights' widening.
-static double cycles_saved_by_loader(TileProblem problem, const Device *device, TilePlan plan) {
+static double cycles_saved_by_producer(TileProblem problem, const Device *device, TilePlan plan) {
     enum { PASS_CYCLES = 6000, ROW_CYCLES = 2 };
     const TileShape *shape = plan.shape;
-    if (!plan.has_mx_rows || !shape->resident || !LOADER_CAN_WIDEN(shape->rows, shape->columns)) return 0;
+    if (!plan.has_mx_rows || !shape->persistent || !PRODUCER_CAN_DEQUANTIZE(shape->rows, shape->columns))
+        return 0;
     const int64_t tiles = ceil_div(tile_count(problem, shape) * plan.splits, device->units);
     const double rows = shape->rows == 16 ? 0 : (double)tiles * shape->rows * plan.split_k / STEP_ELEMENTS;
     return fmax(PASS_CYCLES - ROW_CYCLES * rows, 0);
 }
 
-bool widens_in_loader(TileProblem problem, const Device *device, TilePlan plan) {
-    return cycles_saved_by_loader(problem, device, plan) > 0;
+bool dequantizes_in_producer(TileProblem problem, const Device *device, TilePlan plan) {
+    return cycles_saved_by_producer(problem, device, plan) > 0;
 }
 
 double estimated_cycles(TileProblem problem, const Device *device, TilePlan plan) {
-    if (!plan.shape->resident) return cycles_of_passing(problem, device, plan);
-    return cycles_of_resident(problem, device, plan) - cycles_saved_by_loader(problem, device, plan);
+    if (!plan.shape->persistent) return cycles_of_passing(problem, device, plan);
+    return cycles_of_persistent(problem, device, plan) - cycles_saved_by_producer(problem, device, plan);
 }

@@ -12,7 +12,7 @@ static inline int64_t tile_count(TileProblem problem, const TileShape *shape) {
 }
 
 // Whether the plan does better without the pass that widens its rows.
-bool widens_in_loader(TileProblem problem, const Device *device, TilePlan plan);
+bool dequantizes_in_producer(TileProblem problem, const Device *device, TilePlan plan);
 
 // In cycles of a nominal CU. They only rank the plans of one variant on one device.
 double estimated_cycles(TileProblem problem, const Device *device, TilePlan plan);

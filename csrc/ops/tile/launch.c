@@ -67,34 +67,34 @@ static unsigned lds_bytes(const TileLaunch *product, int64_t workgroups, const D
     enum { OVER_HALF = 120 << 10 };
     const TilePlan plan = product->plan;
     const TileShape *shape = plan.shape;
-    if (!shape->resident)
+    if (!shape->persistent)
         return (unsigned)(shape->stages * (shape->rows + shape->columns) * STEP_PIECES * PIECE_BYTES);
     const bool stays_alone =
-        widens(plan.variant) && !product->is_grouped && plan.splits <= 2 && workgroups <= device->units;
-    return (unsigned)larger(RESIDENT_LDS_BYTES(shape->resident), stays_alone ? OVER_HALF : 0);
+        dequantizes(plan.variant) && !product->is_grouped && plan.splits <= 2 && workgroups <= device->units;
+    return (unsigned)larger(PERSISTENT_LDS_BYTES(shape->persistent), stays_alone ? OVER_HALF : 0);
 }
 
 // A resident workgroup keeps to one layer of the grid. Grouped tiles differ in cost, so with no counter they
 // are left to the hardware to share out.
 static int64_t groups_across(const TileLaunch *product, int64_t tiles, int64_t layers, const Device *device) {
-    const int64_t resident = product->plan.shape->resident;
-    return resident && layers == 1 && (product->counter || !product->is_grouped)
-               ? smaller(tiles, resident * device->units)
+    const int64_t persistent = product->plan.shape->persistent;
+    return persistent && layers == 1 && (product->counter || !product->is_grouped)
+               ? smaller(tiles, persistent * device->units)
                : tiles;
 }
 
 // Once its arguments are filled in.
-static void describe_boxes(const TileLaunch *product, BoxSource *sources) {
+static void describe_tma_tensors(const TileLaunch *product, TmaTensor *sources) {
     const TileProblem problem = product->problem;
-    sources[BOXES_OF_A] = product->a;
-    sources[BOXES_OF_B] = product->b;
+    sources[MAP_OF_A] = product->a;
+    sources[MAP_OF_B] = product->b;
     const int64_t columns = product->first_column + problem.groups * problem.columns;
-    sources[BOXES_OF_OUT] = product->plan.shape->rows >= OUT_BOX_SIDE
-                                ? output_as_boxes(&product->args->out, problem.rows, columns)
-                                : (BoxSource){0};
-    sources[LAST_BOXES_OF_A] = product->is_grouped ? (BoxSource){0} : last_boxes(product->a, problem.rows);
-    sources[LAST_BOXES_OF_B] =
-        product->b.rank == 2 ? last_boxes(product->b, problem.columns) : (BoxSource){0};
+    sources[MAP_OF_OUT] = product->plan.shape->rows >= TMA_STORE_SIDE
+                              ? output_for_tma(&product->args->out, problem.rows, columns)
+                              : (TmaTensor){0};
+    sources[EDGE_MAP_OF_A] = product->is_grouped ? (TmaTensor){0} : edge_for_tma(product->a, problem.rows);
+    sources[EDGE_MAP_OF_B] =
+        product->b.rank == 2 ? edge_for_tma(product->b, problem.columns) : (TmaTensor){0};
 }
 
 bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
@@ -120,8 +120,8 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
 
     const Text kernel = kernel_name(plan, product->type);
     const int64_t layers = problem.groups * plan.splits;
-    BoxSource sources[BOXED_OPERANDS];
-    if (shape->resident) describe_boxes(product, sources);
+    TmaTensor sources[TENSOR_MAPS];
+    if (shape->persistent) describe_tma_tensors(product, sources);
     const Launch launch = {
         .kernel = kernel.chars,
         .grid = {(unsigned)groups_across(product, tiles, layers, &queue->device), (unsigned)layers},
@@ -131,7 +131,7 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
         .args = product->args,
         .args_bytes = product->args_bytes,
         .large_lds_bytes = lds_bytes(product, tiles * layers, &queue->device),
-        .sources = shape->resident ? sources : NULL};
+        .sources = shape->persistent ? sources : NULL};
     return gpu_launch(queue->gpu, &launch, queue->stream, error) &&
            (!leaves_partial_sums(plan) || launch_reduce(product, out, plan.splits, queue, error));
 }

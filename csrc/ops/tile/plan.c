@@ -6,8 +6,8 @@
 #include "ops/tile/cost.h"
 
 static const TileShape shapes[] = {
-#define TILE(family, rows, columns, waves_m, waves_n, stages, resident, sets)                                \
-    {#rows "x" #columns, sets, family, rows, columns, (waves_m) * (waves_n), stages, resident},
+#define TILE(family, rows, columns, waves_m, waves_n, stages, persistent, sets)                              \
+    {#rows "x" #columns, sets, family, rows, columns, (waves_m) * (waves_n), stages, persistent},
 #include "tile/tiles.def"
 #undef TILE
 };
@@ -71,7 +71,7 @@ static TilePlan cheapest_plan(TileProblem problem, const Device *device, TilePla
     for (const TileShape *shape = shapes; shape < shapes_end; shape++) {
         if (plan.shape ? shape != plan.shape : !is_built(shape, plan.variant, device)) continue;
         // K is split only up to a few workgroups a CU, which also bounds the partial sums' memory.
-        const int64_t slots = (shape->resident ? 4L : 2L) * device->units;
+        const int64_t slots = (shape->persistent ? 4L : 2L) * device->units;
         const int64_t room = larger(smaller(slots / tile_count(problem, shape), MAX_SPLITS), 1);
         for (int64_t splits = plan.splits ? plan.splits : room; splits >= larger(plan.splits, 1);
              splits = splits * 3 / 4) {
@@ -119,5 +119,5 @@ void describe_tiles(Text *text, TileProblem problem, TilePlan plan) {
     if (plan.shape->name) append(text, "_%s", plan.shape->name);
     if (plan.splits > 1) append(text, "_split%d", plan.splits);
     append(text, ", %" PRId64 " %s of %d waves", tile_count(problem, plan.shape) * plan.splits,
-           plan.shape->resident ? "tiles for resident workgroups" : "workgroups", group_waves(plan));
+           plan.shape->persistent ? "tiles for resident workgroups" : "workgroups", group_waves(plan));
 }

@@ -14,7 +14,7 @@ enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 }
 typedef struct {
     const char *name, *sets;
     Family family;
-    int rows, columns, waves, stages, resident;
+    int rows, columns, waves, stages, persistent;
 } TileShape;
 
 // One launch, with at most `max_grid` groups, and as many of the smallest tiles in each.
@@ -23,7 +23,7 @@ typedef struct {
 } TileProblem;
 
 // What a main loop does, as far as its cost goes.
-typedef enum { MULTIPLIES, WIDENS_WEIGHTS, WIDENS_AND_PROMOTES, MULTIPLIES_FP8 } TileWork;
+typedef enum { MULTIPLIES, DEQUANTIZES_WEIGHTS, DEQUANTIZES_AND_PROMOTES, MULTIPLIES_FP8 } TileWork;
 
 // A row of an operation's variants.def.
 typedef struct {
@@ -36,8 +36,8 @@ typedef struct {
     int weight_bits;
 } TileVariant;
 
-static inline bool widens(const TileVariant *variant) {
-    return variant->work == WIDENS_WEIGHTS || variant->work == WIDENS_AND_PROMOTES;
+static inline bool dequantizes(const TileVariant *variant) {
+    return variant->work == DEQUANTIZES_WEIGHTS || variant->work == DEQUANTIZES_AND_PROMOTES;
 }
 
 // On 16-bit operands.
@@ -55,13 +55,13 @@ typedef struct {
 } TilePlan;
 
 static inline int group_waves(TilePlan plan) {
-    return plan.waves ? plan.waves : plan.shape->waves + (plan.shape->resident ? LOADER_WAVES : 0);
+    return plan.waves ? plan.waves : plan.shape->waves + (plan.shape->persistent ? PRODUCER_WAVES : 0);
 }
 
 // Those of resident workgroups add each other's sums, and others leave them in memory for a second kernel.
 static inline bool splits_in_cluster(TilePlan plan) {
     enum { LARGEST_CLUSTER = 8 };
-    return plan.splits > 1 && plan.splits <= LARGEST_CLUSTER && plan.shape->resident;
+    return plan.splits > 1 && plan.splits <= LARGEST_CLUSTER && plan.shape->persistent;
 }
 static inline bool leaves_partial_sums(TilePlan plan) { return plan.splits > 1 && !splits_in_cluster(plan); }
 
@@ -103,7 +103,7 @@ typedef struct {
     bool halves_rows, halves_columns; // where two of a tile's make one of the output's
     bool is_grouped;                  // so that a tile may start at any row
     int64_t first_column;             // of the problem, in `out`
-    BoxSource a, b;                   // for a resident workgroup
+    TmaTensor a, b;                   // for a resident workgroup
 } TileLaunch;
 
 static inline int tile_rows(const TileLaunch *launch) {
@@ -117,16 +117,16 @@ static inline int tile_columns(const TileLaunch *launch) {
 Output with_store_order(Output out, TileProblem problem);
 
 // Whether the copy engine can address it.
-bool is_mappable(const BoxSource *source);
+bool is_mappable(const TmaTensor *source);
 
 // Rows that start at whole pieces, of which a box takes one step.
-BoxSource rows_as_boxes(const void *data, int64_t rows, int64_t row_bytes, int64_t stride, int box_rows);
+TmaTensor rows_for_tma(const void *data, int64_t rows, int64_t row_bytes, int64_t stride, int copy_rows);
 
 // For those of so many rows that whole boxes leave, or none.
-BoxSource last_boxes(BoxSource source, int64_t rows);
+TmaTensor edge_for_tma(TmaTensor source, int64_t rows);
 
 // None, unless it has 16-bit elements in whole pieces and room for a box.
-BoxSource output_as_boxes(const Output *out, int64_t rows, int64_t columns);
+TmaTensor output_for_tma(const Output *out, int64_t rows, int64_t columns);
 
 bool launch_tiles(const TileLaunch *launch, const Queue *queue, Error *error);
 

@@ -62,8 +62,8 @@ static bool launch_dense(Gemm gemm, const WvsplitkPlan *plan, char *workspace, c
         .args = &args.tile,
         .args_bytes = sizeof args,
         .partial_sums = workspace,
-        .a = rows_as_boxes(args.a, gemm.tokens, 2 * gemm.k, args.a_row_bytes, plan->tiles.shape->rows),
-        .b = rows_as_boxes(args.b, gemm.rows, 2 * gemm.k, args.b_row_bytes, plan->tiles.shape->columns)};
+        .a = rows_for_tma(args.a, gemm.tokens, 2 * gemm.k, args.a_row_bytes, plan->tiles.shape->rows),
+        .b = rows_for_tma(args.b, gemm.rows, 2 * gemm.k, args.b_row_bytes, plan->tiles.shape->columns)};
     return launch_tiles(&launch, queue, error);
 }
 

@@ -11,7 +11,7 @@
 #define ASSEMBLY(text) asm volatile(text : : : "memory")
 #define HOLD(value) asm volatile("" : "+v"(value))
 #define FORGET(value) asm("" : "+v"(value)) // a HOLD that may move, so that a loop need not repeat it
-#define HOLD_APART(sums) asm volatile("" : "+a"(sums)) // in CDNA's second file of registers
+#define HOLD_IN_AGPRS(acc) asm volatile("" : "+a"(acc)) // in CDNA's second file of registers
 #define HOLD_SCALAR(value) asm volatile("" : "+s"(value))
 #define LDS_ADDRESS(pointer) (uint32_t)(uintptr_t)(IN_LDS const void *)(pointer)
 #define INLINE static inline __attribute__((device, always_inline))
@@ -56,16 +56,16 @@ typedef _Float16 Half2 VECTOR(2);
 typedef _Float16 Half8 VECTOR(8);
 
 enum { FRAGMENT_PIECES = MATRIX_SIDE * MATRIX_STEP_PIECES / WAVE_SIZE };
-enum { LANE_SUMS = MATRIX_SIDE * MATRIX_SIDE / WAVE_SIZE };
+enum { ACC_VALUES = MATRIX_SIDE * MATRIX_SIDE / WAVE_SIZE };
 
 typedef struct {
     Piece piece[FRAGMENT_PIECES];
 } Fragment;
 
-typedef float SumVector VECTOR(LANE_SUMS);
+typedef float AccVector VECTOR(ACC_VALUES);
 typedef struct {
-    SumVector value;
-} Sums;
+    AccVector value;
+} Accumulator;
 
 INLINE PiecePair join_pieces(Piece low, Piece high) {
     return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
@@ -78,8 +78,8 @@ INLINE int fragment_column(int lane, int i) { return lane / 16 + 2 * i; }
 enum { FRAGMENT_ROW_PAD = 0 };
 INLINE int fragment_swizzle(int row, int piece) { return piece ^ (row & 15); }
 
-enum { SUM_COLUMNS = 1 };
-INLINE int sum_column(int lane, int i) { return lane % 16; }
+enum { ACC_COLUMNS = 1 };
+INLINE int acc_column(int lane, int i) { return lane % 16; }
 
 INLINE int thread_id(void) { return (int)__builtin_amdgcn_workitem_id_x(); }
 INLINE int lane_id(void) { return thread_id() % WAVE_SIZE; }

@@ -17,33 +17,33 @@ INLINE float wave_sum(float value) {
                     __builtin_amdgcn_readlane(BIT_CAST(int, value), 63)); // only that lane has the total
 }
 
-INLINE int sum_row(int lane, int i) { return 4 * (lane / 16) + i; }
+INLINE int acc_row(int lane, int i) { return 4 * (lane / 16) + i; }
 
 #ifdef __gfx950__
 typedef __bf16 Bfloat8 VECTOR(8);
 
-INLINE SumVector mfma(ElementType type, Piece a, Piece b, SumVector sums) {
+INLINE AccVector mfma(ElementType type, Piece a, Piece b, AccVector acc) {
     if (type == FP16)
-        return __builtin_amdgcn_mfma_f32_16x16x32_f16(BIT_CAST(Half8, a), BIT_CAST(Half8, b), sums, 0, 0, 0);
-    return __builtin_amdgcn_mfma_f32_16x16x32_bf16(BIT_CAST(Bfloat8, a), BIT_CAST(Bfloat8, b), sums, 0, 0, 0);
+        return __builtin_amdgcn_mfma_f32_16x16x32_f16(BIT_CAST(Half8, a), BIT_CAST(Half8, b), acc, 0, 0, 0);
+    return __builtin_amdgcn_mfma_f32_16x16x32_bf16(BIT_CAST(Bfloat8, a), BIT_CAST(Bfloat8, b), acc, 0, 0, 0);
 }
 #else
 typedef short Short4 VECTOR(4);
 typedef _Float16 Half4 VECTOR(4);
 
-INLINE SumVector mfma_k16(ElementType type, HalfPiece a, HalfPiece b, SumVector sums) {
+INLINE AccVector mfma_k16(ElementType type, HalfPiece a, HalfPiece b, AccVector acc) {
     if (type == FP16)
-        return __builtin_amdgcn_mfma_f32_16x16x16f16(BIT_CAST(Half4, a), BIT_CAST(Half4, b), sums, 0, 0, 0);
-    return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(BIT_CAST(Short4, a), BIT_CAST(Short4, b), sums, 0, 0, 0);
+        return __builtin_amdgcn_mfma_f32_16x16x16f16(BIT_CAST(Half4, a), BIT_CAST(Half4, b), acc, 0, 0, 0);
+    return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(BIT_CAST(Short4, a), BIT_CAST(Short4, b), acc, 0, 0, 0);
 }
 
-INLINE SumVector mfma(ElementType type, Piece a, Piece b, SumVector sums) {
-    return mfma_k16(type, a.hi, b.hi, mfma_k16(type, a.lo, b.lo, sums));
+INLINE AccVector mfma(ElementType type, Piece a, Piece b, AccVector acc) {
+    return mfma_k16(type, a.hi, b.hi, mfma_k16(type, a.lo, b.lo, acc));
 }
 #endif
 
-INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Sums *sums) {
-    sums->value = mfma(type, a.piece[0], b.piece[0], sums->value);
+INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Accumulator *acc) {
+    acc->value = mfma(type, a.piece[0], b.piece[0], acc->value);
 }
 
 #ifdef __gfx90a__
@@ -51,7 +51,7 @@ enum { DIES = 1 };
 #else
 enum { DIES = 8 };
 #endif
-enum { SLICE_PIECES = 4, SLICE_LANE_PIECES = 1, SUM_RUN = 4 };
+enum { SLICE_PIECES = 4, SLICE_LANE_PIECES = 1, ACC_RUN = 4 };
 
 #ifdef __gfx950__
 INLINE int row_swizzle(int row) { return row / 2 % 8; } // two rows span the 64 banks
@@ -60,19 +60,19 @@ INLINE int row_swizzle(int row) { return row % 8; }
 #endif
 INLINE int slice_column(int lane, int i) { return lane / 16; }
 
-INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Sums *sums) {
-    sums->value = mfma(type, a[0], b[0], sums->value);
+INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Accumulator *acc) {
+    acc->value = mfma(type, a[0], b[0], acc->value);
 }
 
 #ifdef __gfx942__
-INLINE SumVector mfma_fp8(HalfPiece a, HalfPiece b, SumVector sums) {
-    return __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(BIT_CAST(long, a), BIT_CAST(long, b), sums, 0, 0, 0);
+INLINE AccVector mfma_fp8(HalfPiece a, HalfPiece b, AccVector acc) {
+    return __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(BIT_CAST(long, a), BIT_CAST(long, b), acc, 0, 0, 0);
 }
 
-INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
+INLINE void fp8_step(const Piece *a, const Piece *b, Accumulator *acc) {
     UNROLL
     for (int i = 0; i < 2; i++)
-        sums->value = mfma_fp8(a[i].hi, b[i].hi, mfma_fp8(a[i].lo, b[i].lo, sums->value));
+        acc->value = mfma_fp8(a[i].hi, b[i].hi, mfma_fp8(a[i].lo, b[i].lo, acc->value));
 }
 #endif
 

@@ -7,7 +7,7 @@ enum { BUFFER_FLAGS = 0x31004000, CACHE_NON_TEMPORAL = 2 };
 
 typedef short Short16 VECTOR(16);
 
-INLINE int sum_row(int lane, int i) { return 2 * i + lane / 16; }
+INLINE int acc_row(int lane, int i) { return 2 * i + lane / 16; }
 
 // Each half loads its own piece and they trade: loading both in each would halve the bytes in flight.
 INLINE PiecePair pieces_of_both_halves(Piece own) {
@@ -16,24 +16,24 @@ INLINE PiecePair pieces_of_both_halves(Piece own) {
     return lane_id() < 16 ? join_pieces(own, other) : join_pieces(other, own);
 }
 
-INLINE SumVector wmma(ElementType type, PiecePair a, PiecePair b, SumVector sums) {
+INLINE AccVector wmma(ElementType type, PiecePair a, PiecePair b, AccVector acc) {
     if (type == FP16)
-        return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(BIT_CAST(Half16, a), BIT_CAST(Half16, b), sums);
-    return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(BIT_CAST(Short16, a), BIT_CAST(Short16, b), sums);
+        return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(BIT_CAST(Half16, a), BIT_CAST(Half16, b), acc);
+    return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(BIT_CAST(Short16, a), BIT_CAST(Short16, b), acc);
 }
 
-INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Sums *sums) {
+INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Accumulator *acc) {
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++)
-        sums->value =
-            wmma(type, pieces_of_both_halves(a.piece[i]), pieces_of_both_halves(b.piece[i]), sums->value);
+        acc->value =
+            wmma(type, pieces_of_both_halves(a.piece[i]), pieces_of_both_halves(b.piece[i]), acc->value);
 }
 
-enum { DIES = 1, SLICE_PIECES = 2, SLICE_LANE_PIECES = 2, SUM_RUN = 1 };
+enum { DIES = 1, SLICE_PIECES = 2, SLICE_LANE_PIECES = 2, ACC_RUN = 1 };
 
 INLINE int row_swizzle(int row) { return row % 8; }
 INLINE int slice_column(int lane, int i) { return i; } // from LDS, both halves read both pieces
 
-INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Sums *sums) {
-    sums->value = wmma(type, join_pieces(a[0], a[1]), join_pieces(b[0], b[1]), sums->value);
+INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Accumulator *acc) {
+    acc->value = wmma(type, join_pieces(a[0], a[1]), join_pieces(b[0], b[1]), acc->value);
 }

@@ -7,34 +7,34 @@ enum { BUFFER_FLAGS = 0x31004000, CACHE_NON_TEMPORAL = 1 };
 
 typedef short Short8 VECTOR(8);
 
-INLINE int sum_row(int lane, int i) { return 8 * (lane / 16) + i; }
+INLINE int acc_row(int lane, int i) { return 8 * (lane / 16) + i; }
 
-INLINE SumVector wmma(ElementType type, Piece a, Piece b, SumVector sums) {
+INLINE AccVector wmma(ElementType type, Piece a, Piece b, AccVector acc) {
     if (type == FP16)
-        return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(BIT_CAST(Half8, a), BIT_CAST(Half8, b), sums);
-    return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(BIT_CAST(Short8, a), BIT_CAST(Short8, b), sums);
+        return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(BIT_CAST(Half8, a), BIT_CAST(Half8, b), acc);
+    return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(BIT_CAST(Short8, a), BIT_CAST(Short8, b), acc);
 }
 
-INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Sums *sums) {
-    sums->value = wmma(type, a.piece[1], b.piece[1], wmma(type, a.piece[0], b.piece[0], sums->value));
+INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Accumulator *acc) {
+    acc->value = wmma(type, a.piece[1], b.piece[1], wmma(type, a.piece[0], b.piece[0], acc->value));
 }
 
-enum { DIES = 1, SLICE_PIECES = 2, SLICE_LANE_PIECES = 1, SUM_RUN = 4 };
+enum { DIES = 1, SLICE_PIECES = 2, SLICE_LANE_PIECES = 1, ACC_RUN = 4 };
 
 INLINE int row_swizzle(int row) { return row % 8; }
 INLINE int slice_column(int lane, int i) { return lane / 16; }
 
-INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Sums *sums) {
-    sums->value = wmma(type, a[0], b[0], sums->value);
+INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Accumulator *acc) {
+    acc->value = wmma(type, a[0], b[0], acc->value);
 }
 
-INLINE SumVector wmma_fp8(HalfPiece a, HalfPiece b, SumVector sums) {
+INLINE AccVector wmma_fp8(HalfPiece a, HalfPiece b, AccVector acc) {
     typedef int Int2 VECTOR(2);
-    return __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(BIT_CAST(Int2, a), BIT_CAST(Int2, b), sums);
+    return __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(BIT_CAST(Int2, a), BIT_CAST(Int2, b), acc);
 }
 
-INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
+INLINE void fp8_step(const Piece *a, const Piece *b, Accumulator *acc) {
     UNROLL
     for (int i = 0; i < 4; i++)
-        sums->value = wmma_fp8(a[i].hi, b[i].hi, wmma_fp8(a[i].lo, b[i].lo, sums->value));
+        acc->value = wmma_fp8(a[i].hi, b[i].hi, wmma_fp8(a[i].lo, b[i].lo, acc->value));
 }

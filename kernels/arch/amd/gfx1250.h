@@ -7,29 +7,29 @@ enum { BUFFER_FLAGS = 0, CACHE_NON_TEMPORAL = 1 };
 
 typedef __bf16 Bfloat16 VECTOR(16);
 
-INLINE int sum_row(int lane, int i) { return 8 * (lane / 16) + i; }
+INLINE int acc_row(int lane, int i) { return 8 * (lane / 16) + i; }
 
 // The zeros turn off negation and operand reuse.
-INLINE SumVector wmma(ElementType type, PiecePair a, PiecePair b, SumVector sums) {
+INLINE AccVector wmma(ElementType type, PiecePair a, PiecePair b, AccVector acc) {
     if (type == FP16)
-        return __builtin_amdgcn_wmma_f32_16x16x32_f16(0, BIT_CAST(Half16, a), 0, BIT_CAST(Half16, b), 0, sums,
+        return __builtin_amdgcn_wmma_f32_16x16x32_f16(0, BIT_CAST(Half16, a), 0, BIT_CAST(Half16, b), 0, acc,
                                                       0, 0);
-    return __builtin_amdgcn_wmma_f32_16x16x32_bf16(0, BIT_CAST(Bfloat16, a), 0, BIT_CAST(Bfloat16, b), 0,
-                                                   sums, 0, 0);
+    return __builtin_amdgcn_wmma_f32_16x16x32_bf16(0, BIT_CAST(Bfloat16, a), 0, BIT_CAST(Bfloat16, b), 0, acc,
+                                                   0, 0);
 }
 
-INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Sums *sums) {
-    sums->value =
-        wmma(type, join_pieces(a.piece[0], a.piece[1]), join_pieces(b.piece[0], b.piece[1]), sums->value);
+INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Accumulator *acc) {
+    acc->value =
+        wmma(type, join_pieces(a.piece[0], a.piece[1]), join_pieces(b.piece[0], b.piece[1]), acc->value);
 }
 
-enum { DIES = 8, SLICE_PIECES = 4, SLICE_LANE_PIECES = 2, SUM_RUN = 4 };
+enum { DIES = 8, SLICE_PIECES = 4, SLICE_LANE_PIECES = 2, ACC_RUN = 4 };
 
 INLINE int row_swizzle(int row) { return row / 2 % 8; } // two rows span the 64 banks
 INLINE int slice_column(int lane, int i) { return lane / 16 + 2 * i; }
 
-INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Sums *sums) {
-    sums->value = wmma(type, join_pieces(a[0], a[1]), join_pieces(b[0], b[1]), sums->value);
+INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Accumulator *acc) {
+    acc->value = wmma(type, join_pieces(a[0], a[1]), join_pieces(b[0], b[1]), acc->value);
 }
 
 #define HAS_MX
@@ -47,17 +47,17 @@ INLINE MxOperand mx_operand(const Piece *pieces) {
 
 // A macro, as the formats must be constants. The zeros take E8M0 scales from lanes 0 to 15, and turn off
 // reuse.
-#define MX_STEP(a_format, a, a_scale, b_format, b, b_scale, sums)                                            \
-    ((sums)->value = __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(                                       \
-         MX_FORMAT(a_format), mx_operand(a), MX_FORMAT(b_format), mx_operand(b), 0, (sums)->value, 0, 0,     \
+#define MX_STEP(a_format, a, a_scale, b_format, b, b_scale, acc)                                             \
+    ((acc)->value = __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(                                        \
+         MX_FORMAT(a_format), mx_operand(a), MX_FORMAT(b_format), mx_operand(b), 0, (acc)->value, 0, 0,      \
          (int)(a_scale), 0, 0, (int)(b_scale), 0, 0))
 
 // Early silicon lacks the unscaled instruction. A scale that the compiler knows would go in a scalar
 // register, whose bytes the hardware may not read as it does a lane's.
-INLINE void fp8_step(const Piece *a, const Piece *b, Sums *sums) {
+INLINE void fp8_step(const Piece *a, const Piece *b, Accumulator *acc) {
     uint32_t ones = 0x7F7F7F7F;
     FORGET(ones);
-    MX_STEP(E4M3, a, ones, E4M3, b, ones, sums);
+    MX_STEP(E4M3, a, ones, E4M3, b, ones, acc);
 }
 
 #define HAS_COPY_TO_LDS

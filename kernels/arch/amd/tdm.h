@@ -2,7 +2,7 @@
 // it.
 #pragma once
 
-#define HAS_TENSOR_COPY
+#define HAS_TDM
 
 // Waves that read one segment of LDS at the same time wait for each other.
 enum { LDS_SEGMENT_BYTES = 64 * 1024 };
@@ -13,32 +13,32 @@ typedef struct {
     uint32_t row_stride;
     int run, padding; // in LDS each `run` bytes, a power of two from 16, are followed by so many, or by none
     int multicast;    // a bit for each workgroup of the cluster that asks for the same box, or 0
-} Box;
+} TdmShape;
 
 // Every argument must be the same in all lanes.
-INLINE void copy_box_to_lds(void *to, const char *from, Box box) {
+INLINE void tdm_load(void *to, const char *from, TdmShape shape) {
     typedef int Int4 VECTOR(4);
     typedef int Int8 VECTOR(8);
     // With the early timeout, workgroups that have asked do not wait for one that is late.
     enum { IS_VALID = 1, IS_IMAGE = (int)(2U << 30), PADS = 1 << 20, EARLY_TIMEOUT = 1 << 21 };
-    const int interval = __builtin_ctz((uint32_t)box.run) - 3, amount = box.padding / 4 - 1;
-    const int modes = (box.padding ? PADS | interval << 22 | amount << 25 : 0) |
-                      (box.multicast ? EARLY_TIMEOUT | box.multicast : 0);
+    const int interval = __builtin_ctz((uint32_t)shape.run) - 3, amount = shape.padding / 4 - 1;
+    const int modes = (shape.padding ? PADS | interval << 22 | amount << 25 : 0) |
+                      (shape.multicast ? EARLY_TIMEOUT | shape.multicast : 0);
     const uint64_t address = (uintptr_t)from;
     const Int4 ends = {IS_VALID, (int)LDS_ADDRESS(to), (int)address, (int)(address >> 32) | IS_IMAGE};
-    const Int8 shape = {modes,
-                        box.valid_width << 16,
-                        box.valid_height << 16,
-                        box.width << 16,
-                        box.height,
-                        (int)box.row_stride,
+    const Int8 sizes = {modes,
+                        shape.valid_width << 16,
+                        shape.valid_height << 16,
+                        shape.width << 16,
+                        shape.height,
+                        (int)shape.row_stride,
                         0,
                         0};
-    __builtin_amdgcn_tensor_load_to_lds_d2(ends, shape, CACHE_DEFAULT);
+    __builtin_amdgcn_tensor_load_to_lds_d2(ends, sizes, CACHE_DEFAULT);
 }
 
 // No fence waits for these copies.
-#define AWAIT_BOXES(left) __builtin_amdgcn_s_wait_tensorcnt(left)
+#define AWAIT_TDM_LOADS(left) __builtin_amdgcn_s_wait_tensorcnt(left)
 
 // The two halves of an lds_barrier(). In assembly, for the reason that bare_barrier() gives.
 INLINE void arrive_at_barrier(void) {

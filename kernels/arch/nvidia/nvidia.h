@@ -12,7 +12,7 @@
 #define HOLD_SCALAR(value) ((void)0)
 #define READ_AFRESH(args) (&(args)) // instructions read them in place
 
-enum { WAVE_SIZE = 32, FRAGMENT_PIECES = 2, FRAGMENT_ROW_PAD = 4, LANE_SUMS = 8, SUM_COLUMNS = 2 };
+enum { WAVE_SIZE = 32, FRAGMENT_PIECES = 2, FRAGMENT_ROW_PAD = 4, ACC_VALUES = 8, ACC_COLUMNS = 2 };
 
 typedef struct __attribute__((aligned(PIECE_BYTES))) {
     uint32_t x, y, z, w;
@@ -234,19 +234,19 @@ typedef struct {
 } Fragment;
 
 typedef struct {
-    float value[LANE_SUMS];
-} Sums;
+    float value[ACC_VALUES];
+} Accumulator;
 
 INLINE int fragment_row(int lane, int i) { return lane / 4 + 8 * i; }
 INLINE int fragment_column(int lane, int i) { return lane % 4; }
 INLINE int fragment_swizzle(int row, int piece) { return piece; } // padding keeps offsets constant
-INLINE int sum_row(int lane, int i) { return 8 * (i / 4) + 2 * (lane % 4) + i % 2; }
-INLINE int sum_column(int lane, int i) { return lane / 4 + 8 * (i / 2 % 2); }
+INLINE int acc_row(int lane, int i) { return 8 * (i / 4) + 2 * (lane % 4) + i % 2; }
+INLINE int acc_column(int lane, int i) { return lane / 4 + 8 * (i / 2 % 2); }
 
-#define MMA_16X8X16(type, sums, a0, a1, a2, a3, b0, b1)                                                      \
+#define MMA_16X8X16(type, acc, a0, a1, a2, a3, b0, b1)                                                       \
     asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                                       \
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                    \
-        : "+f"((sums)[0]), "+f"((sums)[1]), "+f"((sums)[2]), "+f"((sums)[3])                                 \
+        : "+f"((acc)[0]), "+f"((acc)[1]), "+f"((acc)[2]), "+f"((acc)[3])                                     \
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
 
 // For eight rows of `a`, which takes the instruction's second place. That wants its registers in the order
@@ -263,9 +263,9 @@ INLINE void half_matrix_step(ElementType type, Piece rows, Fragment b, float *qu
     }
 }
 
-INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Sums *sums) {
-    half_matrix_step(type, a.piece[0], b, sums->value);
-    half_matrix_step(type, a.piece[1], b, sums->value + 4);
+INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Accumulator *acc) {
+    half_matrix_step(type, a.piece[0], b, acc->value);
+    half_matrix_step(type, a.piece[1], b, acc->value + 4);
 }
 
 #include "arch/sm90/wgmma.h"

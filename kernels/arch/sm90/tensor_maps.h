@@ -4,17 +4,17 @@
 #include "common/element.h"
 
 // The engine is slow to fill a box past a tensor's last row, so the last tile has lower boxes of its own.
-enum { BOXES_OF_A, BOXES_OF_B, BOXES_OF_OUT, LAST_BOXES_OF_A, LAST_BOXES_OF_B, BOXED_OPERANDS };
+enum { MAP_OF_A, MAP_OF_B, MAP_OF_OUT, EDGE_MAP_OF_A, EDGE_MAP_OF_B, TENSOR_MAPS };
 
 // The driver's encoding of a strided tensor, and of the box that one copy takes.
 typedef struct __attribute__((aligned(128))) {
     uint64_t opaque[16];
-} BoxMap;
+} TensorMap;
 
 typedef struct {
-    BoxMap of[BOXED_OPERANDS];
-    int32_t exists[BOXED_OPERANDS]; // threads copy an operand that has none
-} BoxMaps;
+    TensorMap of[TENSOR_MAPS];
+    int32_t exists[TENSOR_MAPS]; // threads copy an operand that has none
+} TensorMaps;
 
 // The side of a box of outputs, in 16-bit elements.
-enum { OUT_BOX_SIDE = 64 };
+enum { TMA_STORE_SIDE = 64 };

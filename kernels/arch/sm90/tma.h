@@ -6,7 +6,7 @@
 
 #define KERNEL_WITH_MAPS(name, threads, workgroups, Args)                                                    \
     extern "C" __attribute__((global, launch_bounds(threads, workgroups))) void name(                        \
-        const Args args, const __attribute__((grid_constant)) BoxMaps maps)
+        const Args args, const __attribute__((grid_constant)) TensorMaps maps)
 
 // True in one lane, and always the same. Unlike a test of the lane's id, it spares each copy a loop.
 INLINE bool is_elected(void) {
@@ -15,10 +15,10 @@ INLINE bool is_elected(void) {
     return elected;
 }
 
-INLINE void prefetch_map(const BoxMap *map) { asm volatile("prefetch.tensormap [%0];" : : "l"(map)); }
+INLINE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" : : "l"(map)); }
 
 // The signal then also waits until boxes of so many bytes have landed.
-INLINE void give_signal_before_boxes(Signal *signal, int bytes) {
+INLINE void arrive_and_expect_bytes(Mbarrier *signal, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  :
                  : "r"(lds_address(signal)), "r"(bytes)
@@ -27,11 +27,11 @@ INLINE void give_signal_before_boxes(Signal *signal, int bytes) {
 
 typedef struct {
     Piece *to;
-    const BoxMap *map;
-    Signal *landed;
-} BoxCopy;
+    const TensorMap *map;
+    Mbarrier *landed;
+} TmaCopy;
 
-#define COPY_BOX(shape, corner, copy, ...)                                                                   \
+#define TMA_LOAD(shape, corner, copy, ...)                                                                   \
     asm volatile("cp.async.bulk.tensor." shape ".shared::cluster.global.mbarrier::complete_tx::bytes "       \
                  "[%0], " corner ";"                                                                         \
                  :                                                                                           \
@@ -39,32 +39,32 @@ typedef struct {
                    __VA_ARGS__                                                                               \
                  : "memory")
 
-INLINE void copy_box_of_rows(BoxCopy copy, int byte, int row) {
-    COPY_BOX("2d", "[%1, {%3, %4}], [%2]", copy, "r"(byte), "r"(row));
+INLINE void tma_load_2d(TmaCopy copy, int byte, int row) {
+    TMA_LOAD("2d", "[%1, {%3, %4}], [%2]", copy, "r"(byte), "r"(row));
 }
 
-INLINE void copy_box_of_5_axes(BoxCopy copy, const int *at) {
-    COPY_BOX("5d", "[%1, {%3, %4, %5, %6, %7}], [%2]", copy, "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
+INLINE void tma_load_5d(TmaCopy copy, const int *at) {
+    TMA_LOAD("5d", "[%1, {%3, %4, %5, %6, %7}], [%2]", copy, "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
              "r"(at[4]));
 }
 
 // A row for each window from the one that starts `at` on, from so many pixels into it along three axes.
-INLINE void copy_box_of_windows(BoxCopy copy, const int *at, const int *into) {
-    COPY_BOX("5d.im2col", "[%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}", copy, "r"(at[0]), "r"(at[1]),
+INLINE void tma_load_im2col(TmaCopy copy, const int *at, const int *into) {
+    TMA_LOAD("5d.im2col", "[%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}", copy, "r"(at[0]), "r"(at[1]),
              "r"(at[2]), "r"(at[3]), "r"(at[4]), "h"((uint16_t)into[0]), "h"((uint16_t)into[1]),
              "h"((uint16_t)into[2]));
 }
 
-// Those who wrote the box must show_to_engines(), and then meet the lane that stores it.
-INLINE void store_box(const BoxMap *map, const int *at, const Piece *from) {
+// Those who wrote the box must fence_async_proxy(), and then meet the lane that stores it.
+INLINE void tma_store(const TensorMap *map, const int *at, const Piece *from) {
     asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];"
                  :
                  : "l"(map), "r"(lds_address(from)), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
                  : "memory");
 }
 
-INLINE void end_store_batch(void) { asm volatile("cp.async.bulk.commit_group;" : : : "memory"); }
+INLINE void commit_tma_stores(void) { asm volatile("cp.async.bulk.commit_group;" : : : "memory"); }
 
 // Until the lane's stores have read their LDS.
-#define AWAIT_STORE_BATCHES(left)                                                                            \
+#define AWAIT_TMA_STORES(left)                                                                               \
     asm volatile("cp.async.bulk.wait_group.read %0;" : : "n"((int)(left)) : "memory")

@@ -23,29 +23,29 @@ INLINE void copy_word(uint32_t *to, const char *from) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" : : "r"(lds_address(to)), "l"(from) : "memory");
 }
 
-INLINE void end_copy_batch(void) { asm volatile("cp.async.commit_group;" : : : "memory"); }
+INLINE void commit_copies(void) { asm volatile("cp.async.commit_group;" : : : "memory"); }
 INLINE void await_all_copies(void) { asm volatile("cp.async.wait_all;" : : : "memory"); }
 
-#define AWAIT_COPY_BATCHES(left) asm volatile("cp.async.wait_group %0;" : : "n"((int)(left)) : "memory")
+#define AWAIT_COPY_GROUPS(left) asm volatile("cp.async.wait_group %0;" : : "n"((int)(left)) : "memory")
 
 // In LDS. Each time that it has been given as often as it was opened for, its phase flips.
-typedef uint64_t Signal;
+typedef uint64_t Mbarrier;
 
-INLINE void open_signal(Signal *signal, int count) {
+INLINE void init_mbarrier(Mbarrier *signal, int count) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
                  :
                  : "r"(lds_address(signal)), "r"(count)
                  : "memory");
 }
 
-INLINE void give_signal(Signal *signal) {
+INLINE void arrive(Mbarrier *signal) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(lds_address(signal)) : "memory");
 }
 
 INLINE void wave_barrier(void) { asm volatile("bar.warp.sync -1;" : : : "memory"); }
 
 // Its lanes must have met since they last read what this gives away, as they do when they await products.
-INLINE void give_signal_for_wave(Signal *signal, bool does) {
+INLINE void arrive_for_wave(Mbarrier *signal, bool does) {
     asm volatile("{ .reg .pred p; elect.sync _|p, -1; setp.ne.and.b32 p, %1, 0, p; "
                  "@p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
                  :
@@ -53,11 +53,11 @@ INLINE void give_signal_for_wave(Signal *signal, bool does) {
                  : "memory");
 }
 
-// For what a thread has written itself, if give_signal_after_copies() is to cover that too.
-INLINE void finish_writes(void) { asm volatile("fence.acq_rel.cta;" : : : "memory"); }
+// For what a thread has written itself, if arrive_after_copies() is to cover that too.
+INLINE void fence_writes(void) { asm volatile("fence.acq_rel.cta;" : : : "memory"); }
 
 // Returns at once.
-INLINE void give_signal_after_copies(Signal *signal) {
+INLINE void arrive_after_copies(Mbarrier *signal) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
                  :
                  : "r"(lds_address(signal))
@@ -65,12 +65,12 @@ INLINE void give_signal_after_copies(Signal *signal) {
 }
 
 // Its phase does not flip until the thread's copies have landed, however often it is given.
-INLINE void hold_signal_for_copies(Signal *signal) {
+INLINE void expect_copies(Mbarrier *signal) {
     asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" : : "r"(lds_address(signal)) : "memory");
 }
 
 // Until the phase is another than this. It is 0 at first.
-INLINE void await_signal(Signal *signal, uint32_t phase) {
+INLINE void await_phase(Mbarrier *signal, uint32_t phase) {
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
         :
@@ -84,17 +84,13 @@ INLINE void warpgroup_barrier(int warpgroup) {
 }
 
 // For all of those, which are so many.
-INLINE void barrier_of_parts(int count) {
+INLINE void consumers_barrier(int count) {
     asm volatile("bar.sync 15, %0;" : : "r"(count * WARPGROUP_THREADS) : "memory");
 }
 
 // Two warpgroups pass one turn back and forth. Each has a barrier, at which it waits and the other does not.
-INLINE void await_own_turn(int warpgroup) {
-    asm volatile("bar.sync %0, 256;" : : "r"(8 + warpgroup) : "memory");
-}
-INLINE void give_turn_to(int warpgroup) {
-    asm volatile("bar.arrive %0, 256;" : : "r"(8 + warpgroup) : "memory");
-}
+INLINE void await_ping(int warpgroup) { asm volatile("bar.sync %0, 256;" : : "r"(8 + warpgroup) : "memory"); }
+INLINE void ping(int warpgroup) { asm volatile("bar.arrive %0, 256;" : : "r"(8 + warpgroup) : "memory"); }
 
 INLINE bool any_in_warpgroup(int warpgroup, uint32_t value) {
     asm volatile(
@@ -144,7 +140,7 @@ INLINE int count_up(uint32_t *counter, int period) {
 
 // Each word is a square of 8 by 8 elements, in which a quad of lanes has a row. Lane l says where row l % 8
 // of square l / 8 goes, or that column.
-INLINE void write_squares(Piece *line, bool as_rows, Piece squares) {
+INLINE void stmatrix(Piece *line, bool as_rows, Piece squares) {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; "
                  "@p stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4}; "
                  "@!p stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4}; }"

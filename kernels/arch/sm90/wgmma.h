@@ -8,30 +8,30 @@
     extern SHARED __attribute__((aligned(1024))) char name##_bytes[];                                        \
     Type *const name = (Type *)name##_bytes /* NOLINT(bugprone-macro-parentheses) */
 
-enum { DIES = 1, SUM_RUN = 2, WARPGROUP_WAVES = 4, WARPGROUP_THREADS = WARPGROUP_WAVES * WAVE_SIZE };
+enum { DIES = 1, ACC_RUN = 2, WARPGROUP_WAVES = 4, WARPGROUP_THREADS = WARPGROUP_WAVES * WAVE_SIZE };
 
 INLINE int row_swizzle(int row) { return row % 8; }
 
 INLINE uint32_t lds_address(const void *pointer) { return (uint32_t)__cvta_generic_to_shared(pointer); }
 
 // wgmma and the copy engine read through another proxy than the one that threads write through.
-INLINE void show_to_engines(void) { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
+INLINE void fence_async_proxy(void) { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
 
 // Once the compiler knows that all lanes agree, it keeps descriptors in uniform registers.
 INLINE int warpgroup_id(void) { return same_in_wave(wave_id() / WARPGROUP_WAVES); }
 
-INLINE void begin_product_batch(void) { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
-INLINE void end_product_batch(void) { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
+INLINE void wgmma_fence(void) { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
+INLINE void wgmma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
 
-#define AWAIT_PRODUCTS(batches_left)                                                                         \
+#define WGMMA_WAIT(batches_left)                                                                             \
     asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"((int)(batches_left)) : "memory")
 
 // The compiler does not know that sums change until the wait. This keeps its own uses of them outside.
 INLINE void hold_float(float *value) { asm volatile("" : "+f"(*value) : : "memory"); }
 
-INLINE void hold_sums(Sums *sums, int count) {
+INLINE void hold_accumulators(Accumulator *acc, int count) {
     UNROLL
-    for (int i = 0; i < count * LANE_SUMS; i++) hold_float(&sums[i / LANE_SUMS].value[i % LANE_SUMS]);
+    for (int i = 0; i < count * ACC_VALUES; i++) hold_float(&acc[i / ACC_VALUES].value[i % ACC_VALUES]);
 }
 
 // The compiler may make a branch of `? :`.
@@ -53,15 +53,15 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
            (lds_address(rows) % (1U << 18) / PIECE_BYTES + pieces_on);
 }
 
-#define SUMS_1(s)                                                                                            \
+#define ACC_1(s)                                                                                             \
     "+f"((s)->value[0]), "+f"((s)->value[1]), "+f"((s)->value[2]), "+f"((s)->value[3]), "+f"((s)->value[4]), \
         "+f"((s)->value[5]), "+f"((s)->value[6]), "+f"((s)->value[7])
-#define SUMS_2(s) SUMS_1(s), SUMS_1((s) + 1)
-#define SUMS_4(s) SUMS_2(s), SUMS_2((s) + 2)
-#define SUMS_8(s) SUMS_4(s), SUMS_4((s) + 4)
-#define SUMS_10(s) SUMS_8(s), SUMS_2((s) + 8)
-#define SUMS_12(s) SUMS_8(s), SUMS_4((s) + 8)
-#define SUMS_16(s) SUMS_8(s), SUMS_8((s) + 8)
+#define ACC_2(s) ACC_1(s), ACC_1((s) + 1)
+#define ACC_4(s) ACC_2(s), ACC_2((s) + 2)
+#define ACC_8(s) ACC_4(s), ACC_4((s) + 4)
+#define ACC_10(s) ACC_8(s), ACC_2((s) + 8)
+#define ACC_12(s) ACC_8(s), ACC_4((s) + 8)
+#define ACC_16(s) ACC_8(s), ACC_8((s) + 8)
 
 // For each count of blocks: the numbers of the sums' operands, and those of the seven that follow.
 #define TEN(tens)                                                                                            \
@@ -82,10 +82,10 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
          132, 133, 134)
 
 // The ones negate neither operand, and the zeros transpose neither.
-#define FP8_IN_LDS(sums, adds, b, a, x, y, z, w) "{" sums "}, %" #a ", %" #b ", %" #adds ", 1, 1"
+#define FP8_IN_LDS(acc, adds, b, a, x, y, z, w) "{" acc "}, %" #a ", %" #b ", %" #adds ", 1, 1"
 #define BOTH_IN_LDS(...) FP8_IN_LDS(__VA_ARGS__) ", 0, 0"
-#define A_IS_HELD(sums, adds, b, a, x, y, z, w)                                                              \
-    "{" sums "}, {%" #x ", %" #y ", %" #z ", %" #w "}, %" #b ", %" #adds ", 1, 1, 0"
+#define A_IS_HELD(acc, adds, b, a, x, y, z, w)                                                               \
+    "{" acc "}, {%" #x ", %" #y ", %" #z ", %" #w "}, %" #b ", %" #adds ", 1, 1, 0"
 
 // 64 rows of `a` by 16 * `blocks` rows of `b`, over two pieces of K. It is added to the sums, or takes their
 // place.
@@ -95,16 +95,16 @@ typedef struct {
     Piece held_a;     // or a lane's share of `a` itself
 } Product;
 
-#define WGMMA_THAT(adds, columns, count, shape, form, product, sums)                                         \
+#define WGMMA_THAT(adds, columns, count, shape, form, product, acc)                                          \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns shape " " OPERANDS_##count(form) ";"           \
-                 : SUMS_##count(sums)                                                                        \
+                 : ACC_##count(acc)                                                                          \
                  : "n"(adds), "l"((product).b), "l"((product).a), "r"((product).held_a.x),                   \
                    "r"((product).held_a.y), "r"((product).held_a.z), "r"((product).held_a.w))
-#define WGMMA(columns, count, shape, form, product, sums)                                                    \
+#define WGMMA(columns, count, shape, form, product, acc)                                                     \
     if ((product).blocks == (count) && (product).adds)                                                       \
-        WGMMA_THAT(1, columns, count, shape, form, product, sums);                                           \
+        WGMMA_THAT(1, columns, count, shape, form, product, acc);                                            \
     if ((product).blocks == (count) && !(product).adds)                                                      \
-    WGMMA_THAT(0, columns, count, shape, form, product, sums)
+    WGMMA_THAT(0, columns, count, shape, form, product, acc)
 #define WGMMA_OF_ANY_WIDTH(...)                                                                              \
     WGMMA(16, 1, __VA_ARGS__);                                                                               \
     WGMMA(32, 2, __VA_ARGS__);                                                                               \
@@ -115,31 +115,32 @@ typedef struct {
     WGMMA(256, 16, __VA_ARGS__)
 
 // NOLINTBEGIN(readability-function-cognitive-complexity): lists of instructions
-INLINE void start_fp8_product(Product product, Sums *sums) {
-    WGMMA_OF_ANY_WIDTH("k32.f32.e4m3.e4m3", FP8_IN_LDS, product, sums);
+INLINE void start_fp8_product(Product product, Accumulator *acc) {
+    WGMMA_OF_ANY_WIDTH("k32.f32.e4m3.e4m3", FP8_IN_LDS, product, acc);
 }
 
-INLINE void start_fp16_product(Product product, Sums *sums) {
-    WGMMA_OF_ANY_WIDTH("k16.f32.f16.f16", BOTH_IN_LDS, product, sums);
+INLINE void start_fp16_product(Product product, Accumulator *acc) {
+    WGMMA_OF_ANY_WIDTH("k16.f32.f16.f16", BOTH_IN_LDS, product, acc);
 }
 
-INLINE void start_bf16_product(Product product, Sums *sums) {
-    WGMMA_OF_ANY_WIDTH("k16.f32.bf16.bf16", BOTH_IN_LDS, product, sums);
+INLINE void start_bf16_product(Product product, Accumulator *acc) {
+    WGMMA_OF_ANY_WIDTH("k16.f32.bf16.bf16", BOTH_IN_LDS, product, acc);
 }
 
 // In bf16, with `a` in registers, which must keep it until the product ends. Its words are pairs of K: of the
-// lane's two sum_column() in the first piece, and then in the second. The offset is in pieces.
-INLINE void start_held_product(int blocks, bool adds, Piece a, const Piece *b, int b_offset, Sums *sums) {
+// lane's two acc_column() in the first piece, and then in the second. The offset is in pieces.
+INLINE void start_held_product(int blocks, bool adds, Piece a, const Piece *b, int b_offset,
+                               Accumulator *acc) {
     const Product product = {blocks, adds, 0, matrix_descriptor(b, b_offset), a};
-    WGMMA_OF_ANY_WIDTH("k16.f32.bf16.bf16", A_IS_HELD, product, sums);
+    WGMMA_OF_ANY_WIDTH("k16.f32.bf16.bf16", A_IS_HELD, product, acc);
 }
 // NOLINTEND(readability-function-cognitive-complexity)
 
 INLINE void start_product(Format format, int blocks, bool adds, const Piece *a, const Piece *b, int a_offset,
-                          int b_offset, Sums *sums) {
+                          int b_offset, Accumulator *acc) {
     const Product product = {
         blocks, adds, matrix_descriptor(a, a_offset), matrix_descriptor(b, b_offset), {0}};
-    if (format == E4M3) start_fp8_product(product, sums);
-    if (format == AS_FP16) start_fp16_product(product, sums);
-    if (format == AS_BF16) start_bf16_product(product, sums);
+    if (format == E4M3) start_fp8_product(product, acc);
+    if (format == AS_FP16) start_fp16_product(product, acc);
+    if (format == AS_BF16) start_bf16_product(product, acc);
 }

@@ -5,7 +5,7 @@
 
 enum { HALVES = WAVES_N == 1 ? 2 : 1 }; // of the tile, that a wave has sums in
 
-enum { LANE_ROWS = STRIPS * SUM_COLUMNS };
+enum { LANE_ROWS = STRIPS * ACC_COLUMNS };
 
 typedef struct {
     uint32_t offset[LANE_ROWS], a[LANE_ROWS];
@@ -14,9 +14,9 @@ typedef struct {
 
 // What a lane's sums of one step are multiplied by.
 typedef struct {
-    float of[STRIPS][SUM_COLUMNS];
+    float of[STRIPS][ACC_COLUMNS];
     float of_half[HALVES]; // if there are two; else it is in the others already
-} Factors;
+} StepScales;
 
 INLINE void fetch_block_scales(BlockScales *scales, const Steps *steps, int step) {
     if (!PROMOTES) return;
@@ -38,37 +38,38 @@ INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
     UNROLL
     for (int i = 0; i < LANE_ROWS; i++) {
         const int row =
-            wave_first_row(wave) + i / SUM_COLUMNS * STRIP_GAP + sum_column(lane_id(), i % SUM_COLUMNS * 2);
+            wave_first_row(wave) + i / ACC_COLUMNS * STRIP_GAP + acc_column(lane_id(), i % ACC_COLUMNS * 2);
         scales.offset[i] = offset_if(steps->a.scaling == BLOCK_SCALED && row < steps->tile.rows,
                                      row_bytes(&steps->a.scales, row));
     }
-    fetch_block_scales(&scales, steps, tail_step(steps));
+    fetch_block_scales(&scales, steps, remainder_step(steps));
     return scales;
 }
 
-INLINE float recoding_gain(const Factor *factor) { return RECODES && factor->format == E4M3 ? 2 : 1; }
+INLINE float recoding_gain(const Operand *factor) { return RECODES && factor->format == E4M3 ? 2 : 1; }
 
-INLINE Factors factors_of(const BlockScales *scales, const Steps *steps) {
-    Factors factors = {{{0}}, {0}};
-    if (!PROMOTES) return factors;
+INLINE StepScales step_scales_of(const BlockScales *scales, const Steps *steps) {
+    StepScales step_scales = {{{0}}, {0}};
+    if (!PROMOTES) return step_scales;
     UNROLL
     for (int half = 0; half < HALVES; half++)
-        factors.of_half[half] =
+        step_scales.of_half[half] =
             weight_scale(&scales->b, half) * (recoding_gain(&steps->a) * recoding_gain(&steps->b));
-    const float shared = HALVES == 2 ? 1 : factors.of_half[0];
+    const float shared = HALVES == 2 ? 1 : step_scales.of_half[0];
     UNROLL
     for (int i = 0; i < LANE_ROWS; i++) {
-        float *factor = &factors.of[i / SUM_COLUMNS][i % SUM_COLUMNS];
+        float *factor = &step_scales.of[i / ACC_COLUMNS][i % ACC_COLUMNS];
         *factor = float_from_bits(scales->a[i] | (AS_IS ? 0 : unit_if_unscaled(&steps->a))) * shared;
         HOLD(*factor); // so that the next loads can have the same registers
     }
-    return factors;
+    return step_scales;
 }
 
-INLINE void promote(TileSums *sums, const Sums *step, const Factors *factors, int strip, int block) {
-    const float of_half = HALVES == 2 ? factors->of_half[block * HALVES / BLOCKS] : 1;
-    Sums *to = &sums->of[strip][block];
+INLINE void promote(Accumulators *acc, const Accumulator *step, const StepScales *step_scales, int strip,
+                    int block) {
+    const float of_half = HALVES == 2 ? step_scales->of_half[block * HALVES / BLOCKS] : 1;
+    Accumulator *to = &acc->of[strip][block];
     UNROLL
-    for (int i = 0; i < LANE_SUMS; i++)
-        to->value[i] += step->value[i] * (factors->of[strip][i / 2 % SUM_COLUMNS] * of_half);
+    for (int i = 0; i < ACC_VALUES; i++)
+        to->value[i] += step->value[i] * (step_scales->of[strip][i / 2 % ACC_COLUMNS] * of_half);
 }

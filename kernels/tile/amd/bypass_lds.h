@@ -9,7 +9,7 @@ enum {
 // A lane's offsets, and what it has loaded for the next turn.
 typedef struct {
     uint32_t b_offset[BLOCKS], b_scale_offset[BLOCKS], a_scale_offset[STRIPS];
-    Band b[BLOCKS];
+    StepFragment b[BLOCKS];
     uint32_t a_scale[STRIPS];
 } Direct;
 
@@ -25,8 +25,8 @@ INLINE void fetch_direct(Direct *direct, const Steps *steps, int step) {
         UNROLL
         for (int i = 0; i < B_DIRECT * lane_pieces(B_PIECES); i++)
             direct->b[block].piece[i] = piece_or_zeros(
-                steps->b.codes.data + (uint64_t)step * B_PIECES * BAND_ROWS * PIECE_BYTES,
-                direct->b_offset[block] + (uint32_t)(band_piece(0, i) * BAND_ROWS * PIECE_BYTES));
+                steps->b.codes.data + (uint64_t)step * B_PIECES * SHUFFLE_ROWS * PIECE_BYTES,
+                direct->b_offset[block] + (uint32_t)(fragment_piece(0, i) * SHUFFLE_ROWS * PIECE_BYTES));
         if (FETCHES_B_SCALES)
             direct->b[block].scale = item_or_zero(scale_base(&steps->b.scales, step * STEP_SCALES),
                                                   direct->b_scale_offset[block], MX_SCALE_BYTES);
@@ -45,13 +45,13 @@ INLINE Direct start_direct(const Steps *steps, int wave) {
     for (int block = 0; block < BLOCKS; block++) {
         const TileRow at = row_at(steps, OF_B, wave_first_column(wave) + block * MATRIX_SIDE + row);
         direct.b_offset[block] =
-            offset_if(at.exists, piece_offset(&steps->b.codes, at.row, band_piece(lane_id(), 0)));
+            offset_if(at.exists, piece_offset(&steps->b.codes, at.row, fragment_piece(lane_id(), 0)));
         direct.b_scale_offset[block] = lane_scale_offset(&steps->b.scales, at);
     }
     UNROLL
     for (int strip = 0; strip < FETCHES_A_SCALES * STRIPS; strip++)
         direct.a_scale_offset[strip] = lane_scale_offset(
             &steps->a.scales, row_at(steps, OF_A, wave_first_row(wave) + strip * STRIP_GAP + row));
-    fetch_direct(&direct, steps, tail_step(steps));
+    fetch_direct(&direct, steps, remainder_step(steps));
     return direct;
 }

@@ -14,7 +14,7 @@ enum {
 typedef struct {
     Cursor codes[2], scales[2];
     int k;
-    bool is_tail;
+    bool is_remainder;
 } Step;
 
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
     Lds *lds;
     int pieces_place, scales_place; // of the wave's share of a copy, from the first wave's
     Offsets pieces[2], scales[2];
-    uint32_t marks;
+    uint32_t flags;
     Step ahead; // the one that is refilled next
 } Feed;
 
@@ -36,9 +36,9 @@ INLINE Step whole_step(const Steps *steps, int index) {
 }
 
 INLINE Step last_step(const Steps *steps) {
-    Step step = whole_step(steps, tail_step(steps));
-    step.k = steps->tail_k;
-    step.is_tail = true;
+    Step step = whole_step(steps, remainder_step(steps));
+    step.k = steps->remainder_k;
+    step.is_remainder = true;
     return step;
 }
 
@@ -57,9 +57,9 @@ INLINE Offsets scale_offsets(const Steps *steps, Side side) {
     UNROLL
     for (int i = 0; i < scale_loads(side); i++) {
         const TileRow at = row_at(steps, side, (i * THREADS + thread_id()) / STEP_SCALES);
-        offsets.of[i] = at.exists
-                            ? scale_offset(&factor_of(steps, side)->scales, at.row, thread_id() % STEP_SCALES)
-                            : BUFFER_REACH;
+        offsets.of[i] =
+            at.exists ? scale_offset(&operand_of(steps, side)->scales, at.row, thread_id() % STEP_SCALES)
+                      : BUFFER_REACH;
     }
     return offsets;
 }
@@ -80,16 +80,16 @@ INLINE Feed feed_of(const Steps *steps, Lds *lds) {
 
 // Adding takes fewer instructions than finding a step afresh.
 INLINE void advance(Feed *feed, Side side) {
-    const Factor *factor = factor_of(feed->steps, side);
-    advance_cursor(&feed->ahead.codes[side], piece_offset(&factor->codes, 0, memory_pieces(side)));
+    const Operand *operand = operand_of(feed->steps, side);
+    advance_cursor(&feed->ahead.codes[side], piece_offset(&operand->codes, 0, memory_pieces(side)));
     if (scale_loads(side))
-        advance_cursor(&feed->ahead.scales[side], scale_offset(&factor->scales, 0, STEP_SCALES));
+        advance_cursor(&feed->ahead.scales[side], scale_offset(&operand->scales, 0, STEP_SCALES));
 }
 
 INLINE void copy_pieces(Feed *feed, Side side, Step step, int stage, int i) {
     Piece *pieces = (Piece *)(stage_at(feed->lds, stage) + row_place(side, 0) + feed->pieces_place);
     const uint32_t mask = mask_past(loaded_piece(side) * piece_k(side), step.k);
-    if (step.is_tail)
+    if (step.is_remainder)
         copy_at_cursor(pieces + i * THREADS, step.codes[side], feed->pieces[side].of[i] | mask);
     else
         copy_row_at_cursor(pieces + i * THREADS, step.codes[side], &feed->pieces[side].of[i]);

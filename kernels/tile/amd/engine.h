@@ -6,7 +6,7 @@
 //   release_b()            the wave has read the stage's B
 //   release_stage()        and the rest of it
 //   acquire_next_stage()   returns when the next can be read
-//   refill_stage()         follows that, while there is a turn TURNS_AHEAD to load
+//   refill_stage()         follows that, while there is a turn PREFETCH_DISTANCE to load
 //   refill_beside()        follows each product then, in loop_quarters.h, so that copies can be spread out
 #pragma once
 
@@ -19,12 +19,12 @@ enum { RECODES = NATIVE_E4M3 == E4M3_FNUZ };
 enum { RECODES = false };
 #endif
 
-INLINE Piece recoded(Piece codes, uint32_t *marks) {
-    mark_special_codes(codec_of(E4M3), true, codes, marks);
+INLINE Piece recoded(Piece codes, uint32_t *flags) {
+    flag_special_codes(codec_of(E4M3), true, codes, flags);
     return as_fnuz(codes);
 }
 
-#if defined(HAS_COPY_TO_LDS) && !defined(FEEDS_BOXES)
+#if defined(HAS_COPY_TO_LDS) && !defined(FEEDS_BY_TDM)
 enum { COPIES_PIECES = true };
 #else
 enum { COPIES_PIECES = false };
@@ -32,11 +32,11 @@ enum { COPIES_PIECES = false };
 
 #define TAKES_QUARTERS (TILE_M * TILE_N >= 256 * 256 && !SCALES_DIRECT)
 
-#ifdef FEEDS_BOXES
+#ifdef FEEDS_BY_TDM
 #include "tile/amd/feed_tdm.h"
 #elif TAKES_QUARTERS
 #include "tile/amd/feed_lds_halves.h"
-#elif defined(HAS_COPY_TO_LDS) && PRODUCT != WIDENED
+#elif defined(HAS_COPY_TO_LDS) && PRODUCT != DEQUANTIZED
 #include "scaled/feed_copied.h"
 #else
 #include "scaled/feed_staged.h"

@@ -14,7 +14,7 @@ enum { REFILLS_FIRST = STAGES == 2 };
 enum { REFILLS_FIRST = false };
 #endif
 
-enum { TURNS_AHEAD = STAGES }; // at a turn's end, the turn whose loads start is this far ahead
+enum { PREFETCH_DISTANCE = STAGES }; // at a turn's end, the turn whose loads start is this far ahead
 
 // Unless it is a padded A, an operand is a plain matrix: a step moves its base on, and leaves its offsets.
 typedef struct {
@@ -37,8 +37,8 @@ INLINE Piece *first_of_load(const Feed *feed, int stage, int i) {
     return feed->stages + stage * STAGE_PIECES + feed->wave * WAVE_SIZE + i * THREADS;
 }
 
-INLINE void copy_tail(const Feed *feed) {
-    const Sources sources = tail_sources(feed->steps);
+INLINE void copy_remainder(const Feed *feed) {
+    const Sources sources = remainder_sources(feed->steps);
     UNROLL
     for (int i = 0; i < LOADS; i++)
         copy_to_lds(first_of_load(feed, 0, i), base_of(&sources, i), sources.offset[i]);
@@ -55,8 +55,8 @@ INLINE void copy_load(Feed *feed, const Sources *sources, int stage, int i) {
     if (i == A_LOADS - 1 || i == LOADS - 1) advance_cursor(cursor, step_bytes(1));
 }
 
-INLINE void copy_step(Feed *feed, int turn, int stage) {
-    const Sources sources = sources_at(feed->steps, turn);
+INLINE void copy_step(Feed *feed, int iteration, int stage) {
+    const Sources sources = sources_at(feed->steps, iteration);
     UNROLL
     for (int i = 0; i < LOADS; i++) copy_load(feed, &sources, stage, i);
 }
@@ -64,25 +64,25 @@ INLINE void copy_step(Feed *feed, int turn, int stage) {
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(Steps steps, Lds *lds) {
     Feed feed = feed_of(steps, lds);
-    copy_tail(&feed);
+    copy_remainder(&feed);
     UNROLL
-    for (int turn = 1; turn < STAGES; turn++)
-        if (turn < steps.count) copy_step(&feed, turn, turn);
+    for (int iteration = 1; iteration < STAGES; iteration++)
+        if (iteration < steps.count) copy_step(&feed, iteration, iteration);
     if (steps.count >= STAGES)
         AWAIT_COPIES(STAGES - 1, LOADS);
     else
         AWAIT_COPIES(0, LOADS);
-    mend_tail(steps, feed.stages);
+    mend_remainder(steps, feed.stages);
     copy_barrier();
     return feed;
 }
 
-INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {
+INLINE void release_stage(Feed *feed, int stage, int iteration, bool refill) {
     if (REFILLS_FIRST && refill) copy_barrier(); // no wave needs this stage any more
 }
 
 // Only while every turn refills is the count of copies in flight known.
-INLINE void acquire_next_stage(Feed *feed, int stage, int turn, bool refill) {
+INLINE void acquire_next_stage(Feed *feed, int stage, int iteration, bool refill) {
     if (!refill)
         AWAIT_COPIES(0, LOADS);
     else if (REFILLS_FIRST)
@@ -91,6 +91,6 @@ INLINE void acquire_next_stage(Feed *feed, int stage, int turn, bool refill) {
         AWAIT_COPIES(STAGES - 2, LOADS);
     copy_barrier(); // every wave has read this stage, and has its part of the next
 #ifndef SPREADS_REFILL
-    if (refill) copy_step(feed, turn + TURNS_AHEAD, stage);
+    if (refill) copy_step(feed, iteration + PREFETCH_DISTANCE, stage);
 #endif
 }

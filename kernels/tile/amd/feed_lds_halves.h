@@ -6,7 +6,7 @@
 #include "tile/amd/copies.h"
 
 enum {
-    TURNS_AHEAD = STAGES,
+    PREFETCH_DISTANCE = STAGES,
     TOP_LOADS = A_LOADS / 2,
     LATE_COPIES = (COPIES - B_COPIES) / 2,
     EARLY_COPIES = COPIES - LATE_COPIES,
@@ -51,22 +51,22 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     return feed;
 }
 
-INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {
+INLINE void release_b(Feed *feed, int stage, int iteration, bool refill) {
     HOLD_SCALAR(feed->pieces_place); // or each copy's place in LDS gets a register, and they run out
     HOLD_SCALAR(feed->scales_place);
     await_oldest_part(refill); // every wave has read the early part, and has its share of the late one
 }
 
-INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {}
+INLINE void release_stage(Feed *feed, int stage, int iteration, bool refill) {}
 
 INLINE void acquire_next_stage(Feed *feed, bool refill) {
     await_oldest_part(refill); // every wave has read the late part, and has its share of the next early one
 }
 
-INLINE void refill_stage(Feed *feed, int stage, int turn) {}
+INLINE void refill_stage(Feed *feed, int stage, int iteration) {}
 
 // One copy to a product, from the barrier that frees its part on. Nothing would multiply during a burst.
-INLINE void refill_beside(Feed *feed, int stage, int turn, int quarter, int product) {
+INLINE void refill_beside(Feed *feed, int stage, int iteration, int quarter, int product) {
     enum { PRODUCTS = STRIPS * BLOCKS / 4 };
     const int index = quarter == 3 ? EARLY_COPIES + product : (quarter - 1) * PRODUCTS + product;
     if (!quarter || index >= (quarter == 3 ? (int)COPIES : (int)EARLY_COPIES)) return;

@@ -10,7 +10,7 @@ typedef struct {
     Piece fetched[LOADS];
 } Feed;
 
-enum { TURNS_AHEAD = 2 }; // at a turn's end, the turn whose loads start is this far ahead
+enum { PREFETCH_DISTANCE = 2 }; // at a turn's end, the turn whose loads start is this far ahead
 
 // A's registers are refilled before B's are written, so that some loads are always in flight. With one stage
 // that would hold up the barrier that all waves wait at, and warpgroups must wait for every load anyway.
@@ -23,7 +23,7 @@ enum { REFILLS_A_EARLY = STAGES == 2 };
 INLINE void fetch_a(Feed *feed, Sources sources) {
     UNROLL
     for (int i = 0; i < A_LOADS; i++) {
-#ifdef TURNS_A
+#ifdef TRANSPOSES_A
         feed->fetched[i] = fetch_runs(&sources, i);
 #else
         feed->fetched[i] = piece_or_zeros(sources.a, sources.offset[i]);
@@ -44,8 +44,8 @@ INLINE void fetch_step(Feed *feed, Sources sources) {
 
 INLINE void write_a(const Feed *feed, int stage) {
     Piece *first = feed->stages + stage * STAGE_PIECES;
-#ifdef TURNS_A
-    write_turned(first, feed->fetched);
+#ifdef TRANSPOSES_A
+    write_transposed(first, feed->fetched);
 #else
     UNROLL
     for (int i = 0; i < A_LOADS; i++) first[i * THREADS + thread_id()] = feed->fetched[i];
@@ -58,33 +58,33 @@ INLINE void write_b(const Feed *feed, int stage) {
     UNROLL
     for (int i = A_LOADS; i < LOADS; i++) first[i * THREADS + thread_id()] = feed->fetched[i];
 #ifdef HAS_WARPGROUPS
-    show_to_engines(); // before the next loads start, as it would wait for them
+    fence_async_proxy(); // before the next loads start, as it would wait for them
 #endif
 }
 
 // Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(Steps steps, Lds *lds) {
     Feed feed = {steps, lds->stages, {{0}}};
-    fetch_step(&feed, tail_sources(steps));
+    fetch_step(&feed, remainder_sources(steps));
     write_a(&feed, 0);
     write_b(&feed, 0);
-    mend_tail(steps, feed.stages);
+    mend_remainder(steps, feed.stages);
     if (steps.count > 1) fetch_step(&feed, sources_at(steps, 1));
     lds_barrier();
     return feed;
 }
 
-INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {
+INLINE void release_stage(Feed *feed, int stage, int iteration, bool refill) {
     if (STAGES == 1) lds_barrier(); // every wave has read the stage
     write_a(feed, next_stage(stage));
-    if (refill && REFILLS_A_EARLY) fetch_a(feed, sources_at(feed->steps, turn + TURNS_AHEAD));
+    if (refill && REFILLS_A_EARLY) fetch_a(feed, sources_at(feed->steps, iteration + PREFETCH_DISTANCE));
     write_b(feed, next_stage(stage));
     if (!refill) return;
-    const Sources sources = sources_at(feed->steps, turn + TURNS_AHEAD);
+    const Sources sources = sources_at(feed->steps, iteration + PREFETCH_DISTANCE);
     if (!REFILLS_A_EARLY) fetch_a(feed, sources);
     fetch_b(feed, sources);
 }
 
-INLINE void acquire_next_stage(Feed *feed, int stage, int turn, bool refill) {
+INLINE void acquire_next_stage(Feed *feed, int stage, int iteration, bool refill) {
     lds_barrier(); // every wave has written its part
 }

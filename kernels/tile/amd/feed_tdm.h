@@ -2,14 +2,14 @@
 // padding cost no instruction.
 #pragma once
 
-enum { TURNS_AHEAD = STAGES, BOXES = 1 + A_SCALES_IN_LDS };
+enum { PREFETCH_DISTANCE = STAGES, STEP_LOADS = 1 + A_SCALES_IN_LDS };
 
 static_assert(WAVES_M * WAVES_N == 4 && STAGES >= 3, "a wave has a part, and keeps a step of it in flight");
 
 // A part's codes or scales.
 typedef struct {
     const char *next; // the step to copy
-    Box box;
+    TdmShape shape;
 } Source;
 
 typedef struct {
@@ -17,25 +17,25 @@ typedef struct {
     Source codes, scales;
     char *to; // in stage 0
     int wave;
-    bool in_bands;
-    uint32_t marks;
+    bool in_groups;
+    uint32_t flags;
 } Feed;
 
 INLINE void copy_source(char *to, Source source, int steps_on, int step_k) {
-    source.box.valid_width = source.box.width * step_k / STEP_K;
-    copy_box_to_lds(to, source.next + (uint32_t)(steps_on * source.box.width), source.box);
+    source.shape.valid_width = source.shape.width * step_k / STEP_K;
+    tdm_load(to, source.next + (uint32_t)(steps_on * source.shape.width), source.shape);
 }
 
 INLINE void copy_step(const Feed *feed, int steps_on, int step_k, int stage) {
     if (B_DIRECT && feed->wave >= PARTS) return;
     char *to = feed->to + (uint32_t)(stage * STAGE_BYTES);
-    const int valid_k = feed->in_bands ? (int)STEP_K : step_k; // preshuffling pads with zeros
+    const int valid_k = feed->in_groups ? (int)STEP_K : step_k; // preshuffling pads with zeros
     copy_source(to, feed->codes, steps_on, valid_k);
     if (A_SCALES_IN_LDS) copy_source(to + PART_SCALES, feed->scales, steps_on, valid_k);
 }
 
 INLINE void advance(Source *source, int steps) {
-    source->next += (uint32_t)(steps * source->box.width);
+    source->next += (uint32_t)(steps * source->shape.width);
     HOLD_SCALAR(source->next); // or the compiler keeps a second sum for each stage
 }
 
@@ -48,7 +48,7 @@ INLINE void copy_next_step(Feed *feed, int stage) {
 // Which of an operand's rows a wave loads: every (1 << shift)th from `top` on.
 typedef struct {
     int top, shift, height, rows;
-    bool in_bands;
+    bool in_groups;
     int multicast;
 } Part;
 
@@ -64,23 +64,24 @@ INLINE Part part_of(const Steps *steps, int wave) {
                        is_b ? activation->row_shift : 0,
                        height,
                        same_in_wave(rows > 0 ? lesser(rows, height) : 1),
-                       is_b && !B_DIRECT && lies_in_bands(&steps->b),
+                       is_b && !B_DIRECT && is_preshuffled(&steps->b),
                        CLUSTER > 1 && is_b ? (1 << CLUSTER) - 1 : 0};
     return part;
 }
 
 // `width` is a row's bytes in a step. A band is one row of a box.
 INLINE Source source_of(Part part, ItemView view, int width, bool pads) {
-    const int merged_log2 = part.in_bands ? __builtin_ctz(BAND_ROWS) : 0;
-    const Box box = {width << merged_log2,
-                     part.height >> merged_log2,
-                     0,
-                     ((part.rows - 1) >> merged_log2) + 1,
-                     part.in_bands ? (uint32_t)view.band_stride : (uint32_t)view.row_stride << part.shift,
-                     part.in_bands ? (int)BAND_RUN : width,
-                     pads * (part.in_bands ? (int)BAND_RUN_PADDING : (int)PIECE_BYTES),
-                     part.multicast};
-    const Source source = {item_at(&view, part.top, 0), box};
+    const int merged_log2 = part.in_groups ? __builtin_ctz(SHUFFLE_ROWS) : 0;
+    const TdmShape shape = {width << merged_log2,
+                            part.height >> merged_log2,
+                            0,
+                            ((part.rows - 1) >> merged_log2) + 1,
+                            part.in_groups ? (uint32_t)view.group_stride
+                                           : (uint32_t)view.row_stride << part.shift,
+                            part.in_groups ? (int)GROUP_RUN : width,
+                            pads * (part.in_groups ? (int)GROUP_RUN_PADDING : (int)PIECE_BYTES),
+                            part.multicast};
+    const Source source = {item_at(&view, part.top, 0), shape};
     return source;
 }
 
@@ -99,7 +100,7 @@ INLINE Feed feed_of(const Steps *steps, Lds *lds) {
                        source_of(part, scales, STEP_SCALES, false),
                        stage_at(lds, 0) + (uint32_t)(wave * PART_BYTES),
                        wave,
-                       part.in_bands,
+                       part.in_groups,
                        0};
     return feed;
 }
@@ -108,30 +109,30 @@ INLINE Feed feed_of(const Steps *steps, Lds *lds) {
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     Feed feed = feed_of(steps, lds);
     if (CLUSTER > 1) cluster_barrier(feed.wave); // every workgroup has started
-    copy_step(&feed, tail_step(steps), steps->tail_k, 0);
+    copy_step(&feed, remainder_step(steps), steps->remainder_k, 0);
     advance(&feed.codes, steps->first);
     if (A_SCALES_IN_LDS) advance(&feed.scales, steps->first);
     UNROLL
-    for (int turn = 1; turn < STAGES; turn++)
-        if (turn < steps->count) copy_next_step(&feed, turn);
+    for (int iteration = 1; iteration < STAGES; iteration++)
+        if (iteration < steps->count) copy_next_step(&feed, iteration);
     prefetch_instructions();
     if (steps->count >= STAGES)
-        AWAIT_BOXES((STAGES - 1) * BOXES);
+        AWAIT_TDM_LOADS((STAGES - 1) * STEP_LOADS);
     else
-        AWAIT_BOXES(0);
+        AWAIT_TDM_LOADS(0);
     lds_barrier();
     return feed;
 }
 
-INLINE void release_b(Feed *feed, int stage, int turn, bool refill) {}
-INLINE void refill_beside(Feed *feed, int stage, int turn, int quarter, int product) {}
+INLINE void release_b(Feed *feed, int stage, int iteration, bool refill) {}
+INLINE void refill_beside(Feed *feed, int stage, int iteration, int quarter, int product) {}
 
 // Only while every turn refills is the count of boxes in flight known.
-INLINE void release_stage(Feed *feed, int stage, int turn, bool refill) {
+INLINE void release_stage(Feed *feed, int stage, int iteration, bool refill) {
     if (refill)
-        AWAIT_BOXES((STAGES - 2) * BOXES);
+        AWAIT_TDM_LOADS((STAGES - 2) * STEP_LOADS);
     else
-        AWAIT_BOXES(0);
+        AWAIT_TDM_LOADS(0);
     arrive_at_barrier();
 }
 
@@ -139,7 +140,7 @@ INLINE void acquire_next_stage(Feed *feed, bool refill) {
     await_barrier(); // every wave has read this stage, and has its part of the next
 }
 
-INLINE void refill_stage(Feed *feed, int stage, int turn) {
+INLINE void refill_stage(Feed *feed, int stage, int iteration) {
     if (CLUSTER > 1) cluster_barrier(feed->wave); // and so have the workgroups that share B
     copy_next_step(feed, stage);
 }

@@ -11,10 +11,10 @@ enum {
 typedef struct {
     Piece piece[SLICES * SLICE_LANE_PIECES];
     uint32_t scale;
-} Band;
+} StepFragment;
 
 INLINE int lane_pieces(int row_pieces) { return row_pieces / PHASES / SLICE_PIECES * SLICE_LANE_PIECES; }
-INLINE int band_piece(int lane, int i) {
+INLINE int fragment_piece(int lane, int i) {
     return i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES);
 }
 
@@ -25,44 +25,46 @@ enum { MX_SCALE_BYTES = 1 };
 // Where a wave's first rows are in a stage. What follows from there is constant, and so costs no arithmetic.
 typedef struct {
     int rows, scales;
-    bool in_bands;
+    bool in_groups;
 } Places;
 
 INLINE Places places_of(const Steps *steps, Side side, int wave_row) {
     Places places = {row_place(side, wave_row), scale_row_place(side, wave_row),
-                     side == OF_B && lies_in_bands(&steps->b)};
+                     side == OF_B && is_preshuffled(&steps->b)};
     HOLD_SCALAR(places.rows); // or the compiler adds the constants up, past what an instruction can hold
     HOLD_SCALAR(places.scales);
     return places;
 }
 
 INLINE int own_place(Places places, Side side, int i) {
-    const int row = lane_id() % MATRIX_SIDE, piece = band_piece(lane_id(), i);
-#ifdef FEEDS_BOXES
-    if (places.in_bands) return place_in_band(row, piece);
+    const int row = lane_id() % MATRIX_SIDE, piece = fragment_piece(lane_id(), i);
+#ifdef FEEDS_BY_TDM
+    if (places.in_groups) return place_in_shuffle_group(row, piece);
 #endif
     return lane_place(side, row, piece);
 }
 
-INLINE void read_band(Band *band, const char *stage, Side side, Places places, int phase, int row) {
+INLINE void read_fragment(StepFragment *fragment, const char *stage, Side side, Places places, int phase,
+                          int row) {
     const int pieces = lane_pieces(lds_pieces(side));
     UNROLL
     for (int i = 0; i < pieces; i++)
-        band->piece[i] = *(const Piece *)(stage + places.rows + own_place(places, side, phase * pieces + i) +
-                                          (row_place(side, row) - row_place(side, 0)));
+        fragment->piece[i] =
+            *(const Piece *)(stage + places.rows + own_place(places, side, phase * pieces + i) +
+                             (row_place(side, row) - row_place(side, 0)));
     if (side == OF_A ? (bool)A_SCALES_IN_LDS : (bool)B_SCALES_IN_LDS)
-        band->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) +
-                                          (scale_row_place(side, row) - scale_row_place(side, 0)));
+        fragment->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) +
+                                              (scale_row_place(side, row) - scale_row_place(side, 0)));
 }
 
-INLINE void add_product(Sums *sums, const Band *a, const Band *b) {
+INLINE void add_product(Accumulator *acc, const StepFragment *a, const StepFragment *b) {
 #if PRODUCT == NATIVE_MX
-    MX_STEP(B_FORMAT, b->piece, b->scale, A_FORMAT, a->piece, a->scale, sums);
+    MX_STEP(B_FORMAT, b->piece, b->scale, A_FORMAT, a->piece, a->scale, acc);
 #elif PRODUCT == NATIVE_FP8
-    fp8_step(b->piece, a->piece, sums);
+    fp8_step(b->piece, a->piece, acc);
 #else
     UNROLL
     for (int i = 0; i < SLICES * SLICE_LANE_PIECES; i += SLICE_LANE_PIECES)
-        slice_step(TYPE, b->piece + i, a->piece + i, sums);
+        slice_step(TYPE, b->piece + i, a->piece + i, acc);
 #endif
 }

@@ -27,7 +27,9 @@ INLINE int loaded_piece(Side side) {
            (pieces == lds_pieces(side) ? piece_swizzle(pieces, loaded_row(side, 0)) : 0);
 }
 
-INLINE const Factor *factor_of(const Steps *steps, Side side) { return side == OF_A ? &steps->a : &steps->b; }
+INLINE const Operand *operand_of(const Steps *steps, Side side) {
+    return side == OF_A ? &steps->a : &steps->b;
+}
 
 INLINE Offsets piece_offsets(const Steps *steps, Side side) {
     Offsets offsets = {{0}};
@@ -35,13 +37,13 @@ INLINE Offsets piece_offsets(const Steps *steps, Side side) {
     for (int i = 0; i < load_count(side); i++) {
         const TileRow at = row_at(steps, side, loaded_row(side, i));
         offsets.of[i] =
-            offset_if(at.exists, piece_offset(&factor_of(steps, side)->codes, at.row, loaded_piece(side)));
+            offset_if(at.exists, piece_offset(&operand_of(steps, side)->codes, at.row, loaded_piece(side)));
     }
     return offsets;
 }
 
 INLINE const char *step_base(const Steps *steps, Side side, int step) {
-    return piece_base(&factor_of(steps, side)->codes, step * memory_pieces(side));
+    return piece_base(&operand_of(steps, side)->codes, step * memory_pieces(side));
 }
 
 // For the offsets of what starts at `k` in a step that has `step_k` elements.

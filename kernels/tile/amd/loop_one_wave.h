@@ -12,7 +12,7 @@ static_assert(B_DIRECT + SCALES_DIRECT == 0, "its operands all come from LDS");
 static_assert(QUARTER_STRIPS == 2 && BLOCKS % 2 == 0, "bands go in pairs, whose scales take one read");
 
 typedef struct {
-    Band of[2];
+    StepFragment of[2];
 } Pair;
 
 // What a wave keeps from one turn to the next.
@@ -26,39 +26,41 @@ typedef struct {
 typedef struct {
     int index, stage;
     bool refills;
-} Turn;
+} Iteration;
 
 // The band that is multiplied first is read last, so that one wait serves both.
 INLINE Pair read_pair(const Wave *own, Side side, int stage, int index) {
     Pair pair = {{{{{0}}, 0}}};
     UNROLL
     for (int i = 1; i >= 0; i--)
-        read_band(&pair.of[i], stage_at(own->lds, stage), side, own->places[side], 0,
-                  (2 * index + i) * (side == OF_A ? (int)STRIP_GAP : (int)MATRIX_SIDE));
+        read_fragment(&pair.of[i], stage_at(own->lds, stage), side, own->places[side], 0,
+                      (2 * index + i) * (side == OF_A ? (int)STRIP_GAP : (int)MATRIX_SIDE));
     return pair;
 }
 
 // A strip at a time, as its sums mostly share one of gfx1250's banks of registers.
-INLINE void multiply_blocks(TileSums *sums, Wave *own, Turn turn, int quarter, int first, int count) {
+INLINE void multiply_blocks(Accumulators *acc, Wave *own, Iteration iteration, int quarter, int first,
+                            int count) {
     keep_order();
     UNROLL
     for (int i = 0; i < 2 * count; i++) {
         const int strip = i / count, block = first + i % count;
-        add_product(&sums->of[2 * quarter + strip][block], &own->a.of[strip],
+        add_product(&acc->of[2 * quarter + strip][block], &own->a.of[strip],
                     &own->b[block / 2].of[block % 2]);
-        if (turn.refills) refill_beside(&own->feed, turn.stage, turn.index, quarter, 2 * first + i);
+        if (iteration.refills)
+            refill_beside(&own->feed, iteration.stage, iteration.index, quarter, 2 * first + i);
         keep_order();
     }
 }
 
-INLINE void take_turn(TileSums *sums, Wave *own, int index, int stage, bool refills) {
-    const Turn turn = {index, stage, refills};
+INLINE void iterate(Accumulators *acc, Wave *own, int index, int stage, bool refills) {
+    const Iteration iteration = {index, stage, refills};
     UNROLL
     for (int quarter = 0; quarter < LAST; quarter++) {
         const Pair ahead = read_pair(own, OF_A, stage, quarter + 1);
-        multiply_blocks(sums, own, turn, quarter, 0, BLOCKS / 2);
+        multiply_blocks(acc, own, iteration, quarter, 0, BLOCKS / 2);
         if (quarter == LAST - 1) release_stage(&own->feed, stage, index, refills);
-        multiply_blocks(sums, own, turn, quarter, BLOCKS / 2, BLOCKS / 2);
+        multiply_blocks(acc, own, iteration, quarter, BLOCKS / 2, BLOCKS / 2);
         if (quarter == 0) release_b(&own->feed, stage, index, refills);
         own->a = ahead;
     }
@@ -67,7 +69,7 @@ INLINE void take_turn(TileSums *sums, Wave *own, int index, int stage, bool refi
     const Pair ahead = read_pair(own, OF_A, next_stage(stage), 0);
     UNROLL
     for (int block = 0; block < BLOCKS; block += 2) {
-        multiply_blocks(sums, own, turn, LAST, block, 2);
+        multiply_blocks(acc, own, iteration, LAST, block, 2);
         own->b[block / 2] = read_pair(own, OF_B, next_stage(stage), block / 2);
     }
     own->a = ahead;
@@ -75,15 +77,15 @@ INLINE void take_turn(TileSums *sums, Wave *own, int index, int stage, bool refi
 
 // Sums that fill a whole file of registers must have one to themselves, or the compiler moves operands there
 // instead.
-INLINE void set_sums_apart(TileSums *sums) {
-#ifdef HAS_SUM_REGISTERS
+INLINE void hold_in_agprs(Accumulators *acc) {
+#ifdef HAS_AGPRS
     UNROLL
-    for (int i = 0; i < STRIPS * BLOCKS; i++) HOLD_APART(sums->of[i / BLOCKS][i % BLOCKS].value);
+    for (int i = 0; i < STRIPS * BLOCKS; i++) HOLD_IN_AGPRS(acc->of[i / BLOCKS][i % BLOCKS].value);
 #endif
 }
 
 // Adds the tile's range of K. Returns the thread's marks.
-INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
+INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
     const int wave = wave_id();
     Wave own = {
         start_feed(steps, lds),
@@ -94,22 +96,23 @@ INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
     own.a = read_pair(&own, OF_A, 0, 0);
     UNROLL
     for (int i = 0; i < BLOCKS / 2; i++) own.b[i] = read_pair(&own, OF_B, 0, i);
-    set_sums_apart(sums);
-    int turn = 0, stage = 0;
+    hold_in_agprs(acc);
+    int iteration = 0, stage = 0;
     // With a turn for each stage in one trip, no address in LDS takes any arithmetic.
     NO_UNROLL
-    for (; turn < steps->count - TURNS_AHEAD - (STAGES - 1); turn += STAGES) {
+    for (; iteration < steps->count - PREFETCH_DISTANCE - (STAGES - 1); iteration += STAGES) {
         UNROLL
-        for (int each = 0; each < STAGES; each++) take_turn(sums, &own, turn + each, each, true);
+        for (int each = 0; each < STAGES; each++) iterate(acc, &own, iteration + each, each, true);
     }
-    set_sums_apart(sums);
+    hold_in_agprs(acc);
     NO_UNROLL
-    for (; turn + TURNS_AHEAD < steps->count; turn++, stage = next_stage(stage))
-        take_turn(sums, &own, turn, stage, true);
-    set_sums_apart(sums);
+    for (; iteration + PREFETCH_DISTANCE < steps->count; iteration++, stage = next_stage(stage))
+        iterate(acc, &own, iteration, stage, true);
+    hold_in_agprs(acc);
     NO_UNROLL
-    for (; turn < steps->count; turn++, stage = next_stage(stage)) take_turn(sums, &own, turn, stage, false);
-    set_sums_apart(sums);
+    for (; iteration < steps->count; iteration++, stage = next_stage(stage))
+        iterate(acc, &own, iteration, stage, false);
+    hold_in_agprs(acc);
     lds_barrier(); // every wave has done with LDS
     return 0;
 }

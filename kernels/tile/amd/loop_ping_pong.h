@@ -19,8 +19,8 @@ typedef struct {
 } Fragments;
 
 // B goes with the top of A.
-INLINE void copy_half(Feed *feed, int turn, int stage, Half half) {
-    const Sources sources = sources_at(feed->steps, turn);
+INLINE void copy_half(Feed *feed, int iteration, int stage, Half half) {
+    const Sources sources = sources_at(feed->steps, iteration);
     UNROLL
     for (int i = 0; i < LOADS; i++)
         if ((i >= TOP_LOADS && i < A_LOADS) == (half == BOTTOM)) copy_load(feed, &sources, stage, i);
@@ -38,7 +38,7 @@ INLINE void read_half(Fragments *own, const Piece *lds, const Places *places, Ha
     }
 }
 
-INLINE void multiply_half(TileSums *sums, const Fragments *own, Half half) {
+INLINE void multiply_half(Accumulators *acc, const Fragments *own, Half half) {
     keep_order();
     raise_priority();
     UNROLL
@@ -46,58 +46,58 @@ INLINE void multiply_half(TileSums *sums, const Fragments *own, Half half) {
         UNROLL
         for (int i = 0; i < HALF_STRIPS * BLOCKS; i++)
             slice_step(TYPE, own->b[slice][i % BLOCKS], own->a[slice][i / BLOCKS],
-                       &sums->of[half * HALF_STRIPS + i / BLOCKS][i % BLOCKS]);
+                       &acc->of[half * HALF_STRIPS + i / BLOCKS][i % BLOCKS]);
     }
     lower_priority();
     keep_order();
 }
 
-INLINE void take_half(TileSums *sums, Fragments *own, Feed *feed, const Places *places, int stage, int turn,
-                      Half half, bool refill) {
+INLINE void take_half(Accumulators *acc, Fragments *own, Feed *feed, const Places *places, int stage,
+                      int iteration, Half half, bool refill) {
     read_half(own, feed->stages, places, half);
-    if (half == BOTTOM && refill) copy_half(feed, turn + TURNS_AHEAD, stage, TOP);
-    if (half == TOP && (refill || turn + 1 < feed->steps.count))
-        copy_half(feed, turn + 1, next_stage(stage), BOTTOM);
+    if (half == BOTTOM && refill) copy_half(feed, iteration + PREFETCH_DISTANCE, stage, TOP);
+    if (half == TOP && (refill || iteration + 1 < feed->steps.count))
+        copy_half(feed, iteration + 1, next_stage(stage), BOTTOM);
     if (refill) // only then is the count of copies in flight known
         AWAIT_COPIES(1, LOADS);
     else
         AWAIT_COPIES(0, LOADS);
     copy_barrier(); // the other wave has multiplied
-    multiply_half(sums, own, half);
+    multiply_half(acc, own, half);
     copy_barrier(); // the other wave has read, and has its share of what is read next
 }
 
-INLINE void take_turn(TileSums *sums, Feed *feed, Places places, int stage, int turn, bool refill) {
+INLINE void iterate(Accumulators *acc, Feed *feed, Places places, int stage, int iteration, bool refill) {
     Fragments own;
-    take_half(sums, &own, feed, &places, stage, turn, TOP, refill);
-    take_half(sums, &own, feed, &places, stage, turn, BOTTOM, refill);
+    take_half(acc, &own, feed, &places, stage, iteration, TOP, refill);
+    take_half(acc, &own, feed, &places, stage, iteration, BOTTOM, refill);
 }
 
-INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, int end_k, Lds *lds) {
+INLINE void multiply_k(Accumulators *acc, const Operands *operands, int first_k, int end_k, Lds *lds) {
     const Steps steps = steps_of(operands, first_k, end_k);
     Feed feed = feed_of(steps, lds);
     const bool lags = feed.wave >= WAVES_M * WAVES_N / 2;
-    copy_tail(&feed);
+    copy_remainder(&feed);
     if (steps.count > 1) {
         copy_half(&feed, 1, 1, TOP);
         AWAIT_COPIES(1, LOADS - TOP_LOADS);
     } else {
         AWAIT_COPIES(0, LOADS);
     }
-    mend_tail(steps, feed.stages);
+    mend_remainder(steps, feed.stages);
     copy_barrier();
     if (lags) bare_barrier(); // which puts it a phase behind
     const Places even = places_of(feed.wave, 0), odd = places_of(feed.wave, 1);
-    int turn = 0;
+    int iteration = 0;
     // With a turn for each stage in one trip, no address in LDS takes any arithmetic.
     NO_UNROLL
-    for (; turn < steps.count - TURNS_AHEAD - 1; turn += 2) {
-        take_turn(sums, &feed, even, 0, turn, true);
-        take_turn(sums, &feed, odd, 1, turn + 1, true);
+    for (; iteration < steps.count - PREFETCH_DISTANCE - 1; iteration += 2) {
+        iterate(acc, &feed, even, 0, iteration, true);
+        iterate(acc, &feed, odd, 1, iteration + 1, true);
     }
     NO_UNROLL
-    for (; turn < steps.count; turn++)
-        take_turn(sums, &feed, places_of(feed.wave, turn % 2), turn % 2, turn,
-                  turn + TURNS_AHEAD < steps.count);
+    for (; iteration < steps.count; iteration++)
+        iterate(acc, &feed, places_of(feed.wave, iteration % 2), iteration % 2, iteration,
+                iteration + PREFETCH_DISTANCE < steps.count);
     if (!lags) bare_barrier(); // every wave has done with LDS
 }

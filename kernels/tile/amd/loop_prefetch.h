@@ -40,31 +40,31 @@ static_assert(SLICES == 2 && LOADS <= (REFILLS_FIRST ? EARLY_PRODUCTS : PRODUCTS
               "each copy follows a product of the last slice");
 
 // The strip that was read last goes first, so that one wait serves them all.
-INLINE void multiply_block(TileSums *sums, const Slice *slice, int product) {
+INLINE void multiply_block(Accumulators *acc, const Slice *slice, int product) {
     const int strip = STRIPS - 1 - product / BLOCKS, block = product % BLOCKS;
     keep_order();
-    slice_step(TYPE, slice->b[block], slice->a[strip], &sums->of[strip][block]);
+    slice_step(TYPE, slice->b[block], slice->a[strip], &acc->of[strip][block]);
 }
 
 // `slice` is the stage's first, and becomes the next stage's first.
-INLINE void take_turn(TileSums *sums, Slice *slice, Feed *feed, View here, View next, int stage, int turn,
-                      bool refill) {
-    const Sources ahead = sources_at(feed->steps, turn + TURNS_AHEAD);
+INLINE void iterate(Accumulators *acc, Slice *slice, Feed *feed, View here, View next, int stage,
+                    int iteration, bool refill) {
+    const Sources ahead = sources_at(feed->steps, iteration + PREFETCH_DISTANCE);
     const Slice last = read_slice(&here, 1);
     UNROLL
-    for (int i = 0; i < PRODUCTS; i++) multiply_block(sums, slice, i);
+    for (int i = 0; i < PRODUCTS; i++) multiply_block(acc, slice, i);
     keep_order();
-    release_stage(feed, stage, turn, refill);
+    release_stage(feed, stage, iteration, refill);
     UNROLL
     for (int i = 0; i < PRODUCTS; i++) {
         if (i == EARLY_PRODUCTS) {
             keep_order();
             lower_priority();
-            acquire_next_stage(feed, stage, turn, refill);
+            acquire_next_stage(feed, stage, iteration, refill);
             *slice = read_slice(&next, 0);
             raise_priority();
         }
-        multiply_block(sums, &last, i);
+        multiply_block(acc, &last, i);
         if (refill && i < LOADS) copy_load(feed, &ahead, stage, i);
     }
     keep_order();
@@ -72,45 +72,45 @@ INLINE void take_turn(TileSums *sums, Slice *slice, Feed *feed, View here, View 
 #else
 static_assert(STRIPS % 2 == 0, "the last slice is multiplied in two halves");
 
-INLINE void multiply_strips(TileSums *sums, const Slice *slice, int first, int end) {
+INLINE void multiply_strips(Accumulators *acc, const Slice *slice, int first, int end) {
     keep_order();
     raise_priority();
     UNROLL
     for (int strip = first; strip < end; strip++) {
         UNROLL
         for (int block = 0; block < BLOCKS; block++)
-            slice_step(TYPE, slice->b[block], slice->a[strip], &sums->of[strip][block]);
+            slice_step(TYPE, slice->b[block], slice->a[strip], &acc->of[strip][block]);
     }
     lower_priority();
     keep_order();
 }
 
 // `slice` is the stage's first, and becomes the next stage's first.
-INLINE void take_turn(TileSums *sums, Slice *slice, Feed *feed, View here, View next, int stage, int turn,
-                      bool refill) {
+INLINE void iterate(Accumulators *acc, Slice *slice, Feed *feed, View here, View next, int stage,
+                    int iteration, bool refill) {
     UNROLL
     for (int index = 1; index < SLICES; index++) {
         const Slice ahead = read_slice(&here, index);
-        multiply_strips(sums, slice, 0, STRIPS);
+        multiply_strips(acc, slice, 0, STRIPS);
         *slice = ahead;
     }
-    release_stage(feed, stage, turn, refill);
-    multiply_strips(sums, slice, 0, STRIPS / 2);
-    acquire_next_stage(feed, stage, turn, refill);
+    release_stage(feed, stage, iteration, refill);
+    multiply_strips(acc, slice, 0, STRIPS / 2);
+    acquire_next_stage(feed, stage, iteration, refill);
     const Slice ahead = read_slice(&next, 0);
-    multiply_strips(sums, slice, STRIPS / 2, STRIPS);
+    multiply_strips(acc, slice, STRIPS / 2, STRIPS);
     *slice = ahead;
 }
 #endif
 
-INLINE void take_single_turn(TileSums *sums, Slice *slice, Feed *feed, const Places *of_stage_0, int stage,
-                             int turn, bool refill) {
+INLINE void iterate_once(Accumulators *acc, Slice *slice, Feed *feed, const Places *of_stage_0, int stage,
+                         int iteration, bool refill) {
     const View here = {feed->stages + stage * STAGE_PIECES, *of_stage_0},
                next = {feed->stages + next_stage(stage) * STAGE_PIECES, *of_stage_0};
-    take_turn(sums, slice, feed, here, next, stage, turn, refill);
+    iterate(acc, slice, feed, here, next, stage, iteration, refill);
 }
 
-INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, int end_k, Lds *lds) {
+INLINE void multiply_k(Accumulators *acc, const Operands *operands, int first_k, int end_k, Lds *lds) {
     const Steps steps = steps_of(operands, first_k, end_k);
     Feed feed = start_feed(steps, lds);
     View views[STAGES] = {{feed.stages, places_of(wave_id(), 0)}};
@@ -120,19 +120,20 @@ INLINE void multiply_k(TileSums *sums, const Operands *operands, int first_k, in
         views[each].places = places_of(wave_id(), each);
     }
     Slice slice = read_slice(&views[0], 0);
-    int turn = 0, stage = 0;
+    int iteration = 0, stage = 0;
     NO_UNROLL
-    for (; UNROLLS_STAGES && turn < steps.count - TURNS_AHEAD - (STAGES - 1); turn += STAGES) {
+    for (; UNROLLS_STAGES && iteration < steps.count - PREFETCH_DISTANCE - (STAGES - 1);
+         iteration += STAGES) {
         UNROLL
         for (int each = 0; each < STAGES; each++)
-            take_turn(sums, &slice, &feed, views[each], views[next_stage(each)], each, turn + each, true);
+            iterate(acc, &slice, &feed, views[each], views[next_stage(each)], each, iteration + each, true);
     }
     NO_UNROLL
-    for (; turn + TURNS_AHEAD < steps.count; turn++, stage = next_stage(stage))
-        take_single_turn(sums, &slice, &feed, &views[0].places, stage, turn, true);
+    for (; iteration + PREFETCH_DISTANCE < steps.count; iteration++, stage = next_stage(stage))
+        iterate_once(acc, &slice, &feed, &views[0].places, stage, iteration, true);
     NO_UNROLL
-    for (; turn < steps.count; turn++, stage = next_stage(stage))
-        take_single_turn(sums, &slice, &feed, &views[0].places, stage, turn, false);
+    for (; iteration < steps.count; iteration++, stage = next_stage(stage))
+        iterate_once(acc, &slice, &feed, &views[0].places, stage, iteration, false);
     lower_priority();
     lds_barrier(); // every wave has done with LDS
 }

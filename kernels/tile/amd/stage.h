@@ -3,17 +3,17 @@
 
 #include "tile/offsets.h"
 
-#if defined(HAS_TENSOR_COPY) && (PRODUCT == NATIVE_FP8 || PRODUCT == NATIVE_MX)
-#define FEEDS_BOXES
+#if defined(HAS_TDM) && (PRODUCT == NATIVE_FP8 || PRODUCT == NATIVE_MX)
+#define FEEDS_BY_TDM
 #define STRIPS_ADJOIN 1
 #endif
 
 #include "scaled/steps.h"
 
 enum {
-    B_LDS_PIECES = B_DIRECT             ? 0
-                   : PRODUCT == WIDENED ? (int)STEP_PIECES
-                                        : (int)B_PIECES,
+    B_LDS_PIECES = B_DIRECT                 ? 0
+                   : PRODUCT == DEQUANTIZED ? (int)STEP_PIECES
+                                            : (int)B_PIECES,
     A_SCALES_IN_LDS = PRODUCT == NATIVE_MX && !SCALES_DIRECT,
     B_SCALES_IN_LDS = A_SCALES_IN_LDS && !B_DIRECT,
 };
@@ -22,7 +22,7 @@ INLINE int lds_pieces(Side side) { return side == OF_A ? (int)A_PIECES : (int)B_
 INLINE int side_rows(Side side) { return side == OF_A ? TILE_M : TILE_N; }
 
 // Places are in bytes from a stage's start. A row's is for the first of 16, and a lane's is added to it.
-#ifdef FEEDS_BOXES
+#ifdef FEEDS_BY_TDM
 // Each half of each operand is a part, which one wave loads and two read. A part's stages lie together, and
 // in the large tile have a segment to themselves. Padding after each row spreads the banks.
 enum {
@@ -32,7 +32,7 @@ enum {
     STAGE_BYTES = PART_SCALES + PART_ROWS * STEP_SCALES,
     PART_BYTES = PART_ROWS == 128 ? (int)LDS_SEGMENT_BYTES : STAGES * STAGE_BYTES,
     FEED_BYTES = PARTS * PART_BYTES,
-    LEAST_BATCH_ROWS = TILE_M,
+    LEAST_SUBTILE_ROWS = TILE_M,
 };
 
 static_assert(STAGES * STAGE_BYTES <= PART_BYTES, "a part must fit its segment");
@@ -46,9 +46,9 @@ INLINE int lane_place(Side side, int row, int piece) {
 
 // A preshuffled B keeps its order, in which a piece of a band's 16 rows is one run. Padding after each run
 // makes the band as long as 16 plain rows.
-enum { BAND_RUN = BAND_ROWS * PIECE_BYTES, BAND_RUN_PADDING = BAND_RUN / B_PIECES };
-INLINE int place_in_band(int row, int piece) {
-    return piece * (BAND_RUN + BAND_RUN_PADDING) + row * PIECE_BYTES;
+enum { GROUP_RUN = SHUFFLE_ROWS * PIECE_BYTES, GROUP_RUN_PADDING = GROUP_RUN / B_PIECES };
+INLINE int place_in_shuffle_group(int row, int piece) {
+    return piece * (GROUP_RUN + GROUP_RUN_PADDING) + row * PIECE_BYTES;
 }
 
 INLINE int row_place(Side side, int row) {
@@ -66,7 +66,7 @@ enum {
     SCALES_PLACE = B_PLACE + TILE_N * B_LDS_PIECES * PIECE_BYTES,
     STAGE_BYTES = SCALES_PLACE + (A_SCALES_IN_LDS * TILE_M + B_SCALES_IN_LDS * TILE_N) * ROW_SCALE_BYTES,
     FEED_BYTES = STAGES * STAGE_BYTES,
-    LEAST_BATCH_ROWS = GREATER(STRIP_ROWS, 64),
+    LEAST_SUBTILE_ROWS = GREATER(STRIP_ROWS, 64),
 };
 
 // Only gfx950 has rows of four pieces.
@@ -90,7 +90,7 @@ INLINE int scale_lane_place(int lane) {
 
 typedef union {
     Piece feed[FEED_BYTES / PIECE_BYTES];
-    uint32_t sums[GREATER(FEED_BYTES / 4, LEAST_BATCH_ROWS *TILE_N)]; // the bits of floats on their way out
+    uint32_t acc[GREATER(FEED_BYTES / 4, LEAST_SUBTILE_ROWS *TILE_N)]; // the bits of floats on their way out
 } Lds;
 
 INLINE char *stage_at(Lds *lds, int stage) { return (char *)lds->feed + (uint32_t)(stage * STAGE_BYTES); }

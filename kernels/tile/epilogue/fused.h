@@ -7,7 +7,7 @@
 
 INLINE bool has_scales(const Output *out) { return out->scale.data || out->tail.input_scale; }
 
-INLINE bool has_tail(const Output *out) {
+INLINE bool is_fused(const Output *out) {
     return has_scales(out) || out->tail.residual.data || out->tail.activation;
 }
 
@@ -26,7 +26,7 @@ INLINE float load_residual(const Tail *tail, int row, int column) {
                : 0;
 }
 
-INLINE void finish_element(const Output *out, int row, int column, float sum, float residual) {
+INLINE void store_fused_element(const Output *out, int row, int column, float sum, float residual) {
     sum *= whole_scale(out, column);
     if (out->bias.data) sum += load_element(out->bias_type, out->bias, row, column);
     if (out->tail.residual.data) sum += residual;
@@ -36,8 +36,8 @@ INLINE void finish_element(const Output *out, int row, int column, float sum, fl
 }
 
 // The first `count` of eight finished sums, `step` elements apart in a 16-bit output.
-INLINE void scatter_octet(const Output *out, int64_t offset, int64_t step, int count, Octet sums) {
-    const Piece piece = out->type == FP16 ? narrowed(FP16, sums.value) : narrowed(BF16, sums.value);
+INLINE void scatter_octet(const Output *out, int64_t offset, int64_t step, int count, Octet acc) {
+    const Piece piece = out->type == FP16 ? narrowed(FP16, acc.value) : narrowed(BF16, acc.value);
     uint16_t *to = (uint16_t *)out->view.data + offset;
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++, to += step)
@@ -56,7 +56,7 @@ INLINE Octet bias_of_run(const Output *out, bool along_rows, int column) {
     return load_bias(out, column, 1, PIECE_ELEMENTS);
 }
 
-// It is left as bits, so that nothing waits for it until finish_run().
+// It is left as bits, so that nothing waits for it until store_fused_run().
 INLINE Piece start_residual(const Tail *tail, int row, int column) {
     const Piece zeros = {0, 0, 0, 0};
     if (!tail->residual.data) return zeros;
@@ -64,10 +64,10 @@ INLINE Piece start_residual(const Tail *tail, int row, int column) {
 }
 
 // `sums` have their scale and bias.
-INLINE void finish_run(const Output *out, int row, int column, Octet sums, Piece residual) {
+INLINE void store_fused_run(const Output *out, int row, int column, Octet acc, Piece residual) {
     if (out->tail.residual.data)
-        sums = add_octets(sums, out->tail.residual_type == FP16 ? widened(FP16, residual)
-                                                                : widened(BF16, residual));
-    apply_activation(out->tail.activation, 1, sums.value, PIECE_ELEMENTS);
-    store_octet(out->type, out->view.data, offset_at(&out->view, row, column), sums);
+        acc = add_octets(acc,
+                         out->tail.residual_type == FP16 ? widened(FP16, residual) : widened(BF16, residual));
+    apply_activation(out->tail.activation, 1, acc.value, PIECE_ELEMENTS);
+    store_octet(out->type, out->view.data, offset_at(&out->view, row, column), acc);
 }

@@ -3,33 +3,37 @@
 
 #include "util/output.h"
 
-#if RESIDENT // each warpgroup stores its own part
-enum { STORE_THREADS = WARPGROUP_THREADS, BATCH_COLUMNS = PART_COLUMNS, BATCH_ROWS = LESSER(PATCH_ROWS, 64) };
+#if PERSISTENT // each warpgroup stores its own part
+enum {
+    STORE_THREADS = WARPGROUP_THREADS,
+    SUBTILE_COLUMNS = PART_COLUMNS,
+    SUBTILE_ROWS = LESSER(PATCH_ROWS, 64)
+};
 
 INLINE int store_thread(void) { return thread_afresh(); }
 INLINE int store_lane(void) { return store_thread() % WAVE_SIZE; }
 #else
 enum {
     STORE_THREADS = THREADS,
-    BATCH_COLUMNS = TILE_N,
+    SUBTILE_COLUMNS = TILE_N,
     ROWS_THAT_FIT = sizeof(Lds) / sizeof(float) / TILE_N,
-    BATCH_ROWS = ROWS_THAT_FIT >= TILE_M       ? TILE_M
-                 : ROWS_THAT_FIT >= TILE_M / 2 ? TILE_M / 2
-                                               : TILE_M / 4,
+    SUBTILE_ROWS = ROWS_THAT_FIT >= TILE_M       ? TILE_M
+                   : ROWS_THAT_FIT >= TILE_M / 2 ? TILE_M / 2
+                                                 : TILE_M / 4,
 };
 
-static_assert(BATCH_ROWS <= ROWS_THAT_FIT && BATCH_ROWS % STRIP_ROWS == 0, "LDS must hold whole strips");
+static_assert(SUBTILE_ROWS <= ROWS_THAT_FIT && SUBTILE_ROWS % STRIP_ROWS == 0, "LDS must hold whole strips");
 
 INLINE int store_thread(void) { return thread_id(); }
 #endif
 
 enum {
-    ROW_PIECES = BATCH_COLUMNS / PIECE_ELEMENTS,
+    ROW_PIECES = SUBTILE_COLUMNS / PIECE_ELEMENTS,
     // Along rows, eight lanes store one run of a column, and a thread has a piece in each of a few columns.
     RUN_LANES = 8,
     RUN_ROWS = RUN_LANES * PIECE_ELEMENTS,
     COLUMN_GAP = STORE_THREADS / RUN_LANES,
-    THREAD_COLUMNS = BATCH_COLUMNS / COLUMN_GAP,
+    THREAD_COLUMNS = SUBTILE_COLUMNS / COLUMN_GAP,
 };
 
 static_assert(ROW_PIECES % 8 == 0, "the swizzle must stay within a row");
@@ -38,7 +42,7 @@ static_assert(ROW_PIECES % 8 == 0, "the swizzle must stay within a row");
 // run of eight. That spreads the banks for the sums' own layout and for reads along either axis.
 INLINE int sum_slot(int row, int column) {
     const int half = column / 4 % 2, swizzle = (row ^ row / PIECE_ELEMENTS) % 8 ^ half * 4;
-    return row * BATCH_COLUMNS + half * (BATCH_COLUMNS / 2) + (column / PIECE_ELEMENTS ^ swizzle) * 4 +
+    return row * SUBTILE_COLUMNS + half * (SUBTILE_COLUMNS / 2) + (column / PIECE_ELEMENTS ^ swizzle) * 4 +
            column % 4;
 }
 
@@ -59,67 +63,67 @@ INLINE Columns own_columns(const Output *out, Tile tile) {
     return columns;
 }
 
-INLINE float finished(float sum, const Columns *columns, int i) {
+INLINE float scaled_and_biased(float sum, const Columns *columns, int i) {
     return sum * columns->scale.value[i] + columns->bias.value[i];
 }
 
-INLINE void store_pieces_along_columns(const Output *out, Tile batch, const Columns *columns,
+INLINE void store_pieces_along_columns(const Output *out, Tile subtile, const Columns *columns,
                                        const uint32_t *lds) {
     const int column = store_thread() % ROW_PIECES * PIECE_ELEMENTS;
-    if (column >= batch.columns) return;
+    if (column >= subtile.columns) return;
     NO_UNROLL
-    for (int row = store_thread() / ROW_PIECES; row < batch.rows; row += STORE_THREADS / ROW_PIECES) {
-        Octet sums = octet_of(*(const Piece *)(lds + sum_slot(row, column)),
-                              *(const Piece *)(lds + sum_slot(row, column + 4)));
+    for (int row = store_thread() / ROW_PIECES; row < subtile.rows; row += STORE_THREADS / ROW_PIECES) {
+        Octet acc = octet_of(*(const Piece *)(lds + sum_slot(row, column)),
+                             *(const Piece *)(lds + sum_slot(row, column + 4)));
         UNROLL
-        for (int i = 0; i < PIECE_ELEMENTS; i++) sums.value[i] = finished(sums.value[i], columns, i);
+        for (int i = 0; i < PIECE_ELEMENTS; i++) acc.value[i] = scaled_and_biased(acc.value[i], columns, i);
         store_octet(out->type, out->view.data,
-                    row_offset(&out->view, batch.first_row + row) + batch.first_column + column, sums);
+                    row_offset(&out->view, subtile.first_row + row) + subtile.first_column + column, acc);
     }
 }
 
-INLINE void store_pieces_along_rows(const Output *out, Tile batch, const Columns *columns,
+INLINE void store_pieces_along_rows(const Output *out, Tile subtile, const Columns *columns,
                                     const uint32_t *lds) {
     NO_UNROLL
-    for (int row = store_thread() % RUN_LANES * PIECE_ELEMENTS; row < batch.rows; row += RUN_ROWS) {
-        const int64_t offset = row_offset(&out->view, batch.first_row + row);
+    for (int row = store_thread() % RUN_LANES * PIECE_ELEMENTS; row < subtile.rows; row += RUN_ROWS) {
+        const int64_t offset = row_offset(&out->view, subtile.first_row + row);
         UNROLL
         for (int j = 0; j < THREAD_COLUMNS; j++) {
             const int column = store_thread() / RUN_LANES + j * COLUMN_GAP;
             const float scale = SCALES_COLUMNS ? for_broadcast(columns->scale.value[j]) : 1,
                         bias = for_broadcast(columns->bias.value[j]);
-            Octet sums;
+            Octet acc;
             UNROLL
             for (int i = 0; i < PIECE_ELEMENTS; i++)
-                sums.value[i] = float_from_bits(lds[sum_slot(row + i, column)]) * scale + bias;
-            if (column < batch.columns)
+                acc.value[i] = float_from_bits(lds[sum_slot(row + i, column)]) * scale + bias;
+            if (column < subtile.columns)
                 store_octet(out->type, out->view.data,
-                            offset + (batch.first_column + column) * out->view.column_stride, sums);
+                            offset + (subtile.first_column + column) * out->view.column_stride, acc);
         }
     }
 }
 
 // Any strides and any bias. Lanes still follow memory.
-INLINE void store_elements(const Output *out, Tile batch, const uint32_t *lds) {
+INLINE void store_elements(const Output *out, Tile subtile, const uint32_t *lds) {
     enum { RUN = 64, RUNS = STORE_THREADS / RUN };
     const int in_run = store_thread() % RUN, run = store_thread() / RUN;
     NO_UNROLL
-    for (int row = out->along_rows ? in_run : run; row < batch.rows; row += out->along_rows ? RUN : RUNS) {
-        const int64_t offset = row_offset(&out->view, batch.first_row + row);
+    for (int row = out->along_rows ? in_run : run; row < subtile.rows; row += out->along_rows ? RUN : RUNS) {
+        const int64_t offset = row_offset(&out->view, subtile.first_row + row);
         NO_UNROLL
-        for (int column = out->along_rows ? run : in_run; column < batch.columns;
+        for (int column = out->along_rows ? run : in_run; column < subtile.columns;
              column += out->along_rows ? RUNS : RUN)
-            store_sum(out, offset, batch.first_row + row, batch.first_column + column,
+            store_sum(out, offset, subtile.first_row + row, subtile.first_column + column,
                       float_from_bits(lds[sum_slot(row, column)]) *
-                          (SCALES_COLUMNS ? column_scale(out, batch.first_column + column) : 1));
+                          (SCALES_COLUMNS ? column_scale(out, subtile.first_column + column) : 1));
     }
 }
 
-INLINE void store_batch(const Output *out, Tile batch, const Columns *columns, const uint32_t *lds) {
+INLINE void store_subtile(const Output *out, Tile subtile, const Columns *columns, const uint32_t *lds) {
     if (!out->in_pieces || (out->along_rows && (int)THREAD_COLUMNS > PIECE_ELEMENTS))
-        store_elements(out, batch, lds);
+        store_elements(out, subtile, lds);
     else if (out->along_rows && (int)THREAD_COLUMNS <= PIECE_ELEMENTS)
-        store_pieces_along_rows(out, batch, columns, lds);
+        store_pieces_along_rows(out, subtile, columns, lds);
     else
-        store_pieces_along_columns(out, batch, columns, lds);
+        store_pieces_along_columns(out, subtile, columns, lds);
 }

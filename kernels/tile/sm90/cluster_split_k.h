@@ -5,18 +5,18 @@
 #include "tile/sm90/through_lds.h"
 
 enum {
-    STRIP_PIECES = LANE_SUMS * sizeof(float) / PIECE_BYTES,
-    MARK_SLOTS = STRIPS * STRIP_PIECES * THREADS,
+    STRIP_PIECES = ACC_VALUES * sizeof(float) / PIECE_BYTES,
+    FLAG_SLOTS = STRIPS * STRIP_PIECES * THREADS,
     STRIPS_IN_FLIGHT = LESSER((STRIPS + 1) / 2, 4),
 };
 
-static_assert(MARK_SLOTS + THREADS <= RING_STAGES * STAGE_PIECES, "the sums take the stages' place");
+static_assert(FLAG_SLOTS + THREADS <= PIPELINE_STAGES * STAGE_PIECES, "the sums take the stages' place");
 
 INLINE bool is_split_in_cluster(const TileArgs *args) { return args->splits > 1 && !args->split_stride; }
 
-INLINE void add_strips(Sums *sums, const Piece *first, int rows, int splits) {
+INLINE void add_strips(Accumulator *acc, const Piece *first, int rows, int splits) {
     UNROLL
-    for (int i = 0; i < STRIPS_IN_FLIGHT * LANE_SUMS; i++) sums[i / LANE_SUMS].value[i % LANE_SUMS] = 0;
+    for (int i = 0; i < STRIPS_IN_FLIGHT * ACC_VALUES; i++) acc[i / ACC_VALUES].value[i % ACC_VALUES] = 0;
     NO_UNROLL
     for (int split = 0; split < splits && rows > 0; split++) {
         Piece pieces[STRIPS_IN_FLIGHT * STRIP_PIECES];
@@ -24,20 +24,21 @@ INLINE void add_strips(Sums *sums, const Piece *first, int rows, int splits) {
         for (int i = 0; i < STRIPS_IN_FLIGHT * STRIP_PIECES; i++)
             pieces[i] = piece_in_cluster(first + i * THREADS, split, i / STRIP_PIECES * MATRIX_SIDE < rows);
         UNROLL
-        for (int i = 0; i < STRIPS_IN_FLIGHT * LANE_SUMS; i++)
-            sums[i / LANE_SUMS].value[i % LANE_SUMS] += float_from_bits(word_of(pieces[i / 4], i % 4));
+        for (int i = 0; i < STRIPS_IN_FLIGHT * ACC_VALUES; i++)
+            acc[i / ACC_VALUES].value[i % ACC_VALUES] += float_from_bits(word_of(pieces[i / 4], i % 4));
     }
 }
 
 // Leaves the workgroup's share in `tile` and its first strips, and any split's marks in all of them.
-INLINE void add_up_splits(const TileArgs *args, Tile *tile, TileSums *sums, uint32_t *marks, const Lds *lds) {
+INLINE void add_up_splits(const TileArgs *args, Tile *tile, Accumulators *acc, uint32_t *flags,
+                          const Lds *lds) {
     if (lds->loads || !is_split_in_cluster(args)) return;
-    Piece *own = lds->ring->stages[0] + (lds->warpgroup - 1) * WARPGROUP_THREADS + thread_afresh();
-    barrier_of_parts(PARTS); // the stages have been read
+    Piece *own = lds->pipeline->stages[0] + (lds->warpgroup - 1) * WARPGROUP_THREADS + thread_afresh();
+    consumers_barrier(CONSUMERS); // the stages have been read
     UNROLL
     for (int i = 0; i < STRIPS * STRIP_PIECES; i++)
-        own[i * THREADS] = piece_of_floats(sums->of[i / STRIP_PIECES][0].value + i % STRIP_PIECES * 4);
-    if (marks) own[MARK_SLOTS].x = *marks;
+        own[i * THREADS] = piece_of_floats(acc->of[i / STRIP_PIECES][0].value + i % STRIP_PIECES * 4);
+    if (flags) own[FLAG_SLOTS].x = *flags;
     arrive_in_cluster();
 
     const int strips = ((tile->rows - 1) / MATRIX_SIDE + args->splits) / args->splits,
@@ -48,10 +49,10 @@ INLINE void add_up_splits(const TileArgs *args, Tile *tile, TileSums *sums, uint
     await_cluster();
     UNROLL
     for (int strip = 0; strip < (STRIPS + 1) / 2; strip += STRIPS_IN_FLIGHT)
-        add_strips(sums->of[strip], own + (first + strip) * STRIP_PIECES * THREADS,
+        add_strips(acc->of[strip], own + (first + strip) * STRIP_PIECES * THREADS,
                    tile->rows - strip * MATRIX_SIDE, args->splits);
     NO_UNROLL
-    for (int split = 0; marks && split < args->splits; split++)
-        *marks |= piece_in_cluster(own + MARK_SLOTS, split, true).x;
+    for (int split = 0; flags && split < args->splits; split++)
+        *flags |= piece_in_cluster(own + FLAG_SLOTS, split, true).x;
     arrive_in_cluster(); // kernel.h awaits the others, who may yet read this LDS
 }

@@ -22,17 +22,17 @@ INLINE Tile next_tile(const Args *args, int *index) {
     return tile;
 }
 
-INLINE void post_tile(Ring *ring, Tile tile, uint32_t phase) {
-    await_signal(&ring->taken, phase ^ 1);
-    if (lane_id() == 0) ring->tile = tile;
-    give_signal_for_wave(&ring->posted, true);
+INLINE void post_tile(Pipeline *pipeline, Tile tile, uint32_t phase) {
+    await_phase(&pipeline->taken, phase ^ 1);
+    if (lane_id() == 0) pipeline->tile = tile;
+    arrive_for_wave(&pipeline->posted, true);
 }
 
-INLINE Tile take_tile(Ring *ring, uint32_t phase) {
-    await_signal(&ring->posted, phase);
-    const Tile tile = ring->tile;
+INLINE Tile take_tile(Pipeline *pipeline, uint32_t phase) {
+    await_phase(&pipeline->posted, phase);
+    const Tile tile = pipeline->tile;
     wave_barrier(); // every lane has read it
-    give_signal_for_wave(&ring->taken, true);
+    arrive_for_wave(&pipeline->taken, true);
     return tile;
 }
 
@@ -40,8 +40,9 @@ INLINE void compute_tiles(const Args *args, Lds lds) {
     int index = -1;
     NO_UNROLL
     for (uint32_t phase = 0;; phase ^= 1) {
-        if (lds.loads && same_in_wave(wave_id()) == 0) post_tile(lds.ring, next_tile(args, &index), phase);
-        const Tile tile = take_tile(lds.ring, phase);
+        if (lds.loads && same_in_wave(wave_id()) == 0)
+            post_tile(lds.pipeline, next_tile(args, &index), phase);
+        const Tile tile = take_tile(lds.pipeline, phase);
         if (tile.rows <= 0) return;
         lds.tile = tile;
         compute_tile(args, tile, &lds);

@@ -5,31 +5,31 @@
 #include "tile/sm90/through_lds.h"
 
 enum {
-    NARROW_ROWS = OUT_BOX_SIDE,
+    NARROW_ROWS = TMA_STORE_SIDE,
     NARROW_STRIPS = LESSER(NARROW_ROWS / MATRIX_SIDE, STRIPS),
-    COLUMN_SUMS = 4 * NARROW_STRIPS,
+    COLUMN_VALUES = 4 * NARROW_STRIPS,
     NARROW_BUFFERS = 2 * PATCH_ROWS / NARROW_ROWS, // in a patch, so that the next fills while the last leaves
 };
 
 // A lane's sums in NARROW_ROWS rows, by column.
 typedef struct {
-    float of[SUM_COLUMNS][COLUMN_SUMS];
-} ColumnSums;
+    float of[ACC_COLUMNS][COLUMN_VALUES];
+} ColumnAccumulators;
 
-INLINE int row_of_column_sum(int i) {
-    return i / 4 * MATRIX_SIDE + sum_row(store_lane(), i / 2 % 2 * 4 + i % 2);
+INLINE int row_of_column_value(int i) {
+    return i / 4 * MATRIX_SIDE + acc_row(store_lane(), i / 2 % 2 * 4 + i % 2);
 }
 
-INLINE ColumnSums column_sums(const TileSums *sums, int top) {
-    ColumnSums own;
+INLINE ColumnAccumulators column_accumulators(const Accumulators *acc, int top) {
+    ColumnAccumulators own;
     UNROLL
     for (int first = 0; first < STRIPS; first += NARROW_STRIPS) {
         if (first && first * MATRIX_SIDE != top) continue;
         UNROLL
-        for (int each = 0; each < NARROW_STRIPS * LANE_SUMS; each++) {
-            const int strip = each / LANE_SUMS, i = each % LANE_SUMS;
-            own.of[i / 2 % SUM_COLUMNS][4 * strip + i / 4 * 2 + i % 2] =
-                first + strip < STRIPS ? sums->of[first + strip][0].value[i] : 0;
+        for (int each = 0; each < NARROW_STRIPS * ACC_VALUES; each++) {
+            const int strip = each / ACC_VALUES, i = each % ACC_VALUES;
+            own.of[i / 2 % ACC_COLUMNS][4 * strip + i / 4 * 2 + i % 2] =
+                first + strip < STRIPS ? acc->of[first + strip][0].value[i] : 0;
         }
     }
     return own;
@@ -40,13 +40,13 @@ INLINE int narrow_slot(int line, int piece) { return line * STEP_PIECES + (piece
 
 // For a tile's batch of that number. Returns when the warpgroup can write it.
 INLINE Piece *free_buffer(int index, const Lds *lds) {
-    if (TILE_M >= OUT_BOX_SIDE) AWAIT_STORE_BATCHES(NARROW_BUFFERS - 1);
+    if (TILE_M >= TMA_STORE_SIDE) AWAIT_TMA_STORES(NARROW_BUFFERS - 1);
     warpgroup_barrier(lds->warpgroup); // its last batch has been read
-    return (Piece *)lds->sums + (uint32_t)index % NARROW_BUFFERS * NARROW_ROWS * STEP_PIECES;
+    return (Piece *)lds->acc + (uint32_t)index % NARROW_BUFFERS * NARROW_ROWS * STEP_PIECES;
 }
 
-INLINE Piece squares_of(ElementType type, const float *sums) {
-    return type == FP16 ? narrowed(FP16, sums) : narrowed(BF16, sums);
+INLINE Piece squares_of(ElementType type, const float *acc) {
+    return type == FP16 ? narrowed(FP16, acc) : narrowed(BF16, acc);
 }
 
 // Where in a buffer the lane puts its wave's squares of the part's eight columns from 8 * `octet` on.
@@ -65,36 +65,36 @@ INLINE SquareSlots square_slots(const Output *out, int octet) {
     return slots;
 }
 
-INLINE void write_narrowed(const Output *out, SquareSlots slots, const float *sums, Piece *buffer) {
+INLINE void write_narrowed(const Output *out, SquareSlots slots, const float *acc, Piece *buffer) {
     UNROLL
-    for (int first = 0; first < COLUMN_SUMS; first += PIECE_ELEMENTS) {
+    for (int first = 0; first < COLUMN_VALUES; first += PIECE_ELEMENTS) {
         Octet values;
         UNROLL
-        for (int i = 0; i < PIECE_ELEMENTS; i++) values.value[i] = sums[(first + i) % COLUMN_SUMS];
-        write_squares(buffer + slots.slot[first / PIECE_ELEMENTS], out->along_rows,
-                      squares_of(out->type, values.value));
+        for (int i = 0; i < PIECE_ELEMENTS; i++) values.value[i] = acc[(first + i) % COLUMN_VALUES];
+        stmatrix(buffer + slots.slot[first / PIECE_ELEMENTS], out->along_rows,
+                 squares_of(out->type, values.value));
     }
 }
 
-INLINE void store_lines(const Output *out, Tile batch, Piece *buffer) {
+INLINE void store_lines(const Output *out, Tile subtile, Piece *buffer) {
     enum { LINE_GAP = STORE_THREADS / STEP_PIECES };
     const int piece = store_thread() % STEP_PIECES, first = store_thread() / STEP_PIECES;
     uint16_t *const data = (uint16_t *)out->view.data;
-    if (piece * PIECE_ELEMENTS >= (out->along_rows ? batch.rows : batch.columns)) return;
+    if (piece * PIECE_ELEMENTS >= (out->along_rows ? subtile.rows : subtile.columns)) return;
     if (out->along_rows) {
         uint16_t *to =
-            data + offset_at(&out->view, batch.first_row + piece * PIECE_ELEMENTS, batch.first_column);
+            data + offset_at(&out->view, subtile.first_row + piece * PIECE_ELEMENTS, subtile.first_column);
         UNROLL
         for (int i = 0, line = first; i < PART_COLUMNS / LINE_GAP; i++, line += LINE_GAP)
-            if (line < batch.columns)
+            if (line < subtile.columns)
                 *(Piece *)(to + line * out->view.column_stride) = buffer[narrow_slot(line, piece)];
         return;
     }
-    uint16_t *to = data + batch.first_column + piece * PIECE_ELEMENTS;
+    uint16_t *to = data + subtile.first_column + piece * PIECE_ELEMENTS;
     UNROLL
     for (int i = 0, line = first; i < NARROW_STRIPS; i++, line += LINE_GAP)
-        if (line < batch.rows)
-            *(Piece *)(to + row_offset(&out->view, batch.first_row + line)) =
+        if (line < subtile.rows)
+            *(Piece *)(to + row_offset(&out->view, subtile.first_row + line)) =
                 buffer[narrow_slot(line, piece)];
 }
 
@@ -103,61 +103,62 @@ INLINE void store_lines(const Output *out, Tile batch, Piece *buffer) {
 typedef struct {
     Pixel pixel;
     int column, count;
-} OutBoxes;
+} TmaStores;
 
-INLINE OutBoxes boxes_in(const Output *out, Tile part, const Lds *lds) {
+INLINE TmaStores tma_stores_in(const Output *out, Tile part, const Lds *lds) {
     const Pixel pixel = pixel_of(part.first_row, out->view.width, out->view.height);
     const bool has_room =
-        TILE_M >= OUT_BOX_SIDE && has_boxes(lds->maps, BOXES_OF_OUT) && part.columns >= OUT_BOX_SIDE;
-    const OutBoxes boxes = {
+        TILE_M >= TMA_STORE_SIDE && has_map(lds->maps, MAP_OF_OUT) && part.columns >= TMA_STORE_SIDE;
+    const TmaStores by_tma = {
         {opaque_offset(pixel.image), opaque_offset(pixel.y), opaque_offset(pixel.x)},
         part.first_column,
-        has_room ? lesser(part.rows, (int)(out->view.width.value - pixel.x)) / OUT_BOX_SIDE : 0};
-    return boxes;
+        has_room ? lesser(part.rows, (int)(out->view.width.value - pixel.x)) / TMA_STORE_SIDE : 0};
+    return by_tma;
 }
 
 // The warpgroup goes on while it leaves.
-INLINE void store_as_box(const Output *out, OutBoxes boxes, int index, const Piece *buffer, const Lds *lds) {
-    const Pixel pixel = boxes.pixel;
-    const int x = (int)pixel.x + index * OUT_BOX_SIDE, column = boxes.column;
+INLINE void store_by_tma(const Output *out, TmaStores by_tma, int index, const Piece *buffer,
+                         const Lds *lds) {
+    const Pixel pixel = by_tma.pixel;
+    const int x = (int)pixel.x + index * TMA_STORE_SIDE, column = by_tma.column;
     const int at[] = {2 * (out->along_rows ? x : column), out->along_rows ? column : x, (int)pixel.y,
                       (int)pixel.image};
-    show_to_engines();
+    fence_async_proxy();
     warpgroup_barrier(lds->warpgroup); // it has been written
-    if (lds->stores_boxes && is_elected()) {
-        store_box(&lds->maps->of[BOXES_OF_OUT], at, buffer);
-        end_store_batch();
+    if (lds->issues_tma_stores && is_elected()) {
+        tma_store(&lds->maps->of[MAP_OF_OUT], at, buffer);
+        commit_tma_stores();
     }
 }
 
-INLINE void store_narrowed_batch(const Output *out, Tile batch, Piece *buffer, const Lds *lds) {
-    const OutBoxes boxes = boxes_in(out, batch, lds);
-    if (boxes.count > 0) {
-        store_as_box(out, boxes, 0, buffer, lds);
+INLINE void store_narrowed_subtile(const Output *out, Tile subtile, Piece *buffer, const Lds *lds) {
+    const TmaStores by_tma = tma_stores_in(out, subtile, lds);
+    if (by_tma.count > 0) {
+        store_by_tma(out, by_tma, 0, buffer, lds);
         return;
     }
-    if (TILE_M >= OUT_BOX_SIDE) end_store_batch(); // free_buffer() counts them
-    warpgroup_barrier(lds->warpgroup);             // it has been written
-    store_lines(out, batch, buffer);
+    if (TILE_M >= TMA_STORE_SIDE) commit_tma_stores(); // free_buffer() counts them
+    warpgroup_barrier(lds->warpgroup);                 // it has been written
+    store_lines(out, subtile, buffer);
 }
 
 // What a lane's sums of each of its columns are multiplied by, and what is then added.
 typedef struct {
-    float scale[SUM_COLUMNS], bias[SUM_COLUMNS];
-    SquareSlots slots[SUM_COLUMNS];
+    float scale[ACC_COLUMNS], bias[ACC_COLUMNS];
+    SquareSlots slots[ACC_COLUMNS];
 } LaneColumns;
 
 // Returns the buffer. `activates` is a constant.
-INLINE Piece *narrow_batch(const Output *out, bool activates, LaneColumns columns, int top,
-                           const TileSums *sums, const Lds *lds) {
-    ColumnSums own = column_sums(sums, top);
+INLINE Piece *narrow_subtile(const Output *out, bool activates, LaneColumns columns, int top,
+                             const Accumulators *acc, const Lds *lds) {
+    ColumnAccumulators own = column_accumulators(acc, top);
     Piece *buffer = free_buffer(top / NARROW_ROWS, lds);
     UNROLL
-    for (int j = 0; j < SUM_COLUMNS; j++) {
+    for (int j = 0; j < ACC_COLUMNS; j++) {
         UNROLL
-        for (int i = 0; i < COLUMN_SUMS; i++)
+        for (int i = 0; i < COLUMN_VALUES; i++)
             own.of[j][i] = own.of[j][i] * columns.scale[j] + columns.bias[j];
-        if (activates) apply_activation(out->tail.activation, 1, own.of[j], COLUMN_SUMS);
+        if (activates) apply_activation(out->tail.activation, 1, own.of[j], COLUMN_VALUES);
         write_narrowed(out, columns.slots[j], own.of[j], buffer);
     }
     return buffer;
@@ -165,40 +166,41 @@ INLINE Piece *narrow_batch(const Output *out, bool activates, LaneColumns column
 
 // The matrix unit idles during the epilogue, so the common batches have short, straight code. `type` is a
 // constant.
-INLINE void store_boxes(Output out, ElementType type, OutBoxes boxes, LaneColumns columns,
-                        const TileSums *sums, const Lds *lds) {
+INLINE void store_all_by_tma(Output out, ElementType type, TmaStores by_tma, LaneColumns columns,
+                             const Accumulators *acc, const Lds *lds) {
     out.type = type;
     UNROLL
-    for (int i = 0; i < TILE_M / OUT_BOX_SIDE; i++)
-        if (i < boxes.count)
-            store_as_box(&out, boxes, i, narrow_batch(&out, false, columns, i * NARROW_ROWS, sums, lds), lds);
+    for (int i = 0; i < TILE_M / TMA_STORE_SIDE; i++)
+        if (i < by_tma.count)
+            store_by_tma(&out, by_tma, i, narrow_subtile(&out, false, columns, i * NARROW_ROWS, acc, lds),
+                         lds);
 }
 
 // False if the output needs the other way. `is_convolved` is a constant.
-INLINE bool store_narrowed(const Output *out, bool is_convolved, Tile part, const TileSums *sums,
+INLINE bool store_narrowed(const Output *out, bool is_convolved, Tile part, const Accumulators *acc,
                            const Lds *lds) {
     if (!out->in_pieces || out->type == FP32 || (is_convolved && out->tail.residual.data)) return false;
     LaneColumns columns;
     UNROLL
-    for (int j = 0; j < SUM_COLUMNS; j++) {
+    for (int j = 0; j < ACC_COLUMNS; j++) {
         const int column =
             part.first_column +
-            lesser(wave_in_part() * MATRIX_SIDE + sum_column(store_lane(), 2 * j), part.columns - 1);
+            lesser(wave_in_part() * MATRIX_SIDE + acc_column(store_lane(), 2 * j), part.columns - 1);
         columns.scale[j] = is_convolved     ? whole_scale(out, column)
                            : SCALES_COLUMNS ? column_scale(out, column)
                                             : 1;
         columns.bias[j] = out->bias.data ? load_element(out->bias_type, out->bias, 0, column) : 0;
-        columns.slots[j] = square_slots(out, SUM_COLUMNS * wave_in_part() + j);
+        columns.slots[j] = square_slots(out, ACC_COLUMNS * wave_in_part() + j);
     }
-    OutBoxes boxes = boxes_in(out, part, lds);
-    if (is_convolved && out->tail.activation) boxes.count = 0;
+    TmaStores by_tma = tma_stores_in(out, part, lds);
+    if (is_convolved && out->tail.activation) by_tma.count = 0;
     if (out->type == FP16)
-        store_boxes(*out, FP16, boxes, columns, sums, lds);
+        store_all_by_tma(*out, FP16, by_tma, columns, acc, lds);
     else
-        store_boxes(*out, BF16, boxes, columns, sums, lds);
+        store_all_by_tma(*out, BF16, by_tma, columns, acc, lds);
     NO_UNROLL
-    for (int top = boxes.count * NARROW_ROWS; top < part.rows; top += NARROW_ROWS)
-        store_narrowed_batch(out, rows_from(part, top, NARROW_ROWS),
-                             narrow_batch(out, is_convolved, columns, top, sums, lds), lds);
+    for (int top = by_tma.count * NARROW_ROWS; top < part.rows; top += NARROW_ROWS)
+        store_narrowed_subtile(out, rows_from(part, top, NARROW_ROWS),
+                               narrow_subtile(out, is_convolved, columns, top, acc, lds), lds);
     return true;
 }

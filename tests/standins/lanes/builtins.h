@@ -17,7 +17,7 @@
 #define ASSEMBLY(text) model_assembly(text, __LINE__)
 #define HOLD(value) ((void)0)
 #define FORGET(value) ((void)0)
-#define HOLD_APART(sums) ((void)0)
+#define HOLD_IN_AGPRS(sums) ((void)0)
 #define HOLD_SCALAR(value) ((void)0)
 #define READ_AFRESH(args) (&(args))
 #define AWAIT_LDS() model_fence(__ATOMIC_RELEASE, "workgroup", __LINE__)

@@ -4,13 +4,13 @@
 
 #include "tile/sm90/scaled/stage.h"
 
-INLINE bool loader_widens(const Steps *steps) {
-    return LOADER_CAN_WIDEN(TILE_M, TILE_N) && HAS_MX_SCALES && FORMAT_BITS(steps->a.format) < 16;
+INLINE bool producer_dequantizes(const Steps *steps) {
+    return PRODUCER_CAN_DEQUANTIZE(TILE_M, TILE_N) && HAS_MX_SCALES && FORMAT_BITS(steps->a.format) < 16;
 }
 
 // A word for each of its waves, in a tile's last stage.
-INLINE uint32_t *loader_marks(const Lds *lds, int stage) {
-    return lds->ring->scales[stage] + STAGE_SCALE_WORDS;
+INLINE uint32_t *producer_flags(const Lds *lds, int stage) {
+    return lds->pipeline->scales[stage] + STAGE_SCALE_WORDS;
 }
 
 enum { RUN_K = 2 * PIECE_ELEMENTS, ROW_RUNS = 128 / RUN_K };
@@ -22,7 +22,7 @@ typedef struct {
     int rows_left;             // from its first on
     int slot;                  // of the first piece; the second is its neighbour
     bool is_second;            // of its block
-    uint32_t marks;
+    uint32_t flags;
 } TokenWalk;
 
 typedef struct {
@@ -62,9 +62,10 @@ INLINE void write_run(const Steps *steps, TokenWalk *walk, bool is_e4m3, TokenRu
     const Piece half = {walk->is_second ? run.codes.z : run.codes.x,
                         walk->is_second ? run.codes.w : run.codes.y, 0, 0};
     const Codec codec = codec_of(steps->a.format);
-    const Widened wide = !is_e4m3 && codec.format == E2M1
-                             ? widen_piece(codec, false, 4, half, true, run.scale, &walk->marks)
-                             : widen_piece(codec, is_e4m3, 8, run.codes, true, run.scale, &walk->marks);
+    const Dequantized wide =
+        !is_e4m3 && codec.format == E2M1
+            ? dequantize_piece(codec, false, 4, half, true, run.scale, &walk->flags)
+            : dequantize_piece(codec, is_e4m3, 8, run.codes, true, run.scale, &walk->flags);
     stage[walk->slot] = wide.piece[0];
     stage[walk->slot ^ 1] = wide.piece[1];
 }

@@ -5,61 +5,62 @@
 // What a lane's sums of one step are multiplied by: for its rows, and then for its two columns if they
 // differ.
 typedef struct {
-    float of_row[STRIPS][LANE_SUMS / SUM_COLUMNS], of_column[SUM_COLUMNS];
-} Factors;
+    float of_row[STRIPS][ACC_VALUES / ACC_COLUMNS], of_column[ACC_COLUMNS];
+} StepScales;
 
-INLINE Factors factors_of(const OwnRows *own, const Steps *steps, int turn, const Lds *lds) {
-    Factors factors = {{{0}},
-                       {weight_scale(own, steps, turn, lds, 0), weight_scale(own, steps, turn, lds, 1)}};
-    const float shared = steps->args->activation.up_rows ? 1 : factors.of_column[0];
-    const uint64_t *pairs = (const uint64_t *)lds->ring->scales[lds->stage] + own->pair;
+INLINE StepScales step_scales_of(const OwnRows *own, const Steps *steps, int iteration, const Lds *lds) {
+    StepScales step_scales = {
+        {{0}}, {weight_scale(own, steps, iteration, lds, 0), weight_scale(own, steps, iteration, lds, 1)}};
+    const float shared = steps->args->activation.up_rows ? 1 : step_scales.of_column[0];
+    const uint64_t *pairs = (const uint64_t *)lds->pipeline->scales[lds->stage] + own->pair;
     UNROLL
     for (int i = 0; i < IS_NATIVE * 2 * STRIPS; i++) {
-        float *two = &factors.of_row[i / 2][i % 2 * 2];
+        float *two = &step_scales.of_row[i / 2][i % 2 * 2];
         two[0] = float_from_bits((uint32_t)pairs[4 * i]) * shared;
         two[1] = float_from_bits((uint32_t)(pairs[4 * i] >> 32)) * shared;
         hold_float(&two[0]);
         hold_float(&two[1]);
     }
-    return factors;
+    return step_scales;
 }
 
-INLINE void promote(Sums *sums, Sums *step, const Factors *factors, const OwnRows *own, const Steps *steps,
-                    const Lds *lds) {
+INLINE void promote(Accumulator *acc, Accumulator *step, const StepScales *step_scales, const OwnRows *own,
+                    const Steps *steps, const Lds *lds) {
     if (IS_NATIVE ? steps->args->activation.up_rows : steps->a.scaling == BLOCK_SCALED) {
-        const uint32_t *of_rows = lds->ring->scales[lds->stage];
+        const uint32_t *of_rows = lds->pipeline->scales[lds->stage];
         UNROLL
-        for (int each = 0; each < STRIPS * LANE_SUMS; each++) {
-            const int strip = each / LANE_SUMS, i = each % LANE_SUMS;
+        for (int each = 0; each < STRIPS * ACC_VALUES; each++) {
+            const int strip = each / ACC_VALUES, i = each % ACC_VALUES;
             step[strip].value[i] *=
-                IS_NATIVE ? factors->of_column[i / 2 % SUM_COLUMNS]
-                          : float_from_bits(of_rows[strip * MATRIX_SIDE + sum_row(own->pair, i)]);
+                IS_NATIVE ? step_scales->of_column[i / 2 % ACC_COLUMNS]
+                          : float_from_bits(of_rows[strip * MATRIX_SIDE + acc_row(own->pair, i)]);
         }
     }
     UNROLL
-    for (int each = 0; each < STRIPS * LANE_SUMS; each++) {
-        const int strip = each / LANE_SUMS, i = each % LANE_SUMS;
-        sums[strip].value[i] += step[strip].value[i] * (IS_NATIVE ? factors->of_row[strip][i / 4 * 2 + i % 2]
-                                                                  : factors->of_column[i / 2 % SUM_COLUMNS]);
+    for (int each = 0; each < STRIPS * ACC_VALUES; each++) {
+        const int strip = each / ACC_VALUES, i = each % ACC_VALUES;
+        acc[strip].value[i] +=
+            step[strip].value[i] * (IS_NATIVE ? step_scales->of_row[strip][i / 4 * 2 + i % 2]
+                                              : step_scales->of_column[i / 2 % ACC_COLUMNS]);
     }
 }
 
 // While one warpgroup promotes, another's product runs.
-INLINE void multiply_promoted(TileSums *sums, OwnRows *own, const Steps *steps, Lds *lds) {
-    Sums step[STRIPS] = {{{0}}};
+INLINE void multiply_promoted(Accumulators *acc, OwnRows *own, const Steps *steps, Lds *lds) {
+    Accumulator step[STRIPS] = {{{0}}};
     NO_UNROLL
-    for (int turn = 0; turn < steps->count; turn++) {
-        hold_sums(step, STRIPS);
+    for (int iteration = 0; iteration < steps->count; iteration++) {
+        hold_accumulators(step, STRIPS);
         await_filled_stage(lds);
-#if PRODUCT == WIDENED
-        start_widened_step(step, own, steps, turn, lds);
+#if PRODUCT == DEQUANTIZED
+        start_dequantized_step(step, own, steps, iteration, lds);
 #else
         start_strips(E4M3, false, lds, step, STRIPS);
 #endif
-        const Factors factors = factors_of(own, steps, turn, lds);
-        if (!HAS_FEW_ROWS) AWAIT_PRODUCTS(0);
-        hold_sums(step, STRIPS);
-        promote(sums->of[0], step, &factors, own, steps, lds);
+        const StepScales step_scales = step_scales_of(own, steps, iteration, lds);
+        if (!HAS_FEW_ROWS) WGMMA_WAIT(0);
+        hold_accumulators(step, STRIPS);
+        promote(acc->of[0], step, &step_scales, own, steps, lds);
         wave_barrier(); // every lane has read its scales
         release_stage(lds);
         go_to_next_stage(lds);

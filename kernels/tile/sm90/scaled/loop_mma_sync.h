@@ -25,58 +25,61 @@ INLINE Piece read_tokens(const OwnRows *own, const Piece *stage, int octet, int 
 }
 
 // `is_ordinary` and `octets`, of tokens, are constants.
-INLINE void multiply_blocks(Sums *sums, OwnRows *own, const Piece *stage, const uint32_t *scales,
+INLINE void multiply_blocks(Accumulator *acc, OwnRows *own, const Piece *stage, const uint32_t *scales,
                             bool is_ordinary, int octets) {
     UNROLL
     for (int half = 0; half < 2; half++) {
-        Widened rows[SUM_COLUMNS];
+        Dequantized rows[ACC_COLUMNS];
         UNROLL
-        for (int j = 0; j < SUM_COLUMNS; j++)
-            rows[j] = widen_own(own, is_ordinary, read_half_block(own, stage, j, half), scales[j]);
+        for (int j = 0; j < ACC_COLUMNS; j++)
+            rows[j] = dequantize_own(own, is_ordinary, read_half_block(own, stage, j, half), scales[j]);
         UNROLL
         for (int each = 0; each < HALF_PIECES * octets; each++) {
             const int i = each / octets, octet = each % octets;
             const Fragment weights = {{rows[0].piece[i], rows[1].piece[i]}};
-            half_matrix_step(BF16, read_tokens(own, stage, octet, half, i), weights, sums->value + 4 * octet);
+            half_matrix_step(BF16, read_tokens(own, stage, octet, half, i), weights, acc->value + 4 * octet);
         }
     }
 }
 
 // Adds one step's products to the sums.
-INLINE void multiply_few_rows(Sums *sums, OwnRows *own, const Steps *steps, int turn, const Lds *lds) {
-    const Piece *stage = lds->ring->stages[lds->stage];
-    if (brings_scales(steps, turn)) { // the lane holds its own block's scale for each of four steps
+INLINE void multiply_few_rows(Accumulator *acc, OwnRows *own, const Steps *steps, int iteration,
+                              const Lds *lds) {
+    const Piece *stage = lds->pipeline->stages[lds->stage];
+    if (brings_scales(steps, iteration)) { // the lane holds its own block's scale for each of four steps
         UNROLL
-        for (int j = 0; j < SUM_COLUMNS; j++)
+        for (int j = 0; j < ACC_COLUMNS; j++)
             own->held[j] = byte_of_each_word(*scales_of_row(own, lds, j), own->pair);
-        judge_held_scales(own, steps->count - turn);
+        judge_held_scales(own, steps->count - iteration);
     }
-    uint32_t scales[SUM_COLUMNS] = {UNIT_SCALE, UNIT_SCALE};
+    uint32_t scales[ACC_COLUMNS] = {UNIT_SCALE, UNIT_SCALE};
     UNROLL
-    for (int j = 0; j < SUM_COLUMNS && !PROMOTES; j++)
-        scales[j] = byte_of(own->held[j], (int)((uint32_t)turn % PIECE_STEPS));
+    for (int j = 0; j < ACC_COLUMNS && !PROMOTES; j++)
+        scales[j] = byte_of(own->held[j], (int)((uint32_t)iteration % PIECE_STEPS));
     if (__builtin_expect(!own->is_ordinary, false))
-        multiply_blocks(sums, own, stage, scales, false, 2);
+        multiply_blocks(acc, own, stage, scales, false, 2);
     else if (steps->tile.rows <= 8)
-        multiply_blocks(sums, own, stage, scales, true, 1);
+        multiply_blocks(acc, own, stage, scales, true, 1);
     else
-        multiply_blocks(sums, own, stage, scales, true, 2);
+        multiply_blocks(acc, own, stage, scales, true, 2);
 }
 
 // For loop_promoted.h.
-INLINE void start_widened_step(Sums *sums, OwnRows *own, const Steps *steps, int turn, const Lds *lds) {
-    const Sums zeros = {{0}};
-    *sums = zeros;
-    multiply_few_rows(sums, own, steps, turn, lds);
+INLINE void start_dequantized_step(Accumulator *acc, OwnRows *own, const Steps *steps, int iteration,
+                                   const Lds *lds) {
+    const Accumulator zeros = {{0}};
+    *acc = zeros;
+    multiply_few_rows(acc, own, steps, iteration, lds);
 }
 
-INLINE void multiply_widened(TileSums *sums, OwnRows *own, const Steps *steps, Lds *lds) {
-    const int marked_turn = (int)opaque_offset(loader_widens(steps) * (uint32_t)steps->count) - 1;
+INLINE void multiply_dequantized(Accumulators *acc, OwnRows *own, const Steps *steps, Lds *lds) {
+    const int flagged_iteration =
+        (int)opaque_offset(producer_dequantizes(steps) * (uint32_t)steps->count) - 1;
     NO_UNROLL
-    for (int turn = 0; turn < steps->count; turn++) {
+    for (int iteration = 0; iteration < steps->count; iteration++) {
         await_filled_stage(lds);
-        multiply_few_rows(sums->of[0], own, steps, turn, lds);
-        if (turn == marked_turn) own->marks |= loader_marks(lds, lds->stage)[own->pair];
+        multiply_few_rows(acc->of[0], own, steps, iteration, lds);
+        if (iteration == flagged_iteration) own->flags |= producer_flags(lds, lds->stage)[own->pair];
         release_stage(lds);
         go_to_next_stage(lds);
     }

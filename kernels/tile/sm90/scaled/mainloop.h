@@ -6,31 +6,31 @@
 
 #if HAS_FEW_ROWS
 #include "tile/sm90/scaled/loop_mma_sync.h"
-#elif PRODUCT == WIDENED
+#elif PRODUCT == DEQUANTIZED
 #include "tile/sm90/scaled/loop_dequantize.h"
 #endif
 
-#if IS_UPRIGHT
+#if TAKES_SLABS
 #include "tile/sm90/scaled/loop_blockscale_slabs.h"
 #elif PROMOTES
 #include "tile/sm90/scaled/loop_blockscale.h"
 #endif
 
 // Adds the tile's range of K. Returns the thread's marks.
-INLINE uint32_t multiply_k(TileSums *sums, const Steps *steps, Lds *lds) {
+INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
     if (lds->loads) {
         load_k(steps, lds);
         return 0;
     }
     OwnRows own = own_rows_of(steps, lds);
-#if IS_UPRIGHT
-    multiply_upright(sums, &own, steps, lds);
+#if TAKES_SLABS
+    multiply_slabs(acc, &own, steps, lds);
 #elif PROMOTES
-    multiply_promoted(sums, &own, steps, lds);
-#elif PRODUCT == WIDENED
-    multiply_widened(sums, &own, steps, lds);
+    multiply_promoted(acc, &own, steps, lds);
+#elif PRODUCT == DEQUANTIZED
+    multiply_dequantized(acc, &own, steps, lds);
 #else
-    WITH_STRIPS_FOR(sums->rows, multiply_stages, (Format)TYPE, sums, steps->count, lds);
+    WITH_STRIPS_FOR(acc->rows, multiply_stages, (Format)TYPE, acc, steps->count, lds);
 #endif
-    return own.marks;
+    return own.flags;
 }

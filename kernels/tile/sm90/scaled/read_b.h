@@ -3,15 +3,15 @@
 
 #include "tile/sm90/scaled/stage.h"
 
-// What a lane keeps for its two rows of B, which are its sum_column().
+// What a lane keeps for its two rows of B, which are its acc_column().
 typedef struct {
     Codec codec;
     int row, pair;              // the first; and its place in its quad
     uint32_t half[2];           // the low bits of the addresses of B's first block scales
-    uint32_t held[SUM_COLUMNS]; // its words of the rows' pieces of MX scales
+    uint32_t held[ACC_COLUMNS]; // its words of the rows' pieces of MX scales
     uint32_t codes[B_PIECES];   // in a stage, the bytes before what it reads of each piece of the first
-    uint32_t marks;
-    bool is_ordinary; // in the whole wave and piece; see widen_own()
+    uint32_t flags;
+    bool is_ordinary; // in the whole wave and piece; see dequantize_own()
 } OwnRows;
 
 INLINE OwnRows own_rows_of(const Steps *steps, const Lds *lds) {
@@ -19,7 +19,7 @@ INLINE OwnRows own_rows_of(const Steps *steps, const Lds *lds) {
     const int thread = HAS_FEW_ROWS ? thread_id() % WARPGROUP_THREADS : thread_afresh();
     OwnRows own = {codec_of(steps->b.format),
                    part_first_column(lds) + thread / WAVE_SIZE * MATRIX_SIDE +
-                       sum_column(thread % WAVE_SIZE, 0),
+                       acc_column(thread % WAVE_SIZE, 0),
                    thread % 4,
                    {0},
                    {UNIT_SCALE * EACH_BYTE, UNIT_SCALE * EACH_BYTE}};
@@ -34,34 +34,34 @@ INLINE OwnRows own_rows_of(const Steps *steps, const Lds *lds) {
     return own;
 }
 
-INLINE bool brings_scales(const Steps *steps, int turn) {
-    return HAS_MX_SCALES && (uint32_t)turn % PIECE_STEPS == 0 && steps->b.scaling == MX_SCALED;
+INLINE bool brings_scales(const Steps *steps, int iteration) {
+    return HAS_MX_SCALES && (uint32_t)iteration % PIECE_STEPS == 0 && steps->b.scaling == MX_SCALED;
 }
 
 INLINE const Piece *scales_of_row(const OwnRows *own, const Lds *lds, int j) {
-    return (const Piece *)lds->ring->scales[lds->stage] + own->row + 8 * j;
+    return (const Piece *)lds->pipeline->scales[lds->stage] + own->row + 8 * j;
 }
 
 // Only the first `count` of each word's are within K.
 INLINE void judge_held_scales(OwnRows *own, int count) {
     bool is_odd = B_BITS == 8 && !has_own_branch(own->codec);
     UNROLL
-    for (int i = 0; i < SUM_COLUMNS * SCALE_RUN; i++)
+    for (int i = 0; i < ACC_COLUMNS * SCALE_RUN; i++)
         is_odd |= i / 2 < count && !is_ordinary_scale(B_BITS, byte_of(own->held[i % 2], i / 2));
     own->is_ordinary = !any_in_wave(is_odd);
 }
 
 // `is_ordinary` is a constant: the codes are e4m3 or fp4, under is_ordinary_scale(), as nearly all are.
-INLINE Widened widen_own(OwnRows *own, bool is_ordinary, Piece codes, uint32_t scale) {
-    return is_ordinary ? widen_ordinary(B_BITS, codes, scale, &own->marks)
-                       : widen_piece(own->codec, false, B_BITS, codes, !PROMOTES, scale, &own->marks);
+INLINE Dequantized dequantize_own(OwnRows *own, bool is_ordinary, Piece codes, uint32_t scale) {
+    return is_ordinary ? dequantize_ordinary(B_BITS, codes, scale, &own->flags)
+                       : dequantize_piece(own->codec, false, B_BITS, codes, !PROMOTES, scale, &own->flags);
 }
 
 // With no branch, which would make the compiler wait for each product.
-INLINE float weight_scale(const OwnRows *own, const Steps *steps, int turn, const Lds *lds, int half) {
-    const uint32_t word = lds->ring->scales[lds->stage][ROW_SCALE_WORDS + half];
+INLINE float weight_scale(const OwnRows *own, const Steps *steps, int iteration, const Lds *lds, int half) {
+    const uint32_t word = lds->pipeline->scales[lds->stage][ROW_SCALE_WORDS + half];
     const uint32_t address =
-        own->half[half] + (uint32_t)(steps->first + turn) * (uint32_t)steps->b.scales.item_stride;
+        own->half[half] + (uint32_t)(steps->first + iteration) * (uint32_t)steps->b.scales.item_stride;
     const uint32_t bits = word >> address % sizeof word * 8;
     const Format format = steps->b.scale_format;
     float value = float_from_bits(format == AS_BF16 ? bits << 16 : word);

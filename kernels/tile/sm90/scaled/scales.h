@@ -12,7 +12,7 @@ typedef struct {
 } ScaleRow;
 
 INLINE uint32_t alignment_of(const ItemView *scales, const char *first) {
-    return (uint32_t)(uintptr_t)first | (uint32_t)(scales->row_stride | scales->band_stride);
+    return (uint32_t)(uintptr_t)first | (uint32_t)(scales->row_stride | scales->group_stride);
 }
 
 // K is split at whole runs of MX scales, so a tile starts with one.
@@ -53,15 +53,16 @@ INLINE void gather_mx_scales(uint32_t *to, const ItemView *scales, const char *f
                 << 8 * i;
         *to++ = word;
     }
-    finish_writes();
+    fence_writes();
 }
 
-INLINE void copy_mx_scales(const Steps *steps, ScaleRow row, int thread, int turn, uint32_t *to) {
+INLINE void copy_mx_scales(const Steps *steps, ScaleRow row, int thread, int iteration, uint32_t *to) {
     const ItemView *scales = &steps->b.scales;
-    if ((uint32_t)turn % PIECE_STEPS || thread >= TILE_N || steps->b.scaling != MX_SCALED) return;
-    const int count = (steps->count - 1 - turn) * STEP_SCALES + (int)((uint32_t)steps->tail_k / MX_BLOCK);
+    if ((uint32_t)iteration % PIECE_STEPS || thread >= TILE_N || steps->b.scaling != MX_SCALED) return;
+    const int count =
+        (steps->count - 1 - iteration) * STEP_SCALES + (int)((uint32_t)steps->remainder_k / MX_BLOCK);
     const char *from =
-        row.first + (uint64_t)((uint32_t)turn * STEP_SCALES / SCALE_RUN) * (uint32_t)scales->run_stride;
+        row.first + (uint64_t)((uint32_t)iteration * STEP_SCALES / SCALE_RUN) * (uint32_t)scales->run_stride;
     if (row.are_words && (count >= PIECE_BYTES || count % SCALE_RUN == 0))
         copy_words(to + thread * PIECE_WORDS, from, (uint32_t)scales->run_stride, row.are_pieces,
                    count / SCALE_RUN);
@@ -69,24 +70,24 @@ INLINE void copy_mx_scales(const Steps *steps, ScaleRow row, int thread, int tur
         gather_mx_scales(to + thread * PIECE_WORDS, scales, from, count);
 }
 
-INLINE void copy_row_scales(const Steps *steps, ScaleRow row, int thread, int turn, uint32_t *to) {
+INLINE void copy_row_scales(const Steps *steps, ScaleRow row, int thread, int iteration, uint32_t *to) {
     const ItemView *scales = &steps->a.scales;
-    if ((uint32_t)turn % PIECE_STEPS || steps->a.scaling != BLOCK_SCALED) return;
-    const char *from = row.first + (uint64_t)(uint32_t)turn * (uint32_t)scales->item_stride;
+    if ((uint32_t)iteration % PIECE_STEPS || steps->a.scaling != BLOCK_SCALED) return;
+    const char *from = row.first + (uint64_t)(uint32_t)iteration * (uint32_t)scales->item_stride;
     UNROLL
     for (int top = 0; top < TILE_M; top += LOAD_THREADS) {
         if (top + thread >= steps->tile.rows) continue;
-        if (IS_UPRIGHT)
+        if (TAKES_SLABS)
             copy_words(to + (top + thread) * PIECE_WORDS, from + row_bytes(scales, top),
-                       (uint32_t)scales->item_stride, row.are_pieces, steps->count - turn);
+                       (uint32_t)scales->item_stride, row.are_pieces, steps->count - iteration);
         else
             copy_word(to + thread, from);
     }
 }
 
 // A narrow scale comes in the aligned word that holds it, unless that may reach past the last.
-INLINE void copy_half_scale(const Steps *steps, uint32_t offset, int turn, uint32_t *to) {
-    const int step = steps->first + turn, bytes = FORMAT_BITS(steps->b.scale_format) / 8;
+INLINE void copy_half_scale(const Steps *steps, uint32_t offset, int iteration, uint32_t *to) {
+    const int step = steps->first + iteration, bytes = FORMAT_BITS(steps->b.scale_format) / 8;
     const char *scale = block_scale_base(&steps->b.scales, step) + offset;
     const int before = (int)((uintptr_t)scale % sizeof *to),
               later = lesser((steps->args->tile.k - 1) / STEP_K - step, 3);
@@ -95,5 +96,5 @@ INLINE void copy_half_scale(const Steps *steps, uint32_t offset, int turn, uint3
         return;
     }
     *to = (bytes == 1 ? item_or_zero(scale, 0, 1) : item_or_zero(scale, 0, 2)) << 8 * before;
-    finish_writes();
+    fence_writes();
 }

@@ -4,12 +4,12 @@
 #include "cpu/cpu.h"
 
 typedef struct {
-    Factor factor;
+    Operand operand;
     const CpuKernels *kernels;
     float values[UINT8_MAX + 1]; // of each code
-} FactorReader;
+} OperandReader;
 
-void open_factor(FactorReader *reader, const Factor *factor, const CpuKernels *kernels);
+void open_operand(OperandReader *reader, const Operand *operand, const CpuKernels *kernels);
 
 float read_scale(Format format, const char *address);
 
@@ -17,7 +17,7 @@ enum { MAX_READ = 512 };
 
 // Up to MAX_READ elements times their scales, from a `k` that is a multiple of 128. One that a float cannot
 // hold is not finite.
-void read_factor(const FactorReader *reader, int64_t row, int64_t k, int count, float *to);
+void read_operand(const OperandReader *reader, int64_t row, int64_t k, int count, float *to);
 
 // The slow way to a sum that those floats made NaN or infinite, which it may well not be.
-double exact_dot(const FactorReader *a, int64_t a_row, const FactorReader *b, int64_t b_row, int64_t k);
+double exact_dot(const OperandReader *a, int64_t a_row, const OperandReader *b, int64_t b_row, int64_t k);
