@@ -31,7 +31,7 @@ def _native_targets() -> list[Target]:
 
 @cache
 def targets() -> list[Target]:
-    """By default all of AMD's, and NVIDIA's if there is a tested nvcc."""
+    """By default all of AMD's, and sm_90a if there is a tested nvcc."""
     known, asked = tables.targets(), _names_asked_for()
     names = ["native", "cpu", *(target.name for target in known)]
     if unknown := [name for name in asked if name not in names]:
@@ -44,7 +44,8 @@ def targets() -> list[Target]:
     nvcc = compilers.find_nvcc()
     if nvcc and not nvcc.is_tested:
         report(f"passing over {nvcc}: name sm_90a in AMDKERN_TARGETS to build with it")
-    return [target for target in known if target.platform == "hip" or (nvcc and nvcc.is_tested)]
+    shipped = [target for target in known if not target.is_portable]
+    return [target for target in shipped if target.platform == "hip" or (nvcc and nvcc.is_tested)]
 
 
 def _why_not(compiler: Compiler, target: Target) -> str | None:

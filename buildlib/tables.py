@@ -25,6 +25,11 @@ class Target:
     def is_generic(self) -> bool:
         return self.name.endswith("-generic")
 
+    @property
+    def is_portable(self) -> bool:
+        """It runs AMD's engine on an NVIDIA chip, to check it on silicon, and is of no use to a user."""
+        return "-portable" in self.name
+
 
 @dataclass(frozen=True)
 class Kernel:

@@ -5,7 +5,7 @@
 
 #include "cpu/cpu.h"
 #include "ops/queue.h"
-#include "ops/selftest.h"
+#include "selftest/selftest.h"
 
 // A converter for PyArg_ParseTuple.
 static int parse_platform(PyObject *object, void *platform) {

@@ -51,6 +51,10 @@ bool imagine_queue(const char *target, Queue *queue, Error *error) {
     return true;
 }
 
+bool queue_launch(const Queue *queue, const Launch *launch, Error *error) {
+    return gpu_launch(queue->gpu, launch, queue->stream, error);
+}
+
 // Workgroups that start early crowd onto the CUs that are free first, which then have most of the work. A few
 // are kept apart by asking for LDS, and up to one round of them start late. More rounds even out.
 bool launch_spread(Launch launch, const Queue *queue, Error *error) {
@@ -58,7 +62,7 @@ bool launch_spread(Launch launch, const Queue *queue, Error *error) {
     const int64_t workgroups = (int64_t)launch.grid[0] * launch.grid[1], units = queue->device.units;
     launch.large_lds_bytes = workgroups <= units ? THIRD_OF_LDS : 1; // a kernel loaded with none gets no more
     launch.starts_late = workgroups > units && workgroups <= ROUND * units;
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return queue_launch(queue, &launch, error);
 }
 
 bool finish_queue(const Queue *queue, Error *error) {

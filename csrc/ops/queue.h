@@ -18,6 +18,10 @@ bool open_queue(Place place, void *stream, Queue *queue, Error *error);
 // For plans alone: the CPU, or a typical device of a GPU target.
 bool imagine_queue(const char *target, Queue *queue, Error *error);
 
+static inline bool is_on_cpu(const Queue *queue) { return queue->device.target->platform == CPU; }
+
+bool queue_launch(const Queue *queue, const Launch *launch, Error *error);
+
 // Launches a short pass with no LDS of its own, spread over the CUs.
 bool launch_spread(Launch launch, const Queue *queue, Error *error);
 

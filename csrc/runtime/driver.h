@@ -46,6 +46,7 @@ typedef struct {
 typedef struct {
     const char *kernel;
     unsigned grid[2], threads;
+    int tile[3], splits; // for the record: a workgroup's tokens, weight rows and K a step; zeros for a pass
     unsigned cluster_height; // if more than 1, so many neighbours along y start together; for sm_90a alone
     unsigned cluster;        // if more than 1, so many neighbours along x start together; for gfx1250 alone
     void *args;

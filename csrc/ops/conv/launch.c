@@ -139,7 +139,7 @@ static bool launch_threads(ConvPath path, ThreadGrid *grid, int64_t threads, siz
                            .threads = CONV_THREADS,
                            .args = grid,
                            .args_bytes = args_bytes};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return queue_launch(queue, &launch, error);
 }
 
 static bool launch_depthwise(const Conv *part, ConvPath path, Output out, const Queue *queue, Error *error) {

@@ -124,5 +124,5 @@ bool launch_pass(const char *kernel, int32_t workgroups, int threads, void *args
                            .threads = (unsigned)threads,
                            .args = args,
                            .args_bytes = args_bytes};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return queue_launch(queue, &launch, error);
 }

@@ -74,7 +74,7 @@ static bool combine(const ExpertLayer *layer, const int32_t *rows, const char *h
                            .threads = PASS_THREADS,
                            .args = &args,
                            .args_bytes = sizeof args};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return queue_launch(queue, &launch, error);
 }
 
 static bool run_chunk(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue,

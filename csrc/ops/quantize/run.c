@@ -42,7 +42,7 @@ static bool launch(const QuantizeCall *call, QuantizeArgs job, const Queue *queu
                            .threads = QUANTIZE_THREADS,
                            .args = &args,
                            .args_bytes = sizeof args};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return queue_launch(queue, &launch, error);
 }
 
 // Where a call's tensors are, within the axes that have been stepped through.
@@ -67,7 +67,7 @@ static bool run_job(const QuantizeCall *call, QuantizeArgs job, int first_axis, 
     job.matrix_blocks = divisor_of(ceil_div(matrix_rows, call->block_rows));
     job.blocks = (int32_t)(rows / matrix_rows * job.matrix_blocks.value * job.row_blocks.value);
     job.is_aligned = has_aligned_rows(&job.values, item_bytes(values));
-    if (queue->gpu) return launch(call, job, queue, error);
+    if (!is_on_cpu(queue)) return launch(call, job, queue, error);
 
     CpuPlan plan;
     if (!plan_cpu((double)rows * (double)call->k, &queue->device, NULL, &plan, error)) return false;

@@ -21,7 +21,7 @@ bool shuffle_check(GivenOperand *weight, Platform platform, Tensor results[2], E
 }
 
 static bool run_job(ShuffleArgs job, const Queue *queue, Error *error) {
-    if (!queue->gpu) {
+    if (is_on_cpu(queue)) {
         CpuPlan plan;
         if (!plan_cpu((double)job.runs * PIECE_BYTES, &queue->device, NULL, &plan, error)) return false;
         cpu_shuffle(&job, plan);
@@ -33,7 +33,7 @@ static bool run_job(ShuffleArgs job, const Queue *queue, Error *error) {
                            .threads = PASS_THREADS,
                            .args = &job,
                            .args_bytes = sizeof job};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return queue_launch(queue, &launch, error);
 }
 
 bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Error *error) {

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ops/tile/tile.h"
+#include "scaled/args.h"
 
 static bool has_runs_along_columns(const PixelView *view, int64_t columns) {
     return view->column_stride == 1 && (uintptr_t)view->data % PIECE_BYTES == 0 &&
@@ -48,7 +49,7 @@ static bool launch_reduce(const TileLaunch *product, Output out, int splits, con
         .threads = PASS_THREADS,
         .args = &args,
         .args_bytes = sizeof args};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return queue_launch(queue, &launch, error);
 }
 
 // Without printf, which an eager call would feel.
@@ -81,6 +82,11 @@ static int64_t groups_across(const TileLaunch *product, int64_t tiles, int64_t l
     return persistent && layers == 1 && (product->counter || !product->is_grouped)
                ? smaller(tiles, persistent * device->units)
                : tiles;
+}
+
+static int step_k(TilePlan plan) {
+    const bool takes_whole_lines = plan.shape->persistent && dequantizes(plan.variant);
+    return takes_whole_lines ? PERSISTENT_STEP_K(DEQUANTIZED, plan.shape->rows) : plan.variant->step_k;
 }
 
 // Once its arguments are filled in.
@@ -126,12 +132,14 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
         .kernel = kernel.chars,
         .grid = {(unsigned)groups_across(product, tiles, layers, &queue->device), (unsigned)layers},
         .threads = (unsigned)(group_waves(plan) * queue->device.target->wave_size),
+        .tile = {shape->rows, shape->columns, step_k(plan)},
+        .splits = plan.splits,
         .cluster = (unsigned)cluster,
         .cluster_height = splits_in_cluster(plan) ? (unsigned)plan.splits : 1,
         .args = product->args,
         .args_bytes = product->args_bytes,
         .large_lds_bytes = lds_bytes(product, tiles * layers, &queue->device),
         .sources = shape->persistent ? sources : NULL};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error) &&
+    return queue_launch(queue, &launch, error) &&
            (!leaves_partial_sums(plan) || launch_reduce(product, out, plan.splits, queue, error));
 }

@@ -39,9 +39,11 @@ static bool launch_skinny(Gemm gemm, const WvsplitkPlan *plan, const Queue *queu
                            .grid = {(unsigned)ceil_div(gemm.tokens, plan->variant->tokens),
                                     (unsigned)ceil_div(gemm.rows, plan->group_rows)},
                            .threads = (unsigned)(plan->variant->waves * queue->device.target->wave_size),
+                           .tile = {plan->variant->tokens, plan->group_rows, plan->variant->chunk},
+                           .splits = 1,
                            .args = &args,
                            .args_bytes = sizeof args};
-    return gpu_launch(queue->gpu, &launch, queue->stream, error);
+    return queue_launch(queue, &launch, error);
 }
 
 static bool launch_dense(Gemm gemm, const WvsplitkPlan *plan, char *workspace, const Queue *queue,

@@ -4,8 +4,8 @@
 #include "cpu/elements.h"
 #include "ops/moe/grouped.h"
 #include "ops/moe/moe.h"
-#include "ops/trial.h"
 #include "ops/workspace.h"
+#include "selftest/trial.h"
 
 enum { TOP_K = 2, SIDE = 32, OUT_PITCH = SIDE + PIECE_ELEMENTS };
 

@@ -2,7 +2,7 @@
 
 #include "cpu/elements.h"
 #include "ops/quantize/quantize.h"
-#include "ops/trial.h"
+#include "selftest/trial.h"
 
 // More rows than a workgroup takes at once, and a partial block of each kind.
 enum { ROWS = 70, K = 160, VALUE_BYTES = K * 2, SCALE_BYTES = 16 };

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "cpu/elements.h"
-#include "ops/trial.h"
+#include "selftest/trial.h"
 
 enum { NAN_BYTE = 0xFF };
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ops/conv/conv.h"
-#include "ops/trial.h"
+#include "selftest/trial.h"
 
 // A same-size convolution of one image. One in NCHW also has a residual and an activation.
 typedef struct {

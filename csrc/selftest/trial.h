@@ -4,7 +4,7 @@
 #include "common/matrix_view.h"
 #include "core/integers.h"
 #include "ops/queue.h"
-#include "ops/selftest.h"
+#include "selftest/selftest.h"
 
 // The kernel under test.
 typedef struct {

@@ -4,8 +4,8 @@
 #include "cpu/elements.h"
 #include "ops/scaled/scaled.h"
 #include "ops/scaled/shuffle.h"
-#include "ops/trial.h"
 #include "ops/workspace.h"
+#include "selftest/trial.h"
 
 // A problem whose data are offsets into one block of memory, which has the same layout on host and device.
 typedef struct {

@@ -1,8 +1,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ops/trial.h"
 #include "ops/wvsplitk/wvsplitk.h"
+#include "selftest/trial.h"
 
 typedef struct {
     int64_t tokens, rows, k;
