@@ -41,6 +41,3 @@ extern const int gpu_target_count;
 
 const char *platform_name(Platform platform);
 bool target_serves(const Target *target, const char *chip);
-
-// A typical device of a GPU target or chip, for planning with none at hand.
-bool typical_device(const char *name, Device *device, Error *error);

@@ -3,7 +3,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
+#include "core/cards.h"
 #include "core/integers.h"
 #include "cpu/threads.h"
 
@@ -46,7 +48,8 @@ bool open_queue(Place place, void *stream, Queue *queue, Error *error) {
 
 bool imagine_queue(const char *target, Queue *queue, Error *error) {
     *queue = cpu_queue();
-    if (strcmp(target, cpu_target.name) != 0 && !typical_device(target, &queue->device, error)) return false;
+    if (strcasecmp(target, cpu_target.name) != 0 && !named_device(target, &queue->device, error))
+        return false;
     queue->device.reach = smaller(queue->device.reach, reach_limit);
     return true;
 }

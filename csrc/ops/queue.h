@@ -15,7 +15,7 @@ bool serving_place(Place place, Place *serving, Error *error);
 
 bool open_queue(Place place, void *stream, Queue *queue, Error *error);
 
-// For plans alone: the CPU, or a typical device of a GPU target.
+// For plans alone: the CPU, a card, or a typical device of a GPU target.
 bool imagine_queue(const char *target, Queue *queue, Error *error);
 
 static inline bool is_on_cpu(const Queue *queue) { return queue->device.target->platform == CPU; }
