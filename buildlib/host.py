@@ -30,7 +30,7 @@ def sources() -> list[Path]:
 def headers() -> list[Path]:
     return sorted(
         path
-        for pattern in ("csrc/**/*.h", "kernels/**/*.h", "kernels/**/*.def")
+        for pattern in ("csrc/**/*.h", "csrc/**/*.def", "kernels/**/*.h", "kernels/**/*.def")
         for path in ROOT.glob(pattern)
     )
 
