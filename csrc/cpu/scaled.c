@@ -1,8 +1,7 @@
 // A scaled product. Many tokens are the rows of the packed GEMM, in which up to 512 read the weight once.
-#include "cpu/scaled.h"
-
-#include "cpu/elements.h"
 #include "cpu/packed.h"
+#include "cpu/scaled_work.h"
+#include "cpu/stream.h"
 #include "cpu/threads.h"
 
 _Static_assert((int)BLOCK_DEPTH <= MAX_READ, "a block is read at once");
@@ -21,18 +20,6 @@ static void pack_tokens(const PackedGemm *packed, Block panel, float *to) {
 static void pack_weight_row(const PackedGemm *packed, Block column, float *to) {
     const ScaledWork *work = packed->problem;
     read_operand(&work->b, column.first_column, column.first_k, column.depth, to);
-}
-
-void store_scaled_sum(const ScaledWork *work, int64_t token, int64_t row, float quick_sum) {
-    const ScaledGemm *gemm = work->gemm;
-    double sum = isfinite(quick_sum) ? quick_sum : exact_dot(&work->a, token, &work->b, row, gemm->k);
-    if (gemm->row_scale.data)
-        sum *= read_scale(gemm->row_scale_format,
-                          (const char *)gemm->row_scale.data + row * gemm->row_scale.column_stride *
-                                                                   (FORMAT_BITS(gemm->row_scale_format) / 8));
-    if (gemm->bias.data)
-        sum += read_element(gemm->bias_type, element_at(gemm->bias_type, gemm->bias, token, row));
-    write_element(gemm->out_type, element_at(gemm->out_type, gemm->out, token, row), (float)sum);
 }
 
 static void store(const PackedGemm *packed, Block panel, const float *sums) {

@@ -1,9 +1,10 @@
 // A scaled product with a few tokens. A few weight rows at a time are widened into the L1, a chunk of K at a
 // time, and meet every token there.
+#include "cpu/stream.h"
+
 #include <stdlib.h>
 
 #include "core/integers.h"
-#include "cpu/scaled.h"
 #include "cpu/threads.h"
 
 // A thread takes whole tiles of whole bands, since a preshuffled band's rows share their cache lines.
