@@ -1,6 +1,7 @@
 // The one way that a call goes: borrow, check, plan, and then run or explain.
 #pragma once
 
+#include "binding/binding.h"
 #include "binding/operands.h"
 #include "ops/queue.h"
 

@@ -1,7 +1,7 @@
 // Arguments that are ints, or short sequences of them.
 #pragma once
 
-#include "binding/binding.h"
+#include "binding/errors.h"
 
 // An argument as it came, for messages about its parts.
 typedef struct {

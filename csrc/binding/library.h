@@ -2,7 +2,7 @@
 // parts that differ between libraries.
 #pragma once
 
-#include "binding/binding.h"
+#include "binding/errors.h"
 
 #include "core/tensor.h"
 

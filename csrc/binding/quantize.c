@@ -1,6 +1,7 @@
-#include "binding/operands.h"
+#include "binding/binding.h"
 
 #include "binding/integers.h"
+#include "binding/operands.h"
 #include "ops/quantize/quantize.h"
 
 typedef struct {

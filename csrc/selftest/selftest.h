@@ -1,12 +1,7 @@
 // One kernel on a GPU against the CPU back end, with no tensor library involved.
 #pragma once
 
-#include "core/tensor.h"
-
-typedef struct {
-    int64_t checked, wrong; // elements of the output buffers, margins included
-    Text first_wrong;
-} Verdict;
+#include "selftest/trial.h"
 
 // False if the kernel could not be run. Wrong results are reported in the verdict, and a kernel that the chip
 // cannot run has nothing checked. Unless `stress_runs` is zero, the cases fill the chip and run so many

@@ -4,7 +4,11 @@
 #include "common/matrix_view.h"
 #include "core/integers.h"
 #include "ops/queue.h"
-#include "selftest/selftest.h"
+
+typedef struct {
+    int64_t checked, wrong; // elements of the output buffers, margins included
+    Text first_wrong;
+} Verdict;
 
 // The kernel under test.
 typedef struct {
