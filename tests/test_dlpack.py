@@ -10,7 +10,8 @@ import amdkern
 import numpy as np
 import pytest
 import torch
-from amdkern import _libraries, conv2d, explain, quantize_block, wvsplitk_gemm
+from amdkern import conv2d, explain, quantize_block, wvsplitk_gemm
+from amdkern._api import libraries
 from support.foreign import PINNED, READ_ONLY, ROCM_PINNED, Exchanging, Foreign
 
 X = np.arange(24, dtype=np.float32).reshape(3, 8)
@@ -86,7 +87,7 @@ def test_a_producer_that_returns_no_capsule():
 
 
 def test_an_allocator_is_not_trusted(monkeypatch):
-    monkeypatch.setattr(_libraries.NumPy, "empty", lambda *_: np.empty(1, np.float32))
+    monkeypatch.setattr(libraries.NumPy, "empty", lambda *_: np.empty(1, np.float32))
     with pytest.raises(ValueError, match=r"the result has shape \[1\]"):
         wvsplitk_gemm(X, X)
 
@@ -186,7 +187,7 @@ def test_150_000_calls_leak_nothing(backend):
     assert (versioned.deletions, legacy.deletions) == (versioned.exports, legacy.exports)
 
 
-@pytest.mark.parametrize("name", _libraries._NARROW_TYPES)
+@pytest.mark.parametrize("name", libraries._NARROW_TYPES)
 def test_a_torch_that_cannot_export_narrow_floats_still_passes_them(name, monkeypatch):
     """Up to 2.8, torch has no exchange table, and its to_dlpack refuses these types."""
 

@@ -68,7 +68,7 @@ def test_a_wheel_has_every_target_and_needs_no_compiler(tree, tmp_path):
     info = succeeds(site / "bin" / "amdkern", "info", package=site, env=bare)
     assert set(amd.TARGETS) <= set(re.split(r"[\s,]+", info))
     plugins = "import importlib.metadata as m; print(m.entry_points(group='vllm.general_plugins'))"
-    assert "amdkern._vllm_plugin:register" in run_script(plugins, package=site)
+    assert "amdkern._vllm.plugin:register" in run_script(plugins, package=site)
 
 
 C_TOOLS = "gcc", "cc", "as", "ld", f"{os.uname().machine}-linux-gnu-gcc"

@@ -11,7 +11,7 @@ import sys
 
 import amdkern
 import pytest
-from amdkern import _tuning
+from amdkern._api import tuning
 from amdkern.profiler import command, flags, logs, report, saving, suites, survey
 from amdkern.profiler.report import Row
 from support import amd
@@ -151,7 +151,7 @@ def test_a_result_that_goes_wrong_only_while_it_is_timed_is_caught(profile, monk
 def test_a_wrong_variant_is_never_saved(profile, monkeypatch, tmp_path):
     spoil(monkeypatch, "wvsplitk_gemm", lambda number, options: options.get("variant") != "portable")
     status, *_ = profile(GEMM, "--save", tmp_path / "best.json")
-    assert (status, _tuning.read(str(tmp_path / "best.json"))) == (
+    assert (status, tuning.read(str(tmp_path / "best.json"))) == (
         1,
         {"cpu": {"gemm bf16 m=3 n=16 k=64": "portable"}},
     )
@@ -190,7 +190,7 @@ def at_third_case(monkeypatch, act):
 
 
 def saved_rows(file):
-    return [key.split()[2] for key in _tuning.read(str(file))["cpu"]]
+    return [key.split()[2] for key in tuning.read(str(file))["cpu"]]
 
 
 @pytest.fixture
@@ -208,7 +208,7 @@ def test_a_signal_saves_and_prints_what_is_done(profile, monkeypatch, tmp_path, 
         assert signal.getsignal(number) != signal.SIG_DFL, "it would end the tests"
         signal.raise_signal(number)
 
-    def save(*arguments, real=_tuning.save):
+    def save(*arguments, real=tuning.save):
         if "m=2" in str(arguments[2]):  # the last save, which a second signal must not stop
             send()
         real(*arguments)
@@ -217,7 +217,7 @@ def test_a_signal_saves_and_prints_what_is_done(profile, monkeypatch, tmp_path, 
     signals(number, signal.SIG_DFL)
     at_third_case(monkeypatch, send)
     monkeypatch.setattr(saving, "REST", 10**9)
-    monkeypatch.setattr(_tuning, "save", save)
+    monkeypatch.setattr(tuning, "save", save)
     status, output, _ = profile(SWEEP, "--save", tmp_path / "t.json")
     assert (status, saved_rows(tmp_path / "t.json")) == (128 + number, ["m=1", "m=2"])
     assert sum(row["is_plan"] for row in results_of(output)) == 2
@@ -380,7 +380,7 @@ def test_a_gpu_runs_fp32_as_bf16_and_its_plans_follow_what_was_saved(tmp_path):
     assert "line 6: fp32 is run as bf16" in output
     assert "served by gfx942" in output
     assert all(name in output for name in ("uniform_128x64_split2", "mixed_128x128", "direct"))
-    saved = _tuning.read(str(file))["gfx942"]
+    saved = tuning.read(str(file))["gfx942"]
     again = succeeds(
         "-m", "amdkern", "profile", LOG, *QUICK, "--device", "cpu", env={**env, "AMDKERN_TUNING": file}
     )

@@ -87,11 +87,11 @@ def test_a_gfx1250_that_calls_itself_strict_is_told_what_to_set():
 def test_the_first_gfx1250_never_gets_a_multicast():
     script = """
         import torch
-        from amdkern import _report
+        from amdkern._api import report
         a, scale = amdkern.quantize_mx(torch.ones(8, 128))
         with pytest.raises(ValueError, match="must be one of"):
             amdkern.mxfp8_gemm(a, a, scale, scale, variant="e4m3_e4m3_multicast_256x256")
-        _report._test_kernel(amdkern.device_info(), "scaled_e4m3_e4m3_multicast_256x256")
+        report._test_kernel(amdkern.device_info(), "scaled_e4m3_e4m3_multicast_256x256")
     """
     assert "skipped: this revision" in check(
         script, "gfx1250", STANDIN_REVISION=0, AMDKERN_HOST_TENSORS="hip"

@@ -6,7 +6,8 @@ import os
 import amdkern
 import pytest
 import torch
-from amdkern import _C, _tuning
+from amdkern import _C
+from amdkern._api import tuning
 from support.processes import run_script
 
 from buildlib.tables import ROOT
@@ -41,7 +42,7 @@ def _untuned_afterwards():
 @pytest.mark.filterwarnings("error")
 def test_plans_follow_a_file_of_version_1():
     defaults, saved = plans("gfx942"), json.loads(VERSION_1.read_text())["variants"]["gfx942"].values()
-    _tuning.follow(str(VERSION_1))
+    tuning.follow(str(VERSION_1))
     for default, tuned, variant in zip(defaults, plans("gfx942"), saved, strict=True):
         assert f"variant {variant}" in tuned
         assert f"variant {variant}" not in default
@@ -56,7 +57,7 @@ def test_plans_follow_a_file_of_version_1():
 
 def test_another_chips_file_warns_once_and_leaves_the_defaults():
     defaults = plans("gfx1201")
-    _tuning.follow(str(VERSION_1))
+    tuning.follow(str(VERSION_1))
     with pytest.warns(
         RuntimeWarning, match="is for gfx942, so plans for gfx1201 keep their defaults"
     ) as caught:
@@ -67,7 +68,7 @@ def test_another_chips_file_warns_once_and_leaves_the_defaults():
 def test_a_variant_that_this_release_lacks_warns_and_leaves_the_default(tmp_path):
     defaults, file = plans("gfx942"), tmp_path / "old.json"
     file.write_text(VERSION_1.read_text().replace("matrix_wide", "gone"))
-    _tuning.follow(str(file))
+    tuning.follow(str(file))
     with pytest.warns(RuntimeWarning, match="not followed for gemm bf16 m=1 n=256 k=512: variant is 'gone'"):
         assert plans("gfx942")[0] == defaults[0]
 
@@ -90,25 +91,25 @@ def test_a_damaged_file_warns_and_leaves_the_defaults(tmp_path, damage):
     (change, reason), defaults, file = DAMAGES[damage], plans("gfx942"), tmp_path / "damaged.json"
     file.write_text(change(VERSION_1.read_text()))
     with pytest.warns(RuntimeWarning, match=f"damaged.json is ignored, .*{reason}"):
-        _tuning.follow(str(file))
+        tuning.follow(str(file))
     assert plans("gfx942") == defaults
 
 
 def test_a_file_that_an_editor_saved_again_still_opens(tmp_path):
     for encoding in ("utf-8-sig", "utf-16"):
         (tmp_path / "edited").write_text(VERSION_1.read_text(), encoding, newline="\r\n")
-        assert _tuning.read(str(tmp_path / "edited")) == _tuning.read(str(VERSION_1))
+        assert tuning.read(str(tmp_path / "edited")) == tuning.read(str(VERSION_1))
 
 
 def test_saving_keeps_other_problems_and_targets(tmp_path):
     file = tmp_path / "tuning.json"
     file.write_text(VERSION_1.read_text())
-    before = _tuning.read(str(file))["gfx942"]
+    before = tuning.read(str(file))["gfx942"]
     first, second, *_ = before
-    _tuning.save(str(file), "gfx942", {first: "lanes_t4", second: None})
-    _tuning.save(str(file), "cpu", {first: "portable"})
+    tuning.save(str(file), "gfx942", {first: "lanes_t4", second: None})
+    tuning.save(str(file), "cpu", {first: "portable"})
     del before[second]
-    assert _tuning.read(str(file)) == {"gfx942": {**before, first: "lanes_t4"}, "cpu": {first: "portable"}}
+    assert tuning.read(str(file)) == {"gfx942": {**before, first: "lanes_t4"}, "cpu": {first: "portable"}}
     assert list(tmp_path.iterdir()) == [file]
 
 
@@ -118,20 +119,20 @@ def test_processes_that_save_at_once_lose_nothing(tmp_path):
     link.symlink_to(file)
     run_script(f"""
         import multiprocessing
-        from amdkern import _tuning
+        from amdkern._api import tuning
 
         def work(rank):
             path = {(str(file), str(link))}[rank % 2]
             barrier.wait()
             for case in range(20):
-                _tuning.save(path, "gfx942", {{f"{{rank}} {{case}}": "portable"}})
+                tuning.save(path, "gfx942", {{f"{{rank}} {{case}}": "portable"}})
 
         forking = multiprocessing.get_context("fork")
         barrier = forking.Barrier(8)
         for rank in range(8):
             forking.Process(target=work, args=[rank]).start()
     """)
-    assert len(_tuning.read(str(file))["gfx942"]) == 160
+    assert len(tuning.read(str(file))["gfx942"]) == 160
 
 
 def test_saving_keeps_what_the_files_owner_did_to_it(tmp_path):
@@ -141,7 +142,7 @@ def test_saving_keeps_what_the_files_owner_did_to_it(tmp_path):
         '"variants": {"cpu": {"a": "one"}, "cpu": {"b": "two"}}}'
     )
     file.chmod(0o660)
-    _tuning.save(str(file), "cpu", {"c": "three"})
+    tuning.save(str(file), "cpu", {"c": "three"})
     stored = json.loads(file.read_text())
     assert (stored["note"], stored["variants"]) == ("mine", {"cpu": {"a": "one", "b": "two", "c": "three"}})
     assert file.stat().st_mode & 0o777 == 0o660
@@ -153,18 +154,18 @@ def test_a_save_that_cannot_finish_leaves_the_file_as_it_was(tmp_path, monkeypat
 
     file = tmp_path / "tuning.json"
     file.write_text(VERSION_1.read_text())
-    monkeypatch.setattr(_tuning, "MAX_BYTES", 1000)
+    monkeypatch.setattr(tuning, "MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="would be larger than"):
-        _tuning.save(str(file), "cpu", {"k" * 1000: "portable"})
+        tuning.save(str(file), "cpu", {"k" * 1000: "portable"})
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(OSError, match="the disk is full"):
-        _tuning.save(str(file), "cpu", {"k": "portable"})
+        tuning.save(str(file), "cpu", {"k": "portable"})
     assert (file.read_text(), list(tmp_path.iterdir())) == (VERSION_1.read_text(), [file])
 
 
 def test_the_variable_names_the_file_that_calls_follow(tmp_path):
     file = tmp_path / "tuning.json"
-    _tuning.save(str(file), "cpu", {"gemm fp16 m=1 n=1 k=8": "portable"})
+    tuning.save(str(file), "cpu", {"gemm fp16 m=1 n=1 k=8": "portable"})
     script = "import amdkern, numpy; x = numpy.ones((1, 8), 'e'); print(amdkern.linear(x, x))"
     followed = run_script(script, env={"AMDKERN_TUNING": file, "AMDKERN_LOG": 1})
     assert "variant portable" in followed

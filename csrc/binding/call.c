@@ -4,7 +4,7 @@
 
 enum { OUT, WORKSPACE, STREAM, VARIANT, TARGET };
 
-static PyObject *tuning; // an amdkern._tuning.Tuning, or null
+static PyObject *tuning; // an amdkern._api.tuning.Tuning, or null
 
 PyObject *py_set_tuning(PyObject *module, PyObject *object) {
     PyObject *old = tuning;
@@ -83,7 +83,8 @@ static PyObject *run(const Operation *operation, Call *call) {
 
 // Python puts the call into autograd's graph, and makes it again with tensors that are not watched.
 static PyObject *run_recorded(const Operation *operation, PyObject *const *args, Py_ssize_t count) {
-    PyObject *module = PyImport_ImportModule("amdkern._autograd"), *list = module ? PyList_New(count) : NULL;
+    PyObject *module = PyImport_ImportModule("amdkern._torch.autograd"),
+             *list = module ? PyList_New(count) : NULL;
     for (Py_ssize_t i = 0; list && i < count; i++) PyList_SetItem(list, i, Py_NewRef(args[i]));
     PyObject *result = list ? PyObject_CallMethod(module, "record", "sO", operation->name, list) : NULL;
     Py_XDECREF(list);

@@ -33,7 +33,7 @@ static const DLPackExchangeAPI *exchange_of(PyObject *type) {
 
 // Returns a reference that known_types owns.
 static PyObject *learn_type(PyObject *type, const char *name) {
-    PyObject *module = PyImport_ImportModule("amdkern._libraries");
+    PyObject *module = PyImport_ImportModule("amdkern._api.libraries");
     PyObject *adapter = module ? PyObject_CallMethod(module, "library_of", "Os", type, name) : NULL;
     Py_XDECREF(module);
     PyObject *entry =

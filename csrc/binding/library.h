@@ -1,5 +1,5 @@
-// What the binding knows of the library behind a type of tensor. python/amdkern/_libraries.py holds the
-// parts that differ between libraries.
+// What the binding knows of the library behind a type of tensor. python/amdkern/_api/libraries.py holds
+// the parts that differ between libraries.
 #pragma once
 
 #include "binding/errors.h"
@@ -7,7 +7,7 @@
 #include "core/tensor.h"
 
 typedef struct {
-    PyObject *adapter;                 // a _libraries.Library; owned
+    PyObject *adapter;                 // a libraries.Library; owned
     const DLPackExchangeAPI *exchange; // DLPack's C interface, where the type has it
 } Library;
 

@@ -1,7 +1,5 @@
 from typing import Any
 
-from amdkern._weights import Layout
-
 def wvsplitk_gemm(
     x: Any,
     weight: Any,
@@ -33,7 +31,7 @@ def scaled_gemm(
     a_scale: Any,
     b: Any,
     b_scale: Any,
-    layout: Layout | None,
+    layout: Any,
     bias: Any,
     split_k: int | None,
     out_dtype: str | None,
@@ -49,7 +47,7 @@ def scaled_explain(
     a_scale: Any,
     b: Any,
     b_scale: Any,
-    layout: Layout | None,
+    layout: Any,
     bias: Any,
     split_k: int | None,
     out_dtype: str | None,
@@ -61,7 +59,7 @@ def scaled_explain(
     /,
 ) -> tuple[str, int, str]: ...
 def preshuffle(
-    weight: Any, scale: Any, layout: Layout | None, stream: int | None, /
+    weight: Any, scale: Any, layout: Any, stream: int | None, /
 ) -> tuple[Any, Any, tuple[int, int]]:
     """The data, the scales, and the last two sizes of the weight."""
 

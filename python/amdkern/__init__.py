@@ -7,15 +7,15 @@ from types import ModuleType
 
 from amdkern import _devices
 from amdkern._activation import Activation
-from amdkern._conv import conv1d, conv2d, conv3d
+from amdkern._api.conv import conv1d, conv2d, conv3d
+from amdkern._api.explain import explain, workspace_size
+from amdkern._api.gemm import wvsplitk_gemm
+from amdkern._api.linear import linear
+from amdkern._api.moe import grouped_gemm, moe_gemm
+from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx
+from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
+from amdkern._api.weights import Preshuffled, Quantized, preshuffle
 from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx12, on_gfx950, on_gfx1250
-from amdkern._explain import explain, workspace_size
-from amdkern._linear import linear
-from amdkern._moe import grouped_gemm, moe_gemm
-from amdkern._ops import wvsplitk_gemm
-from amdkern._quantize import dequantize_mx, quantize_block, quantize_mx
-from amdkern._scaled import blockscale_gemm, mxfp8_gemm
-from amdkern._weights import Preshuffled, Quantized, preshuffle
 
 __version__ = "0.1.0"
 __all__ = [
@@ -55,6 +55,6 @@ def __getattr__(name: str) -> ModuleType:
 
 _devices.find_rocm_from_pip()
 if os.environ.get("AMDKERN_TUNING"):
-    importlib.import_module("amdkern._tuning").follow(os.environ["AMDKERN_TUNING"])
+    importlib.import_module("amdkern._api.tuning").follow(os.environ["AMDKERN_TUNING"])
 if hasattr(sys.modules.get("torch"), "library"):
     importlib.import_module("amdkern.torch_ops")

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from amdkern import _report
+from amdkern._api import report
 
 
 def _profile(words: list[str]) -> int:
@@ -44,8 +44,8 @@ def main() -> int:
     commands.add_parser("profile", help="time and check an operation, and find its best kernel")
     arguments = parser.parse_args()
     if arguments.command == "selftest":
-        return _report.selftest(arguments.device, arguments.stress)
-    _report.print_info()
+        return report.selftest(arguments.device, arguments.stress)
+    report.print_info()
     return 0
 
 

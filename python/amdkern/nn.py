@@ -7,15 +7,10 @@ from typing import Any, TypeVar
 import torch
 
 import amdkern
-from amdkern import (
-    _C,
-    _checkpoints,
-    _gate,
-    _hooks,
-    _torch_conv,
-    torch_ops,  # noqa: F401  (it defines the operators)
-)
-from amdkern._explain import explain
+from amdkern import _C, torch_ops  # noqa: F401  (it defines the operators)
+from amdkern._api.explain import explain
+from amdkern._api.layouts import gives_channels_last
+from amdkern._torch import checkpoints, gate, hooks
 
 __all__ = ["SERVED", "Conv1d", "Conv2d", "Conv3d", "Linear", "QuantLinear", "calls", "replace"]
 
@@ -46,11 +41,11 @@ def _why_not_methods(*methods: Any) -> str | None:
 
 
 def _why_not_forward(layer: torch.nn.Module) -> str | None:
-    return None if _hooks.reaches_own_forward(layer) else "the layer's forward has been replaced"
+    return None if hooks.reaches_own_forward(layer) else "the layer's forward has been replaced"
 
 
 def _why_not_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> str | None:
-    return _gate.why_not_linear(x, weight, bias) or _why_not_methods(torch.nn.Linear.forward)
+    return gate.why_not_linear(x, weight, bias) or _why_not_methods(torch.nn.Linear.forward)
 
 
 class Linear(_Layer, torch.nn.Linear):
@@ -67,10 +62,10 @@ class Linear(_Layer, torch.nn.Linear):
         else:  # TorchScript compiles whatever is not in this branch
             reason = _why_not_linear(input, weight, bias)
             if reason:
-                _gate.log_fallback("linear", reason)
+                gate.log_fallback("linear", reason)
                 result: torch.Tensor = torch.nn.Linear.forward(self, input)
             else:
-                result = _gate.serve_linear(input, weight, bias)
+                result = gate.serve_linear(input, weight, bias)
             if not torch.compiler.is_compiling():
                 self.calls[reason or SERVED] += 1
             return result
@@ -87,7 +82,7 @@ class _Conv(_Layer, torch.nn.modules.conv._ConvNd):
         return _why_not_forward(self) or self._why_not_call(input)
 
     def _why_not_call(self, input: torch.Tensor) -> str | None:
-        reason = _gate.why_not_conv(input, self.weight, self.bias, self.groups)
+        reason = gate.why_not_conv(input, self.weight, self.bias, self.groups)
         return reason or _why_not_methods(self._torchs_forward(), self._conv_forward)
 
     def _convolve(self, input: torch.Tensor) -> torch.Tensor:
@@ -101,7 +96,7 @@ class _Conv(_Layer, torch.nn.modules.conv._ConvNd):
                 input, weight, self.bias, *geometry
             )
         else:
-            tail = None, None, None, None, None, _torch_conv.gives_channels_last(input, weight, rank)
+            tail = None, None, None, None, None, gives_channels_last(input, weight, rank)
             result = _C.conv(rank, input, weight, self.bias, *geometry, *tail, None, None, None, None)
         return result
 
@@ -111,7 +106,7 @@ class _Conv(_Layer, torch.nn.modules.conv._ConvNd):
         else:
             reason = self._why_not_call(input)
             if reason:
-                _gate.log_fallback("convolution", reason)
+                gate.log_fallback("convolution", reason)
             result = self._torchs_forward()(self, input) if reason else self._convolve(input)
             if not torch.compiler.is_compiling():
                 self.calls[reason or SERVED] += 1
@@ -160,7 +155,7 @@ class QuantLinear(_Layer, torch.nn.Module):
         ):
             if not isinstance(given, torch.Tensor):
                 raise TypeError(f"{name} is a {type(given).__name__}, but must be a torch.Tensor")
-        if weight.dim() == 3 and _checkpoints.is_fp4(weight):
+        if weight.dim() == 3 and checkpoints.is_fp4(weight):
             weight = weight.flatten(1)
         if weight.dim() != 2:
             raise ValueError(f"weight has shape {list(weight.shape)}, but must be [N, K]")
@@ -168,8 +163,8 @@ class QuantLinear(_Layer, torch.nn.Module):
         self.register_buffer("weight_scale", weight_scale.detach())
         self.bias = None if bias is None else torch.nn.Parameter(bias.detach(), requires_grad=False)
         self.out_features = weight.shape[0]
-        self.in_features = _checkpoints.row_length(weight)
-        self.is_mx = _checkpoints.is_mx(weight, weight_scale)
+        self.in_features = checkpoints.row_length(weight)
+        self.is_mx = checkpoints.is_mx(weight, weight_scale)
         self.quantize_activations = quantize_activations
         if not weight.is_meta:  # so that a wrong scale is refused here, and not at the first call
             token = weight.new_empty((1, self.in_features), dtype=torch.bfloat16)
@@ -192,7 +187,7 @@ class QuantLinear(_Layer, torch.nn.Module):
             raise TypeError(
                 f"linear is a {type(linear).__name__} with a forward of its own, which would be lost"
             )
-        weight, scale = _checkpoints.quantize(linear.weight, format, rounding)
+        weight, scale = checkpoints.quantize(linear.weight, format, rounding)
         bias = None if linear.bias is None else linear.bias.detach().clone()
         return cls(weight, scale, bias, quantize_activations=quantize_activations)
 
@@ -210,27 +205,27 @@ class QuantLinear(_Layer, torch.nn.Module):
 
     def why_not(self, input: torch.Tensor) -> str | None:
         """Why torch would serve this input, or None if amdkern would."""
-        return _gate.why_not_quantized(*self._operands(input))
+        return gate.why_not_quantized(*self._operands(input))
 
     def _by_torch(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-        weight = _checkpoints.dequantize(self.weight, self.weight_scale)
+        weight = checkpoints.dequantize(self.weight, self.weight_scale)
         if not self.quantize_activations:
             return torch.nn.functional.linear(
                 x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
             )
         # x's own type would round a code times its scale, which the kernels do not.
-        rounded = _checkpoints.round_activations(x, "mxfp8" if self.is_mx else "fp8_block")
+        rounded = checkpoints.round_activations(x, "mxfp8" if self.is_mx else "fp8_block")
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             sums = torch.nn.functional.linear(rounded, weight, None if bias is None else bias.float())
         return sums.to(x.dtype)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         x, bias = self._operands(input)
-        reason = _gate.why_not_quantized(x, bias)
+        reason = gate.why_not_quantized(x, bias)
         if not torch.compiler.is_compiling():
             self.calls[reason or SERVED] += 1
         if reason:
-            _gate.log_fallback("QuantLinear", reason)
+            gate.log_fallback("QuantLinear", reason)
             return self._by_torch(x, bias)
         # The functions cost less than the operators, which only a graph needs.
         ops = torch.ops.amdkern if torch.compiler.is_compiling() else amdkern
@@ -296,7 +291,7 @@ def replace(model: Model) -> Model:
     for module in _modules(model):
         if replacement := _REPLACEMENTS.get(type(module)):
             theirs, module.__class__ = type(module).forward, replacement
-            _hooks.rebind(module, theirs)
+            hooks.rebind(module, theirs)
     return model
 
 

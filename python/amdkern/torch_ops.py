@@ -12,16 +12,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from amdkern import _gate, _references, _torch_conv
 from amdkern._activation import Activation, as_activation
-from amdkern._checkpoints import MX_BLOCK, SCALE_BLOCK, is_fp4, row_length
-from amdkern._moe import grouped_gemm, moe_gemm
-from amdkern._ops import wvsplitk_gemm
-from amdkern._quantize import dequantize_mx, quantize_block, quantize_mx
-from amdkern._references import Weight
-from amdkern._registry import define
-from amdkern._scaled import blockscale_gemm, mxfp8_gemm
-from amdkern._weights import Quantized
+from amdkern._api.gemm import wvsplitk_gemm
+from amdkern._api.moe import grouped_gemm, moe_gemm
+from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx
+from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
+from amdkern._api.weights import Quantized
+from amdkern._torch import conv, gate, references
+from amdkern._torch.checkpoints import MX_BLOCK, SCALE_BLOCK, is_fp4, row_length
+from amdkern._torch.references import Weight
+from amdkern._torch.registry import define
 
 __all__: list[str] = []
 
@@ -34,7 +34,7 @@ def _define_linear() -> None:
     """The gate is inside, so that a compiled graph holds for every number of tokens."""
     define(
         "linear(Tensor x, Tensor weight, Tensor? bias=None) -> Tensor",
-        lambda x, weight, bias: _gate.linear(x, weight, bias).contiguous(),
+        lambda x, weight, bias: gate.linear(x, weight, bias).contiguous(),
         lambda x, weight, bias: _product(x, weight, x.dtype),
         F.linear,
         casts=True,
@@ -45,10 +45,10 @@ def _define_linear() -> None:
         lambda x, weight, bias, x_scale, weight_scale, dtype: wvsplitk_gemm(
             x, weight, bias, x_scale=x_scale, weight_scale=weight_scale, out_dtype=dtype
         ),
-        lambda x, weight, *rest: _product(x, weight, rest[-1] or _torch_conv.result_dtype(x)),
-        lambda x, weight, bias, x_scale, weight_scale, dtype: _references.gemm(
+        lambda x, weight, *rest: _product(x, weight, rest[-1] or conv.result_dtype(x)),
+        lambda x, weight, bias, x_scale, weight_scale, dtype: references.gemm(
             x, weight, x_scale, weight_scale, bias
-        ).to(dtype or _torch_conv.result_dtype(x)),
+        ).to(dtype or conv.result_dtype(x)),
         casts=True,
     )
 
@@ -59,7 +59,7 @@ def _define_scaled(function: Callable[..., Tensor]) -> None:
         "ScalarType? out_dtype=None, int? split_k=None) -> Tensor",
         lambda *args: function(*args[:5], out_dtype=args[5], split_k=args[6]),
         lambda a, b, *rest: _product(a, b, rest[-2] or torch.bfloat16),
-        lambda *args: _references.gemm(*args[:5]).to(args[5] or torch.bfloat16),
+        lambda *args: references.gemm(*args[:5]).to(args[5] or torch.bfloat16),
     )
 
 
@@ -69,9 +69,9 @@ def _define_conv(rank: int) -> None:
             f"conv{rank}d{overload}(Tensor input, Tensor weight, Tensor? bias=None, int[{rank}] stride=1, "
             f"{padding}, int[{rank}] dilation=1, int groups=1, str? activation=None, Tensor? residual=None, "
             "Tensor? input_scale=None, Tensor? weight_scale=None, ScalarType? out_dtype=None) -> Tensor",
-            partial(_torch_conv.kernel, rank),
-            partial(_torch_conv.fake, rank),
-            partial(_torch_conv.differentiable, rank),
+            partial(conv.kernel, rank),
+            partial(conv.fake, rank),
+            partial(conv.differentiable, rank),
             casts=True,
         )
 
@@ -106,7 +106,7 @@ def _moe_kernel(*args: Any) -> Any:
 def _moe_differentiable(*args: Any) -> Tensor:
     x, w1, w2, weights, ids, w1_scale, w2_scale, w1_bias, w2_bias = args[:9]
     activation, expert_map, weighs_input, quantizes, as_fp8, *changes, parts = args[9:]
-    result: Tensor = _references.moe(
+    result: Tensor = references.moe(
         x,
         Weight(w1, w1_scale, parts),
         Weight(w2, w2_scale),
@@ -141,7 +141,7 @@ def _define_experts() -> None:
             x, weights, offsets, weight_scale=scale, bias=bias
         ),
         lambda x, weights, *rest: x.new_empty((x.shape[0], weights.shape[1])),
-        lambda x, weights, offsets, scale, bias: _references.grouped(
+        lambda x, weights, offsets, scale, bias: references.grouped(
             x, Weight(weights, scale), offsets, bias
         ).to(x.dtype),
     )

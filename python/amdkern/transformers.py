@@ -9,10 +9,10 @@ from transformers import modeling_utils
 from transformers.integrations import moe
 from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
 
-from amdkern import _gate
 from amdkern._activation import Activation
-from amdkern._checkpoints import SCALE_BLOCK, block_count, is_fp4
-from amdkern._moe import MAX_EXPERTS, MAX_TOP_K
+from amdkern._api.moe import MAX_EXPERTS, MAX_TOP_K
+from amdkern._torch import gate
+from amdkern._torch.checkpoints import SCALE_BLOCK, block_count, is_fp4
 from amdkern.nn import SERVED
 
 __all__ = ["calls", "experts_forward"]
@@ -54,12 +54,12 @@ def _activation_of(module: Any) -> Activation | None:
     kind = _KINDS.get(type(getattr(module, "act_fn", None)).__name__)
     if not module.has_gate:
         return Activation(kind, gated=False) if kind else None
-    gate = vars(module).get("_apply_gate", type(module)._apply_gate)
-    if gate is GptOssExperts._apply_gate:
+    apply_gate = vars(module).get("_apply_gate", type(module)._apply_gate)
+    if apply_gate is GptOssExperts._apply_gate:
         return Activation("silu", interleaved=True, alpha=module.alpha, beta=1.0, limit=module.limit)
-    if _is_fp8(module) and gate is type(module)._apply_gate:
+    if _is_fp8(module) and apply_gate is type(module)._apply_gate:
         return _fp8_activation_of(module, kind)
-    return Activation(kind) if kind and gate is moe._default_apply_gate else None
+    return Activation(kind) if kind and apply_gate is moe._default_apply_gate else None
 
 
 def _operands_of(module: Any) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def _why_not_layer(module: Any, x: torch.Tensor, ids: torch.Tensor, operands: di
     if len(operands["w1"]) > MAX_EXPERTS or ids.shape[-1] > MAX_TOP_K:
         return "the layer has too many experts or routes"
     return (
-        _gate.why_not_experts(x, *operands.values())
+        gate.why_not_experts(x, *operands.values())
         or _why_not_weight(module, x, operands["w1"], operands["w1_scale"])
         or _why_not_weight(module, x, operands["w2"], operands["w2_scale"])
     )
@@ -125,14 +125,14 @@ def experts_forward(
     if not torch.compiler.is_compiling():
         calls[SERVED if activation else reason or "amdkern does not know the activation"] += 1
     if not activation:
-        _gate.log_fallback("an expert layer", reason or "amdkern does not know the activation")
+        gate.log_fallback("an expert layer", reason or "amdkern does not know the activation")
         result: torch.Tensor = _transformers_forward(module)(
             module, hidden_states, top_k_index, top_k_weights
         )
         return result
     w1, w2 = operands.pop("w1"), operands.pop("w2")
     operands |= _scales_of_w1(module, w1, operands["w1_scale"])
-    served: torch.Tensor = _gate.serve_experts(
+    served: torch.Tensor = gate.serve_experts(
         hidden_states, w1, w2, top_k_weights, top_k_index, activation=activation, **operands
     )
     return served

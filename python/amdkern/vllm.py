@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 import amdkern
-from amdkern import _gate, torch_ops  # noqa: F401  (it defines the operators)
+from amdkern import torch_ops  # noqa: F401  (it defines the operators)
 from amdkern._activation import Activation, as_activation
+from amdkern._torch import gate
 
 __all__ = ["LLMM1", "fused_experts", "wvSplitK", "wvSplitKQ", "wvSplitKrc"]
 
@@ -99,7 +100,7 @@ def fused_experts(
 ) -> Tensor:
     """moe_gemm. Activations are quantised by each 128 of a token, so a static scale of theirs goes unused."""
     parameters = (getattr(quant_config, f"gemm1_{name}", None) for name in ("clamp_limit", "alpha", "beta"))
-    result: Tensor = _gate.serve_experts(
+    result: Tensor = gate.serve_experts(
         *(hidden_states, w1, w2, topk_weights, topk_ids),
         activation=activation_for(activation, *parameters),
         expert_map=expert_map,

@@ -67,7 +67,7 @@ def test_the_expert_operator_quantises_when_it_needs_gradients(backend, format, 
 
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "fp8_block"])
 def test_torch_rounds_activations_to_the_quantisers_very_values(backend, format):
-    from amdkern._checkpoints import dequantize, round_activations
+    from amdkern._torch.checkpoints import dequantize, round_activations
 
     x = put(backend, (torch.randn(16, 160) * 2.0 ** torch.randint(-126, 120, (16, 1))).bfloat16())
     x[0], x[1, 0], x[2, 0], x[3, 0] = 0, torch.inf, torch.nan, torch.finfo(x.dtype).max

@@ -231,4 +231,7 @@ def lane_model_with(folder, target, name, file, old, new):
 
 def selftest_of(kernel):
     """What run_python() takes to print the self-test's verdict on one kernel."""
-    return "-c", f"import amdkern._report as report; report._test_kernel(report.all_gpus()[0], {kernel!r})"
+    return (
+        "-c",
+        f"from amdkern._api import report; report._test_kernel(report.all_gpus()[0], {kernel!r})",
+    )

@@ -10,7 +10,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 import vllm
-from amdkern import _C, _vllm_cache, _vllm_experts, _vllm_plugin
+from amdkern import _C
+from amdkern._vllm import compile_cache, plugin
+from amdkern._vllm import experts as our_experts
 from vllm import _custom_ops, distributed, envs
 from vllm._aiter_ops import rocm_aiter_ops
 from vllm.config import DeviceConfig, VllmConfig, set_current_vllm_config
@@ -38,16 +40,16 @@ def engine(tmp_path_factory):
 
 @pytest.fixture
 def log(caplog):
-    _vllm_plugin.logger.addHandler(caplog.handler)
-    caplog.set_level(logging.INFO, _vllm_plugin.logger.name)
+    plugin.logger.addHandler(caplog.handler)
+    caplog.set_level(logging.INFO, plugin.logger.name)
     yield caplog
-    _vllm_plugin.logger.removeHandler(caplog.handler)
+    plugin.logger.removeHandler(caplog.handler)
 
 
 @pytest.fixture
 def served(monkeypatch):
     """The extension's functions that were called."""
-    _vllm_plugin.register()
+    plugin.register()
     names = []
     for name in ("wvsplitk_gemm", "moe_gemm"):
         real = getattr(_C, name)
@@ -57,14 +59,14 @@ def served(monkeypatch):
 
 def test_an_unknown_release_is_left_alone(monkeypatch, log):
     monkeypatch.setattr(vllm, "__version__", "0.350.1")
-    _vllm_plugin.register.__wrapped__()
+    plugin.register.__wrapped__()
     assert "amdkern changes nothing: it knows vLLM 0.35, and this is 0.350.1" in log.text
     assert linear.dispatch_unquantized_gemm is utils.dispatch_unquantized_gemm
 
 
 def test_a_release_that_lacks_a_name_is_left_alone(monkeypatch, log):
-    monkeypatch.delattr(_vllm_experts.unquantized_fused_moe_method, "select_unquantized_moe_backend")
-    _vllm_plugin.register.__wrapped__()
+    monkeypatch.delattr(our_experts.unquantized_fused_moe_method, "select_unquantized_moe_backend")
+    plugin.register.__wrapped__()
     assert "amdkern changes nothing" in log.text
     assert "AMDKERN_PLUGIN" not in envs.environment_variables
     assert linear.dispatch_unquantized_gemm is utils.dispatch_unquantized_gemm
@@ -216,8 +218,8 @@ def test_unused_rows_are_skipped(experts, mode):
 
 
 def is_ours(moe_config):
-    _, chosen = _vllm_experts._select_experts(lambda moe_config: (None, None), moe_config)
-    return chosen is _vllm_experts.AmdkernExperts
+    _, chosen = our_experts._select_experts(lambda moe_config: (None, None), moe_config)
+    return chosen is our_experts.AmdkernExperts
 
 
 def test_the_all_to_all_back_ends_that_are_served(experts, monkeypatch):
@@ -262,9 +264,9 @@ def test_a_setting_that_can_change_a_graph_changes_the_caches_key(served, monkey
     assert envs.compile_factors() != before
 
 
-@pytest.mark.parametrize("name", ["_gate.py", "_C.abi3.so"])
+@pytest.mark.parametrize("name", ["nn.py", "_C.abi3.so"])
 def test_another_build_changes_the_caches_key(served, monkeypatch, tmp_path, name):
-    monkeypatch.setattr(_vllm_cache, "_PACKAGE", tmp_path)
+    monkeypatch.setattr(compile_cache, "_PACKAGE", tmp_path)
     (tmp_path / name).write_text("one")
     before = envs.compile_factors()
     (tmp_path / name).write_text("two")

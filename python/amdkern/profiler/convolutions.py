@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch.nn.functional as F
 from torch import Tensor
 
-from amdkern import _references
+from amdkern._torch import references
 from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, flag_text, option, required, to_fp8
 
 Axes = tuple[int, ...]  # one value for all, or one for each
@@ -81,13 +81,13 @@ class Conv(Case):
 
     def reference(self, operands: Operands) -> Tensor:
         given: Operands = {**operands, "padding": [(side, side) for side in operands["padding"]]}
-        return _references.conv(**given)
+        return references.conv(**given)
 
     def peer(self, operands: Operands) -> Call:
         """torch has no fp8 convolution, so it gets 16-bit operands."""
         input, weight = (operands[name].to(DTYPES[self.dtype]) for name in ("input", "weight"))
         rest = [operands[name] for name in ("bias", "stride", "padding", "dilation", "groups")]
-        convolve, activate = getattr(F, self.op), _references.FUNCTIONS[operands["activation"]]
+        convolve, activate = getattr(F, self.op), references.FUNCTIONS[operands["activation"]]
 
         def call() -> Tensor:
             sums = convolve(input, weight, *rest)

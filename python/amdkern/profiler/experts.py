@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amdkern import Quantized, _checkpoints, _references, preshuffle
+from amdkern import Quantized, preshuffle
 from amdkern._activation import as_activation
+from amdkern._torch import checkpoints, references
 from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, Tolerance, bytes_of, option, required
 
 
@@ -19,7 +20,7 @@ class Experts(Case):
     turns_differ = True
 
     experts: int = required("experts", "-e")
-    format: str = option("", "the weights' format, if they are quantised", *_checkpoints.FORMATS)
+    format: str = option("", "the weights' format, if they are quantised", *checkpoints.FORMATS)
     layout: str = option("rows", "how the weights are stored", "rows", "preshuffled")
 
     def _weights(
@@ -29,7 +30,7 @@ class Experts(Case):
         plain = data.values(self.dtype, self.experts * halves, rows, k, fan_in=k)
         if data.integers:
             plain *= 2.0 ** -(k.bit_length() // 2 + 2)  # or two GEMMs in a row would overflow fp16
-        stored = _checkpoints.quantize(plain, self.format, "rceil") if self.format else (plain, None)
+        stored = checkpoints.quantize(plain, self.format, "rceil") if self.format else (plain, None)
         weight = stored[0].view(self.experts, halves * rows, -1)
         scale = None if stored[1] is None else stored[1].view(self.experts, -1, stored[1].shape[-1])
         parts = (rows,) * halves
@@ -40,7 +41,7 @@ class Experts(Case):
             passed = preshuffle(*passed), None
         kept = {
             "passed": dict(zip((name, scale_name), passed, strict=True)),
-            "stored": _references.Weight(weight, scale, parts),
+            "stored": references.Weight(weight, scale, parts),
             "plain": plain.view(self.experts, -1, k),
         }
         return {name: weight, scale_name: scale, f"kept_{name}": kept}
@@ -56,7 +57,7 @@ def _torch_layer(case: "Moe", x: Tensor, w1: Tensor, w2: Tensor, weights: Tensor
     experts, order = ids.flatten().sort()
     ends = torch.searchsorted(experts, torch.arange(len(w1), device=x.device), right=True, out_int32=True)
     hidden = torch._grouped_mm(x[order // ids.shape[1]], w1.mT, ends)
-    sorted_rows = torch._grouped_mm(_references.activate(hidden, as_activation(case.activation)), w2.mT, ends)
+    sorted_rows = torch._grouped_mm(references.activate(hidden, as_activation(case.activation)), w2.mT, ends)
     rows = torch.empty_like(sorted_rows).index_copy_(0, order, sorted_rows)
     return torch.bmm(weights.to(x.dtype)[:, None], rows.view(*ids.shape, -1))[:, 0]
 
@@ -110,16 +111,16 @@ class Moe(Experts):
         rows = rows.to(DTYPES[self.dtype])
         if not (self.quantize_activations and self.format):
             return rows.float()
-        return _checkpoints.round_activations(rows, self.format.removesuffix("_e5m2"))
+        return checkpoints.round_activations(rows, self.format.removesuffix("_e5m2"))
 
     def reference(self, operands: Operands) -> Tensor:
         x, ids = self._rounded(operands["x"]), operands["topk_ids"]
         w1, w2, result = operands["kept_w1"]["stored"], operands["kept_w2"]["stored"], torch.zeros_like(x)
         for expert in ids.unique().tolist():
             tokens, routes = (ids == expert).nonzero(as_tuple=True)
-            first = _references.expert(x[tokens], w1, None, expert, self._halves() == 2)
-            hidden = self._rounded(_references.activate(first, as_activation(self.activation)))
-            second = _references.expert(hidden, w2, None, expert)
+            first = references.expert(x[tokens], w1, None, expert, self._halves() == 2)
+            hidden = self._rounded(references.activate(first, as_activation(self.activation)))
+            second = references.expert(hidden, w2, None, expert)
             result[tokens] += second * operands["topk_weights"][tokens, routes, None]
         return result
 
@@ -165,7 +166,7 @@ class Grouped(Experts):
     def reference(self, operands: Operands) -> Tensor:
         groups = enumerate(operands["x"].float().split(self._row_counts(operands)))
         weights = operands["kept_weights"]["stored"], None
-        return torch.cat([_references.expert(rows, *weights, index) for index, rows in groups if len(rows)])
+        return torch.cat([references.expert(rows, *weights, index) for index, rows in groups if len(rows)])
 
     def peer(self, operands: Operands) -> Call:
         return partial(

@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from amdkern import _checkpoints, _references, preshuffle, quantize_block, quantize_mx
+from amdkern import preshuffle, quantize_block, quantize_mx
+from amdkern._torch import checkpoints, references
 from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, Tolerance, option, required, to_fp8
 
 MX_FORMATS = ("mxfp8", "mxfp8_e5m2", "mxfp4")
@@ -52,13 +53,13 @@ class Gemm(Case):
         return 2 * self.m * self.n * self.k
 
     def reference(self, operands: Operands) -> Tensor:
-        return _references.gemm(*operands.values())
+        return references.gemm(*operands.values())
 
     def peer(self, operands: Operands) -> Call:
         """F.linear, on operands that are kept dequantised."""
         a, b, a_scale, b_scale, bias = operands.values()
-        a = a if a_scale is None else _checkpoints.dequantize(a, a_scale, block_rows=1)
-        b = b if b_scale is None else _checkpoints.dequantize(b, b_scale)
+        a = a if a_scale is None else checkpoints.dequantize(a, a_scale, block_rows=1)
+        b = b if b_scale is None else checkpoints.dequantize(b, b_scale)
         return partial(F.linear, a.to(DTYPES[self.dtype]), b.to(DTYPES[self.dtype]), bias)
 
 

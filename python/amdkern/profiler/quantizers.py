@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import amdkern
-from amdkern import _checkpoints
+from amdkern._torch import checkpoints
 from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, Tolerance, bytes_of, option, required
 from amdkern.profiler.gemms import MX_FORMATS
 
@@ -40,7 +40,7 @@ class QuantizeMx(Quantizer):
         return {"x": data.values(self.dtype, self.m, self.k), "format": self.format}
 
     def values_of(self, result: Any) -> Tensor:
-        return _checkpoints.dequantize(*result)
+        return checkpoints.dequantize(*result)
 
     def tolerance(self, dtype: torch.dtype) -> Tolerance:
         """Half a unit of the format's last place, for normal values and for denormal ones."""
@@ -60,7 +60,7 @@ class DequantizeMx(Quantizer):
         return {"data": codes, "scale": scale, "out_dtype": DTYPES[self.dtype]}
 
     def reference(self, operands: Operands) -> Tensor:
-        return _checkpoints.dequantize(operands["data"], operands["scale"])
+        return checkpoints.dequantize(operands["data"], operands["scale"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,7 @@ class QuantizeBlock(Quantizer):
 
     def values_of(self, result: Any) -> Tensor:
         codes, scale = result
-        return _checkpoints.dequantize(codes, scale, block_rows=self.block_rows)
+        return checkpoints.dequantize(codes, scale, block_rows=self.block_rows)
 
     def tolerance(self, dtype: torch.dtype) -> Tolerance:
         return Tolerance(2**-4, 2**-10)

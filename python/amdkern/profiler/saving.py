@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from amdkern import _tuning
+from amdkern._api import tuning
 
 REST = 20  # times as long as a save took, before the next; each rewrites the file, which may be large
 
@@ -13,7 +13,7 @@ class Saver:
     def __init__(self, path: str, target: str) -> None:
         """Refuses now what it could not save after the timing, which may take long."""
         try:
-            _tuning.load_or_new(path)
+            tuning.load_or_new(path)
         except ValueError as failure:
             raise ValueError(f"--save would overwrite {path}, but {failure}") from None
         folder = Path(path).resolve().parent
@@ -37,7 +37,7 @@ class Saver:
             return
         start = time.monotonic()
         try:
-            _tuning.save(self.path, self._target, self._unsaved)
+            tuning.save(self.path, self._target, self._unsaved)
         except (ValueError, OSError) as failure:
             raise ValueError(f"--save cannot add to {self.path}: {failure}") from None
         self._unsaved = {}

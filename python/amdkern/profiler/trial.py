@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import amdkern
-from amdkern._explain import tuning_key
+from amdkern._api.explain import tuning_key
 from amdkern.profiler.case import Case, Data, bytes_of
 from amdkern.profiler.quantizers import Quantizer
 from amdkern.profiler.timing import Timer

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amdkern import _C, _references, _torch_conv
+from amdkern import _C
 from amdkern._activation import Activation
-from amdkern._checkpoints import MX_BLOCK, is_fp4, row_length
-from amdkern._moe import QUANTIZING
-from amdkern._weights import Layout
+from amdkern._api.moe import QUANTIZING
+from amdkern._api.weights import Layout
+from amdkern._torch import conv, references
+from amdkern._torch.checkpoints import MX_BLOCK, is_fp4, row_length
 
 OUT, WORKSPACE = -4, -3  # and then the stream and the variant
 
@@ -23,7 +24,7 @@ def _unshuffled(bands: Tensor, rows: int, length: int) -> Tensor:
     return bands.transpose(-3, -2).flatten(-2).flatten(-3, -2)[..., :rows, :length]
 
 
-def _weight(data: Tensor, scale: Tensor | None, layout: Layout | None) -> _references.Weight:
+def _weight(data: Tensor, scale: Tensor | None, layout: Layout | None) -> references.Weight:
     shape, format, block, parts = layout or (None, None, None, None)
     if shape:
         data = _unshuffled(data, *shape)
@@ -37,12 +38,12 @@ def _weight(data: Tensor, scale: Tensor | None, layout: Layout | None) -> _refer
         and not is_fp4(data)
     ):
         scale = scale.reshape(*data.shape[:-2], -1, 1)
-    return _references.Weight(data, scale, (parts or ()) if format else None)
+    return references.Weight(data, scale, (parts or ()) if format else None)
 
 
 def _scaled_gemm(_: int, a: Tensor, a_scale: Any, b: Tensor, b_scale: Any, layout: Any, *rest: Any) -> Tensor:
     weight = _weight(b, b_scale, layout)
-    return _references.gemm(a, weight.data, a_scale, weight.scale, rest[0])
+    return references.gemm(a, weight.data, a_scale, weight.scale, rest[0])
 
 
 def _conv(rank: int, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
@@ -54,22 +55,22 @@ def _conv(rank: int, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Te
     if not isinstance(padding, str):
         padding = [side for axis in listed(padding, rank) for side in listed(axis, 2)]
     geometry = listed(stride, rank), padding, listed(dilation, rank)
-    return _torch_conv.differentiable(rank, input, weight, bias, *geometry, *tail, torch.float32)
+    return conv.differentiable(rank, input, weight, bias, *geometry, *tail, torch.float32)
 
 
 def _moe_gemm(x: Tensor, *rest: Any) -> Tensor:
     w1, w1_bias, w2, w2_bias = _weight(*rest[:3]), rest[3], _weight(*rest[4:7]), rest[7]
     weights, ids, expert_map, (fields, weighs_input, quantizing) = rest[8:12]
     options = Activation._from_fields(*fields), expert_map, weighs_input, list(QUANTIZING)[quantizing]
-    return _references.moe(x, w1, w2, weights, ids, w1_bias, w2_bias, *options)
+    return references.moe(x, w1, w2, weights, ids, w1_bias, w2_bias, *options)
 
 
 _REFERENCES: dict[str, Callable[..., Tensor]] = {
-    "wvsplitk_gemm": lambda x, weight, bias, *_: _references.gemm(x, weight, None, None, bias),
+    "wvsplitk_gemm": lambda x, weight, bias, *_: references.gemm(x, weight, None, None, bias),
     "scaled_gemm": _scaled_gemm,
     "conv": _conv,
     "moe_gemm": _moe_gemm,
-    "grouped_gemm": lambda x, *rest: _references.grouped(x, _weight(*rest[:3]), rest[4], rest[3]),
+    "grouped_gemm": lambda x, *rest: references.grouped(x, _weight(*rest[:3]), rest[4], rest[3]),
 }
 
 

@@ -4,9 +4,10 @@ The binding calls these methods. No library is imported here: one whose tensor h
 """
 
 import sys
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
+
+from amdkern._api.layouts import gives_channels_last, strides_of
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED, _DLPACK_ROCM = 2, 13, 10
 _CUDA_DEFAULT_STREAM = 1  # as DLPack spells it; ROCm's is 0
@@ -75,14 +76,6 @@ def _empty_array(module: Any, shape: tuple[int, ...], dtype: Any, innermost: int
         return module.empty(shape, dtype)
     stored = (*shape[:innermost], *shape[innermost + 1 :], shape[innermost])
     return module.moveaxis(module.empty(stored, dtype), -1, innermost)
-
-
-def strides_of(shape: Sequence[int], innermost: int) -> list[int]:
-    strides, step = [0] * len(shape), 1
-    for axis in (innermost, *(axis for axis in reversed(range(len(shape))) if axis != innermost)):
-        strides[axis] = step
-        step *= shape[axis]
-    return strides
 
 
 class NumPy(Library):
@@ -155,8 +148,6 @@ class Torch(Library):
         return admitted
 
     def gives_channels_last(self, input: Any, weight: Any, rank: int) -> bool | None:
-        from amdkern._torch_conv import gives_channels_last
-
         return gives_channels_last(input, weight, rank) if isinstance(weight, self._torch.Tensor) else None
 
     def diagnose(self, tensor: Any) -> Exception | None:

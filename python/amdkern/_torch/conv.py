@@ -1,4 +1,4 @@
-"""Convolution as torch sees it: the layout of its result, and its operators' kernel, fake and gradients."""
+"""Convolution as torch sees it: its operators' kernel, fake and gradients."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,26 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amdkern import _C, _references
-from amdkern._libraries import optional_dtype_name, strides_of
-
-
-def _is_channels_last(tensor: torch.Tensor, rank: int) -> bool:
-    """By torch's rule: code that calls view() on a result depends on it."""
-    if tensor.dim() != rank + 2:
-        return tensor.dim() == rank + 1 and _is_channels_last(tensor[None], rank)
-    sizes, strides = tensor.shape, tensor.stride()
-    covered = 0
-    for axis in (1, *range(rank + 1, 1, -1)):
-        if strides[axis] < covered:
-            return False
-        covered = strides[axis] * sizes[axis]
-    return 0 < strides[1] < covered <= strides[0]
-
-
-def gives_channels_last(input: Tensor, weight: Tensor, rank: int) -> bool:
-    """torch makes a 1-D input contiguous first."""
-    return (rank > 1 and _is_channels_last(input, rank)) or _is_channels_last(weight, rank)
+from amdkern import _C
+from amdkern._api.layouts import gives_channels_last, strides_of
+from amdkern._api.libraries import optional_dtype_name
+from amdkern._torch import references
 
 
 def result_dtype(*operands: Tensor) -> torch.dtype:
@@ -105,5 +89,5 @@ def differentiable(
 ) -> Tensor:
     *others, out_dtype = rest
     sides = _sides(rank, weight, padding, _for_each_axis("dilation", dilation, rank))
-    result = _references.conv(input, weight, bias, stride, sides, dilation, *others)
+    result = references.conv(input, weight, bias, stride, sides, dilation, *others)
     return result.to(out_dtype or result_dtype(input, weight))

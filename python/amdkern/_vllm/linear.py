@@ -11,9 +11,10 @@ from vllm.model_executor.layers import linear, utils, vocab_parallel_embedding
 from vllm.model_executor.parameter import ModelWeightParameter
 from vllm.platforms import current_platform
 
-from amdkern import _gate, _vllm_choices
-from amdkern._registry import define
-from amdkern._vllm_plugin import Patch
+from amdkern._torch import gate
+from amdkern._torch.registry import define
+from amdkern._vllm import choices
+from amdkern._vllm.patch import Patch
 
 Gemm = Callable[[Any, Tensor, Tensor, Tensor | None], Tensor]
 
@@ -29,14 +30,14 @@ def _gemm(theirs: Gemm, layer: Any, x: Tensor, weight: Tensor, bias: Tensor | No
     plain = _plain(weight)
     result: Tensor
     # vLLM's CPU platform leaves an empty vector, and a packed copy in the layer, where no graph finds it.
-    reason = "vLLM has packed the weight" if plain.dim() != 2 else _gate.why_not_linear(x, plain, bias)
+    reason = "vLLM has packed the weight" if plain.dim() != 2 else gate.why_not_linear(x, plain, bias)
     if reason:
-        _gate.log_fallback("a vLLM linear layer", reason)
+        gate.log_fallback("a vLLM linear layer", reason)
         result = theirs(layer, x, weight, bias)
     elif torch.compiler.is_compiling():
         result = torch.ops.amdkern.vllm_gemm(x, plain, bias)
     else:
-        result = _gate.serve_linear(x, plain, bias)
+        result = gate.serve_linear(x, plain, bias)
     return result
 
 
@@ -47,7 +48,7 @@ def _gemm_in_graph(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _may_serve() -> bool:
-    if reason := _vllm_choices.for_linear():
+    if reason := choices.for_linear():
         logger.info_once("amdkern leaves linear layers to vLLM: %s", reason)
         return False
     logger.info_once("amdkern serves unquantised linear layers")

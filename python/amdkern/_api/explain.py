@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from amdkern import _C
-from amdkern._conv import conv1d, conv2d, conv3d
-from amdkern._libraries import dtype_name, speaks_torch
-from amdkern._linear import linear
-from amdkern._moe import grouped_arguments, grouped_gemm, moe_arguments, moe_gemm
-from amdkern._ops import wvsplitk_gemm
-from amdkern._scaled import (
+from amdkern._api.conv import conv1d, conv2d, conv3d
+from amdkern._api.gemm import wvsplitk_gemm
+from amdkern._api.libraries import dtype_name, speaks_torch
+from amdkern._api.linear import linear
+from amdkern._api.moe import grouped_arguments, grouped_gemm, moe_arguments, moe_gemm
+from amdkern._api.scaled import (
     BLOCKSCALE_GEMM,
     MXFP8_GEMM,
     WVSPLITK_GEMM,
@@ -19,7 +19,7 @@ from amdkern._scaled import (
     mxfp8_gemm,
     scaled_arguments,
 )
-from amdkern._weights import WRAPPERS
+from amdkern._api.weights import WRAPPERS
 
 Operation = Callable[..., Any]
 Answer = tuple[str, int, str]  # the plan in words, its bytes of workspace, and its key in a tuning file
@@ -61,9 +61,9 @@ def _ask_wvsplitk(target: str | None, arguments: dict[str, Any]) -> Answer:
 
 def _ask_linear(target: str | None, arguments: dict[str, Any]) -> Answer:
     if speaks_torch(type(arguments["x"])):
-        from amdkern import _gate
+        from amdkern._torch import gate
 
-        if reason := _gate.why_not_linear(**arguments, target=target):
+        if reason := gate.why_not_linear(**arguments, target=target):
             return f"linear goes to torch: {reason}", 0, ""
     return _ask(wvsplitk_gemm, (), arguments, target)
 

@@ -3,21 +3,18 @@
 import logging
 import re
 from functools import cache
-from typing import Any
 
 KNOWN_RELEASES = ("0.35",)  # the plugin replaces names inside vLLM, which any other release may have moved
-
-Patch = tuple[Any, str, Any]  # a module or class of vLLM's, a name in it, and the new value
 
 logger = logging.getLogger("vllm.amdkern")  # under vLLM's handlers
 
 
 def _install() -> None:
     """If vLLM lacks a name, this raises before it has changed anything."""
-    from amdkern import _vllm_cache, _vllm_experts, _vllm_linear
+    from amdkern._vllm import compile_cache, experts, linear
 
-    patches = _vllm_linear.patches() + _vllm_experts.patches()
-    _vllm_cache.extend_key()
+    patches = linear.patches() + experts.patches()
+    compile_cache.extend_key()
     for owner, name, value in patches:
         setattr(owner, name, value)
 
@@ -27,7 +24,7 @@ def register() -> None:
     """Routes unquantised linear and expert layers to amdkern, or logs why not and changes nothing."""
     import vllm
 
-    from amdkern import _gate
+    from amdkern._torch import gate
 
     release = re.match(r"\d+\.\d+", vllm.__version__)
     if not release or release[0] not in KNOWN_RELEASES:
@@ -37,7 +34,7 @@ def register() -> None:
             vllm.__version__,
         )
         return
-    if _gate.DISABLED:
+    if gate.DISABLED:
         logger.info("amdkern changes nothing: AMDKERN_DISABLE is set")
         return
     try:

@@ -1,20 +1,21 @@
-"""amdkern.linear. Its gate for torch tensors is in _gate.py, which is loaded only once one has come."""
+"""amdkern.linear. Its gate for torch tensors is in _torch/gate.py, which is loaded once one has come."""
 
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from amdkern._libraries import speaks_torch
-from amdkern._ops import wvsplitk_gemm
+from amdkern._api.gemm import wvsplitk_gemm
+from amdkern._api.libraries import speaks_torch
 
 
 @lru_cache(maxsize=64)
 def _linear_for(kind: type) -> Callable[[Any, Any, Any], Any]:
     if not speaks_torch(kind):
         return wvsplitk_gemm
-    from amdkern import _gate, torch_ops  # noqa: F401  (a compiled call needs the operators)
+    from amdkern import torch_ops  # noqa: F401  (a compiled call needs the operators)
+    from amdkern._torch import gate
 
-    return _gate.linear
+    return gate.linear
 
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:

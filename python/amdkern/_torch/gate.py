@@ -12,10 +12,10 @@ from torch.utils._device import DeviceContext
 
 from amdkern import _C
 from amdkern._activation import Activation
+from amdkern._api.libraries import dtype_name
+from amdkern._api.moe import moe_gemm
+from amdkern._api.weights import Quantized
 from amdkern._devices import gpus, on_gfx9
-from amdkern._libraries import dtype_name
-from amdkern._moe import moe_gemm
-from amdkern._weights import Quantized
 
 MAX_TOKENS = 16
 MIN_GROUP_FILTERS = 32  # fewer would leave most of a tile idle

@@ -11,7 +11,7 @@ from pathlib import Path
 from vllm import envs
 
 import amdkern
-from amdkern import _vllm_choices
+from amdkern._vllm import choices
 
 _PACKAGE = Path(amdkern.__file__).parent
 # With the plugin installed, AMDKERN_DISABLE can only be a spelling of "no".
@@ -26,7 +26,7 @@ def _key() -> str:
         if name.startswith("AMDKERN_") and name not in _CHANGE_NO_GRAPH
     )
     # vLLM's key has the other choices, but not VLLM_TUNED_CONFIG_FOLDER.
-    digest = hashlib.sha256(repr((settings, _vllm_choices.for_experts("auto"))).encode())
+    digest = hashlib.sha256(repr((settings, choices.for_experts("auto"))).encode())
     for path in sorted([*_PACKAGE.rglob("*.py"), *_PACKAGE.rglob("*.so")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()

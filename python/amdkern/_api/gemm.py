@@ -3,9 +3,9 @@
 from typing import Any
 
 from amdkern import _C
-from amdkern._libraries import dtype_name
-from amdkern._scaled import WVSPLITK_GEMM, scaled_arguments
-from amdkern._weights import WRAPPERS
+from amdkern._api.libraries import dtype_name
+from amdkern._api.scaled import WVSPLITK_GEMM, scaled_arguments
+from amdkern._api.weights import WRAPPERS
 
 
 def wvsplitk_gemm(

@@ -15,9 +15,10 @@ from vllm.model_executor.layers.fused_moe.oracle.unquantized import (
 from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import TopKWeightAndReduceNoOP
 from vllm.platforms import current_platform
 
-from amdkern import _gate, _vllm_choices
-from amdkern._moe import MAX_EXPERTS, MAX_TOP_K, moe_gemm
-from amdkern._vllm_plugin import Patch
+from amdkern._api.moe import MAX_EXPERTS, MAX_TOP_K, moe_gemm
+from amdkern._torch import gate
+from amdkern._vllm import choices
+from amdkern._vllm.patch import Patch
 from amdkern.vllm import activation_for
 
 logger = init_logger("vllm.amdkern")
@@ -101,13 +102,13 @@ class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[mis
             "expert_map": expert_map,
         }
         if torch.compiler.is_compiling():  # the operator has no `out`
-            output.copy_(_gate.serve_experts(*operands, **options))
+            output.copy_(gate.serve_experts(*operands, **options))
         else:
             moe_gemm(*operands, **options, out=output)
 
 
 def _why_not_experts(config: Any) -> str | None:
-    if choice := _vllm_choices.for_experts(config.moe_backend):
+    if choice := choices.for_experts(config.moe_backend):
         return choice
     if UnquantizedMoEKernelOracle.maybe_skip_for_requantization_source() is not None:
         return "the weights will be quantised"
@@ -117,7 +118,7 @@ def _why_not_experts(config: Any) -> str | None:
     _, reason = AmdkernExperts.is_supported_config(
         AmdkernExperts, config, None, None, config.activation_format
     )
-    return reason or _gate.why_not_device(torch.device(config.device), config.in_dtype)
+    return reason or gate.why_not_device(torch.device(config.device), config.in_dtype)
 
 
 def _select_experts(theirs: Callable[..., tuple[Any, Any]], moe_config: Any) -> tuple[Any, Any]:

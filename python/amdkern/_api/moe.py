@@ -4,7 +4,7 @@ from typing import Any
 
 from amdkern import _C
 from amdkern._activation import Activation, as_activation
-from amdkern._weights import unpack
+from amdkern._api.weights import unpack
 
 MAX_EXPERTS, MAX_TOP_K = 1024, 16
 QUANTIZING = {False: 0, True: 1, "fp8": 2}  # as csrc/ops/moe/moe.h numbers them

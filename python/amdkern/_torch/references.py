@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from amdkern._activation import Activation
-from amdkern._checkpoints import SCALE_BLOCK, block_count, dequantize, is_fp4, is_mx, round_activations
+from amdkern._torch.checkpoints import SCALE_BLOCK, block_count, dequantize, is_fp4, is_mx, round_activations
 
 FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from amdkern import _C
-from amdkern._libraries import optional_dtype_name
+from amdkern._api.libraries import optional_dtype_name
 
 Ints = int | Sequence[int]
 Padding = int | str | Sequence[Ints]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from amdkern import _C
-from amdkern._libraries import default_dtype_name, dtype_name
+from amdkern._api.libraries import default_dtype_name, dtype_name
 
 
 def quantize_mx(

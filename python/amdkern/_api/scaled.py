@@ -3,8 +3,8 @@
 from typing import Any
 
 from amdkern import _C
-from amdkern._libraries import default_dtype_name, dtype_name
-from amdkern._weights import unpack
+from amdkern._api.libraries import default_dtype_name, dtype_name
+from amdkern._api.weights import unpack
 
 MXFP8_GEMM, BLOCKSCALE_GEMM, WVSPLITK_GEMM = range(3)  # as csrc/ops/scaled/scaled.h numbers them
 

@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-from amdkern._quantize import quantize_block, quantize_mx
+from amdkern._api.quantize import quantize_block, quantize_mx
 
 MX_BLOCK, SCALE_BLOCK = 32, 128
 FORMATS = ("mxfp8", "mxfp8_e5m2", "mxfp4", "fp8_block")

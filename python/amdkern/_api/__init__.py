@@ -1,0 +1,1 @@
+"""The operations, and all else that needs no framework. Importing any of it imports no torch."""

@@ -1,0 +1,1 @@
+"""What the layers, the operators and the integrations share, all of which needs torch."""

@@ -1,0 +1,1 @@
+"""The plugin that vLLM loads through its entry point."""
