@@ -79,7 +79,7 @@ def overload_of(name, options):
 
 
 def test_every_operation_has_an_operator():
-    others = {"device_info", "explain", "preshuffle", "workspace_size"}
+    others = {"device_info", "explain", "launches", "preshuffle", "workspace_size"}
     functions = {name for name in amdkern.__all__ if name.islower() and not name.startswith("on_")}
     assert functions - others == set(NAMES)
 

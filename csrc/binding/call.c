@@ -1,8 +1,9 @@
 #include "binding/call.h"
 
+#include "binding/meta.h"
 #include "ops/workspace.h"
 
-enum { OUT, WORKSPACE, STREAM, VARIANT, TARGET };
+enum { OUT, WORKSPACE, STREAM, VARIANT, OPTION_COUNT };
 
 static PyObject *tuning; // an amdkern._api.tuning.Tuning, or null
 
@@ -29,22 +30,18 @@ static bool try_tuning(const Operation *operation, Call *call, bool *is_planned)
     return is_fine;
 }
 
-// Everything short of allocating and running. `target` is None for the tensors' own device.
-static bool prepare(const Operation *operation, Call *call, PyObject *const *args, PyObject *target) {
+// Everything short of allocating and running.
+static bool prepare(const Operation *operation, Call *call, PyObject *const *args) {
     PyObject *const *options = args + operation->own_arguments;
     Operands *operands = &call->operands;
-    const char *variant = NULL, *target_name = NULL;
+    const char *variant = NULL;
     if (!operation->borrow(call, args, options[STREAM]) ||
         !borrow(operands, options[OUT], "out", OPTIONAL_OUTPUT, &call->out) ||
         !borrow(operands, options[WORKSPACE], "workspace", OPTIONAL_OUTPUT, &call->workspace) ||
-        !optional_text(options[VARIANT], "variant", &variant) ||
-        !optional_text(target, "target", &target_name))
+        !optional_text(options[VARIANT], "variant", &variant) || !open_queue_for(operands, &call->queue))
         return false;
     Error error;
-    if (!(target_name ? imagine_queue(target_name, &call->queue, &error)
-                      : open_queue(operands->all[0].tensor.place, operands->stream, &call->queue, &error)) ||
-        !operation->check(call, call->queue.device.target->platform, &error))
-        return failed_with(&error);
+    if (!operation->check(call, call->queue.device.target->platform, &error)) return failed_with(&error);
     operation->fold(call, call->out ? call->out : &call->result);
     bool is_planned = false;
     if (tuning && !variant && !try_tuning(operation, call, &is_planned)) return false;
@@ -65,15 +62,13 @@ static bool provide_scratch(Call *call, int64_t bytes) {
     return !is_callers || note_written(call->workspace);
 }
 
-static PyObject *run(const Operation *operation, Call *call) {
-    call->scratch = NULL;
-    if (call->workspace_bytes && !provide_scratch(call, call->workspace_bytes)) return NULL;
-    if (!call->out) {
-        if (!borrow_new(&call->operands, &call->result, &call->out)) return NULL;
-        operation->fold(call, call->out); // now that it has memory
-    } else if (!note_written(call->out)) {
-        return NULL;
-    }
+static bool provide_result(const Operation *operation, Call *call) {
+    if (!borrow_new(&call->operands, &call->result, &call->out)) return false;
+    operation->fold(call, call->out); // now that it has memory
+    return true;
+}
+
+static PyObject *launch(const Operation *operation, Call *call) {
     Error error;
     PyThreadState *thread = PyEval_SaveThread();
     const bool done = operation->run(call, &error);
@@ -81,8 +76,25 @@ static PyObject *run(const Operation *operation, Call *call) {
     return done ? object_of(call->out) : raise_error(&error);
 }
 
+static PyObject *run(const Operation *operation, Call *call) {
+    call->scratch = NULL;
+    if (call->workspace_bytes && !provide_scratch(call, call->workspace_bytes)) return NULL;
+    if (!(call->out ? note_written(call->out) : provide_result(operation, call))) return NULL;
+    return launch(operation, call);
+}
+
+static PyObject *answer(const Operation *operation, Call *call) {
+    Question *question = call->operands.question;
+    question->plan = operation->describe(call);
+    question->key = operation->key(call);
+    question->workspace_bytes = workspace_size_for(call->workspace_bytes);
+    if (!needs_run(&call->operands, &call->queue)) Py_RETURN_NONE;
+    call->scratch = call->workspace_bytes ? imagined_memory(MAX_OPERANDS) : NULL;
+    return call->out || provide_result(operation, call) ? launch(operation, call) : NULL;
+}
+
 // Python puts the call into autograd's graph, and makes it again with tensors that are not watched.
-static PyObject *run_recorded(const Operation *operation, PyObject *const *args, Py_ssize_t count) {
+static PyObject *run_with_autograd(const Operation *operation, PyObject *const *args, Py_ssize_t count) {
     PyObject *module = PyImport_ImportModule("amdkern._torch.autograd"),
              *list = module ? PyList_New(count) : NULL;
     for (Py_ssize_t i = 0; list && i < count; i++) PyList_SetItem(list, i, Py_NewRef(args[i]));
@@ -93,23 +105,12 @@ static PyObject *run_recorded(const Operation *operation, PyObject *const *args,
 }
 
 PyObject *run_operation(const Operation *operation, Call *state, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, operation->own_arguments + VARIANT + 1)) return NULL;
+    if (!expect_arguments(count, operation->own_arguments + OPTION_COUNT)) return NULL;
     PyObject *result = NULL;
-    if (prepare(operation, state, args, Py_None))
-        result = state->operands.is_watched ? run_recorded(operation, args, count) : run(operation, state);
+    if (prepare(operation, state, args))
+        result = state->operands.question     ? answer(operation, state)
+                 : state->operands.is_watched ? run_with_autograd(operation, args, count)
+                                              : run(operation, state);
     release_operands(&state->operands);
     return result;
-}
-
-PyObject *explain_operation(const Operation *operation, Call *state, PyObject *const *args,
-                            Py_ssize_t count) {
-    if (!expect_arguments(count, operation->own_arguments + TARGET + 1)) return NULL;
-    PyObject *answer = NULL;
-    if (prepare(operation, state, args, args[count - 1])) {
-        const Text plan = operation->describe(state), key = operation->key(state);
-        answer = Py_BuildValue("sLs", plan.chars, (long long)workspace_size_for(state->workspace_bytes),
-                               key.chars);
-    }
-    release_operands(&state->operands);
-    return answer;
 }

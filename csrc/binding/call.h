@@ -1,4 +1,4 @@
-// The one way that a call goes: borrow, check, plan, and then run or explain.
+// The one way that a call goes: borrow, check, plan, and then run or answer a question.
 #pragma once
 
 #include "binding/binding.h"
@@ -18,7 +18,7 @@ typedef struct {
 // Each function's `state` is the operation's own struct.
 typedef struct {
     const char *name;  // in the module
-    int own_arguments; // after which come out, workspace, stream, variant, and for explaining the target
+    int own_arguments; // after which come out, workspace, stream and variant
     bool (*borrow)(void *state, PyObject *const *args, PyObject *stream);
     bool (*check)(void *state, Platform platform, Error *error);
     void (*fold)(void *state, const Tensor *out);
@@ -29,6 +29,3 @@ typedef struct {
 } Operation;
 
 PyObject *run_operation(const Operation *operation, Call *state, PyObject *const *args, Py_ssize_t count);
-
-// The plan in words, the bytes of workspace, and the key.
-PyObject *explain_operation(const Operation *operation, Call *state, PyObject *const *args, Py_ssize_t count);

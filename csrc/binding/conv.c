@@ -136,8 +136,3 @@ PyObject *py_conv(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     State state;
     return run_operation(&operation, &state.common, args, count);
 }
-
-PyObject *py_conv_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    State state;
-    return explain_operation(&operation, &state.common, args, count);
-}

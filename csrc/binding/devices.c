@@ -25,13 +25,14 @@ static void put(PyObject **dict, const char *key, PyObject *value) {
     Py_XDECREF(value);
 }
 
-PyObject *py_check_target(PyObject *module, PyObject *target) {
+PyObject *py_target_named(PyObject *module, PyObject *target) {
     const char *name = NULL;
     if (!optional_text(target, "target", &name)) return NULL;
+    if (!name) Py_RETURN_NONE;
     Error error;
     Queue queue;
-    if (name && !imagine_queue(name, &queue, &error)) return raise_error(&error);
-    Py_RETURN_NONE;
+    if (!imagine_queue(name, &queue, &error)) return raise_error(&error);
+    return PyUnicode_FromString(queue.device.target->name);
 }
 
 PyObject *py_built_targets(PyObject *module, PyObject *unused) {

@@ -66,8 +66,3 @@ PyObject *py_grouped_gemm(PyObject *module, PyObject *const *args, Py_ssize_t co
     State state;
     return run_operation(&operation, &state.common, args, count);
 }
-
-PyObject *py_grouped_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    State state;
-    return explain_operation(&operation, &state.common, args, count);
-}

@@ -18,6 +18,7 @@ bool init_libraries(void) {
     methods->stream = PyUnicode_InternFromString("stream");
     methods->note_written = PyUnicode_InternFromString("note_written");
     methods->diagnose = PyUnicode_InternFromString("diagnose");
+    methods->describe_meta = PyUnicode_InternFromString("describe_meta");
     return !PyErr_Occurred();
 }
 

@@ -13,7 +13,8 @@ typedef struct {
 
 // The names of the adapter's methods, interned once.
 typedef struct {
-    PyObject *readable, *writable, *export, *empty, *scratch, *stream, *note_written, *diagnose;
+    PyObject *readable, *writable, *export, *empty, *scratch, *stream, *note_written, *diagnose,
+        *describe_meta;
 } AdapterMethods;
 extern AdapterMethods adapter_methods;
 

@@ -21,26 +21,14 @@ static PyObject *py_limit_reach(PyObject *module, PyObject *bytes) {
     Py_RETURN_NONE;
 }
 
-#define FASTCALL(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
-
 static PyMethodDef functions[] = {
-    {"wvsplitk_gemm", FASTCALL(py_wvsplitk_gemm), NULL},
-    {"wvsplitk_explain", FASTCALL(py_wvsplitk_explain), NULL},
+#define OPERATION(name, kernels) {#name, (PyCFunction)(void (*)(void))py_##name, METH_FASTCALL, NULL},
+#include "ops/ops.def"
+#undef OPERATION
+    {"ask", py_ask, METH_VARARGS, NULL},
     {"wvsplitk_variants", py_wvsplitk_variants, METH_NOARGS, NULL},
-    {"scaled_gemm", FASTCALL(py_scaled_gemm), NULL},
-    {"scaled_explain", FASTCALL(py_scaled_explain), NULL},
-    {"preshuffle", FASTCALL(py_preshuffle), NULL},
-    {"moe_gemm", FASTCALL(py_moe_gemm), NULL},
-    {"moe_explain", FASTCALL(py_moe_explain), NULL},
-    {"grouped_gemm", FASTCALL(py_grouped_gemm), NULL},
-    {"grouped_explain", FASTCALL(py_grouped_explain), NULL},
-    {"conv", FASTCALL(py_conv), NULL},
-    {"conv_explain", FASTCALL(py_conv_explain), NULL},
-    {"quantize_mx", FASTCALL(py_quantize_mx), NULL},
-    {"dequantize_mx", FASTCALL(py_dequantize_mx), NULL},
-    {"quantize_block", FASTCALL(py_quantize_block), NULL},
     {"set_tuning", py_set_tuning, METH_O, NULL},
-    {"check_target", py_check_target, METH_O, NULL},
+    {"target_named", py_target_named, METH_O, NULL},
     {"built_targets", py_built_targets, METH_NOARGS, NULL},
     {"set_pip_hip_library", py_set_pip_hip_library, METH_O, NULL},
     {"runtime", py_runtime, METH_VARARGS, NULL},
@@ -58,5 +46,8 @@ static PyMethodDef functions[] = {
 PyMODINIT_FUNC PyInit__C(void) { // NOLINT(bugprone-reserved-identifier)
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "amdkern._C", .m_size = -1,
                                      .m_methods = functions};
-    return init_libraries() ? PyModule_Create(&definition) : NULL;
+    PyObject *module = init_libraries() ? PyModule_Create(&definition) : NULL;
+    if (module && PyModule_AddIntConstant(module, "MAX_RECORDED_LAUNCHES", MAX_RECORDED_LAUNCHES) < 0)
+        Py_CLEAR(module);
+    return module;
 }

@@ -96,8 +96,3 @@ PyObject *py_moe_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count)
     State state;
     return run_operation(&operation, &state.common, args, count);
 }
-
-PyObject *py_moe_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    State state;
-    return explain_operation(&operation, &state.common, args, count);
-}

@@ -1,13 +1,14 @@
 #include "binding/operands.h"
 
+#include "binding/meta.h"
 #include "core/overlap.h"
 
 // A Tensor is its Borrowed's first member.
 static const Borrowed *operand_of(const Tensor *tensor) { return (const Borrowed *)tensor; }
 
-// Libraries refuse an export with all kinds of exception, and none names the argument.
-static void explain_failed_export(const Library *library, PyObject *object, const char *name) {
-    if (!PyErr_ExceptionMatches(PyExc_Exception) || PyErr_ExceptionMatches(PyExc_MemoryError)) return;
+// Libraries refuse an export with all kinds of exception, and none names the argument. Returns false.
+static bool explain_failed_export(const Library *library, PyObject *object, const char *name) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception) || PyErr_ExceptionMatches(PyExc_MemoryError)) return false;
     PyObject *kind = NULL, *cause = NULL, *traceback = NULL;
     PyErr_Fetch(&kind, &cause, &traceback);
     PyErr_NormalizeException(&kind, &cause, &traceback);
@@ -22,6 +23,7 @@ static void explain_failed_export(const Library *library, PyObject *object, cons
     Py_XDECREF(kind);
     Py_XDECREF(cause);
     Py_XDECREF(traceback);
+    return false;
 }
 
 // Renaming a capsule takes over the duty to call its deleter.
@@ -86,6 +88,38 @@ static bool admit(Operands *operands, Borrowed *operand, PyObject *object, Role 
     return true;
 }
 
+// Views of one storage get one address, so that they overlap as they would on a device.
+static bool imagine_meta(const Operands *operands, Borrowed *operand, const char *name, MetaTensor *meta) {
+    if (!describe_meta(&operand->library, operand->object, meta)) return false;
+    if (!meta->storage) return true;
+    if (!operands->question->target) {
+        PyErr_Format(PyExc_ValueError, "%s is on the meta device, so target= must name a card to plan for",
+                     name);
+        return false;
+    }
+    operand->meta_storage = meta->storage;
+    int slot = 0;
+    while (operands->all[slot].meta_storage != meta->storage) slot++;
+    meta->source.data = imagined_memory(slot);
+    return true;
+}
+
+// Fills the operand's tensor.
+static bool take_tensor(Operands *operands, Borrowed *operand, PyObject *object, const char *name, Role role,
+                        int64_t *room) {
+    if (role != NEW_RESULT && !admit(operands, operand, object, role, room))
+        return explain_failed_export(&operand->library, object, name);
+    MetaTensor meta;
+    if (operands->question && !imagine_meta(operands, operand, name, &meta)) return false;
+    DLTensor exported;
+    if (!operand->meta_storage && !export_tensor(operand, role, operands->stream_object, &exported))
+        return explain_failed_export(&operand->library, object, name);
+    Error error;
+    return tensor_from_dlpack(&operand->tensor, name, operand->meta_storage ? &meta.source : &exported,
+                              &error) ||
+           failed_with(&error);
+}
+
 bool borrow(Operands *operands, PyObject *object, const char *name, Role role, const Tensor **tensor) {
     *tensor = NULL;
     if (object == Py_None && (role == OPTIONAL_INPUT || role == OPTIONAL_OUTPUT)) return true;
@@ -97,17 +131,11 @@ bool borrow(Operands *operands, PyObject *object, const char *name, Role role, c
     operands->count++;
     operand->versioned = NULL;
     operand->legacy = NULL;
+    operand->meta_storage = NULL;
     operand->object = role == NEW_RESULT ? Py_NewRef(object) : NULL;
 
     int64_t room = INT64_MAX;
-    DLTensor source;
-    if ((role != NEW_RESULT && !admit(operands, operand, object, role, &room)) ||
-        !export_tensor(operand, role, operands->stream_object, &source)) {
-        explain_failed_export(&operand->library, object, name);
-        return false;
-    }
-    Error error;
-    if (!tensor_from_dlpack(&operand->tensor, name, &source, &error)) return failed_with(&error);
+    if (!take_tensor(operands, operand, object, name, role, &room)) return false;
     if (room != INT64_MAX && !fits_in(&operand->tensor, room)) {
         PyErr_Format(PyExc_ValueError, "%s has shape %s, which reaches past the end of its storage", name,
                      shape_text(&operand->tensor).chars);
@@ -145,6 +173,8 @@ bool borrow_first(Operands *operands, PyObject *object, const char *name, PyObje
     operands->is_watched = false;
     operands->stream_object = NULL;
     operands->stream = NULL;
+    operands->question = stream == Py_None ? NULL : question_in(stream);
+    if (operands->question) stream = operands->question->stream;
     if (stream != Py_None && !set_stream(operands, stream)) return false;
     if (!borrow(operands, object, name, INPUT, tensor)) return false;
     if (stream != Py_None || (*tensor)->place.platform == CPU) return true;
@@ -152,6 +182,41 @@ bool borrow_first(Operands *operands, PyObject *object, const char *name, PyObje
     const bool set = current && set_stream(operands, current);
     Py_XDECREF(current);
     return set;
+}
+
+// A meta tensor suits any device, and a check may read what is on the CPU. So a call with one counts as on a
+// GPU.
+static void place_meta_tensors(Operands *operands) {
+    bool has_meta = false;
+    for (int i = 0; i < operands->count; i++) has_meta |= operands->all[i].meta_storage != NULL;
+    for (int i = 0; has_meta && i < operands->count; i++) operands->all[i].tensor.place = (Place){HIP, 0};
+}
+
+bool open_queue_for(Operands *operands, Queue *queue) {
+    Question *question = operands->question;
+    Error error;
+    if (!(question && question->target
+              ? imagine_queue(question->target, queue, &error)
+              : open_queue(operands->all[0].tensor.place, operands->stream, queue, &error)))
+        return failed_with(&error);
+    if (!question) return true;
+    queue->recording = &question->recording;
+    place_meta_tensors(operands);
+    return true;
+}
+
+// Its object is a meta tensor if the first argument is one, and otherwise None.
+static bool imagine_result(Operands *operands, const Tensor *wanted, const Tensor **tensor) {
+    const Borrowed *first = &operands->all[0];
+    PyObject *object =
+        first->meta_storage ? library_empty(&first->library, first->object, wanted) : Py_NewRef(Py_None);
+    if (!object) return false;
+    Borrowed *result = &operands->all[operands->count];
+    *result =
+        (Borrowed){.tensor = *wanted, .library = {Py_NewRef(first->library.adapter), NULL}, .object = object};
+    result->tensor.data = imagined_memory(operands->count++);
+    *tensor = &result->tensor;
+    return true;
 }
 
 // Takes over `object`, which may be null.
@@ -167,6 +232,7 @@ static bool borrow_allocated(Operands *operands, PyObject *object, const Tensor 
 }
 
 bool borrow_new(Operands *operands, const Tensor *wanted, const Tensor **tensor) {
+    if (operands->question) return imagine_result(operands, wanted, tensor);
     const Borrowed *first = &operands->all[0];
     return borrow_allocated(operands, library_empty(&first->library, first->object, wanted), wanted, tensor);
 }

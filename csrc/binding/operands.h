@@ -2,7 +2,9 @@
 #pragma once
 
 #include "binding/library.h"
+#include "binding/question.h"
 #include "core/tensor.h"
+#include "ops/queue.h"
 
 enum { MAX_OPERANDS = 12 };
 
@@ -12,6 +14,7 @@ typedef struct {
     PyObject *object;                    // owned
     DLManagedTensorVersioned *versioned; // at most one of these two, whose deleter is owed
     DLManagedTensor *legacy;
+    const void *meta_storage; // null unless it is a meta tensor
 } Borrowed;
 
 typedef struct {
@@ -19,20 +22,29 @@ typedef struct {
     int count;
     PyObject *stream_object; // an int, owned; null where there is no stream
     void *stream;
-    bool is_watched; // by autograd
+    bool is_watched;    // by autograd
+    Question *question; // null unless the call is only asked about
 } Operands;
 
 typedef enum { INPUT, OPTIONAL_INPUT, OPTIONAL_OUTPUT, NEW_RESULT } Role;
 
-// Starts with the first argument. `stream` is an integer handle, or None for its library's current stream.
-// release_operands() is due whether or not this succeeds.
+// Starts with the first argument. `stream` is an integer handle, None for its library's current stream,
+// or a question. release_operands() is due whether or not this succeeds.
 bool borrow_first(Operands *operands, PyObject *object, const char *name, PyObject *stream,
                   const Tensor **tensor);
 
 // `*tensor` is null for an optional argument that is None.
 bool borrow(Operands *operands, PyObject *object, const char *name, Role role, const Tensor **tensor);
 
-// Has the first argument's library allocate a tensor like `wanted`.
+// Once all inputs are borrowed: where the call runs, or for a question, a queue that records.
+bool open_queue_for(Operands *operands, Queue *queue);
+
+// Whether the operation's run is due. A question needs it only for a GPU's launches.
+static inline bool needs_run(const Operands *operands, const Queue *queue) {
+    return !operands->question || (operands->question->lists_launches && !is_on_cpu(queue));
+}
+
+// Has the first argument's library allocate a tensor like `wanted`. A question's is only imagined.
 bool borrow_new(Operands *operands, const Tensor *wanted, const Tensor **tensor);
 
 // The same for kernels that write whole rows of 16 bytes, which someone else's allocator need not allow.

@@ -12,14 +12,15 @@ typedef struct {
 } State;
 
 // Each function takes its first tensor first and its stream last. release_operands() is due in any case.
-static bool open_state(State *state, PyObject *const *args, Py_ssize_t count, const char *name) {
-    if (!borrow_first(&state->operands, args[0], name, args[count - 1], &state->first)) return false;
-    Error error;
-    return open_queue(state->first->place, state->operands.stream, &state->queue, &error) ||
-           failed_with(&error);
+static bool borrow_values(State *state, PyObject *const *args, Py_ssize_t count, const char *name) {
+    return borrow_first(&state->operands, args[0], name, args[count - 1], &state->first);
 }
 
-static PyObject *run(State *state) {
+static bool open_state(State *state) { return open_queue_for(&state->operands, &state->queue); }
+
+static PyObject *run(State *state, const char *name) {
+    describe_plain_call(state->operands.question, name, state->queue.device.target);
+    if (!needs_run(&state->operands, &state->queue)) Py_RETURN_NONE;
     const bool has_scales = state->call.conversion != FROM_MX;
     const Tensor *data = NULL, *scales = NULL;
     if (!borrow_new_in_pieces(&state->operands, &state->call.results[0], &data) ||
@@ -34,8 +35,8 @@ static PyObject *run(State *state) {
     return scales ? Py_BuildValue("NN", object_of(data), object_of(scales)) : object_of(data);
 }
 
-static PyObject *finish(State *state, bool is_checked) {
-    PyObject *result = is_checked ? run(state) : NULL;
+static PyObject *finish(State *state, const char *name, bool is_checked) {
+    PyObject *result = is_checked ? run(state, name) : NULL;
     release_operands(&state->operands);
     return result;
 }
@@ -47,11 +48,12 @@ PyObject *py_quantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t cou
     State state;
     Error error;
     const char *format = NULL, *rounding = NULL;
-    return finish(&state, open_state(&state, args, count, "x") && optional_text(args[1], "format", &format) &&
-                              optional_text(args[2], "rounding", &rounding) &&
-                              (check_quantize_mx(state.first, format, rounding, platform_of(&state),
-                                                 &state.call, &error) ||
-                               failed_with(&error)));
+    return finish(
+        &state, "quantize_mx",
+        borrow_values(&state, args, count, "x") && open_state(&state) &&
+            optional_text(args[1], "format", &format) && optional_text(args[2], "rounding", &rounding) &&
+            (check_quantize_mx(state.first, format, rounding, platform_of(&state), &state.call, &error) ||
+             failed_with(&error)));
 }
 
 PyObject *py_dequantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t count) {
@@ -60,11 +62,12 @@ PyObject *py_dequantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t c
     Error error;
     const Tensor *scale = NULL;
     const char *out_dtype = NULL;
-    return finish(&state, open_state(&state, args, count, "data") &&
-                              borrow(&state.operands, args[1], "scale", INPUT, &scale) &&
-                              optional_text(args[2], "out_dtype", &out_dtype) &&
-                              (check_dequantize_mx(state.first, scale, out_dtype, &state.call, &error) ||
-                               failed_with(&error)));
+    return finish(
+        &state, "dequantize_mx",
+        borrow_values(&state, args, count, "data") &&
+            borrow(&state.operands, args[1], "scale", INPUT, &scale) && open_state(&state) &&
+            optional_text(args[2], "out_dtype", &out_dtype) &&
+            (check_dequantize_mx(state.first, scale, out_dtype, &state.call, &error) || failed_with(&error)));
 }
 
 PyObject *py_quantize_block(PyObject *module, PyObject *const *args, Py_ssize_t count) {
@@ -72,8 +75,8 @@ PyObject *py_quantize_block(PyObject *module, PyObject *const *args, Py_ssize_t 
     State state;
     Error error;
     int64_t block[2] = {0};
-    return finish(&state,
-                  open_state(&state, args, count, "x") &&
+    return finish(&state, "quantize_block",
+                  borrow_values(&state, args, count, "x") && open_state(&state) &&
                       parse_pair((Argument){"block", "two ints, (rows, 128)", args[1]}, args[1], block) &&
                       (check_quantize_block(state.first, block, platform_of(&state), &state.call, &error) ||
                        failed_with(&error)));

@@ -87,14 +87,10 @@ PyObject *py_scaled_gemm(PyObject *module, PyObject *const *args, Py_ssize_t cou
     return run_operation(&operation, &state.common, args, count);
 }
 
-PyObject *py_scaled_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    State state;
-    return explain_operation(&operation, &state.common, args, count);
-}
-
 static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wanted, const Queue *queue,
                         const Tensor **result) {
     if (!borrow_new_in_pieces(operands, wanted, result)) return false;
+    if (!needs_run(operands, queue)) return true;
     Error error;
     PyThreadState *thread = PyEval_SaveThread();
     const bool done = shuffle_into(from, *result, queue, &error);
@@ -104,17 +100,16 @@ static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wa
 
 static PyObject *preshuffle(Operands *operands, PyObject *const *args) {
     GivenOperand weight = {.scales_name = "scale"};
+    Queue queue;
     if (!borrow_first(operands, args[0], "weight", args[3], &weight.codes) ||
         !borrow(operands, args[1], "scale", OPTIONAL_INPUT, &weight.scales) ||
-        !parse_layout(args[2], &weight))
+        !parse_layout(args[2], &weight) || !open_queue_for(operands, &queue))
         return NULL;
-    Queue queue;
     Tensor merged, wanted[2];
     weight.codes = with_whole_rows(weight.codes, &merged);
     Error error;
-    if (!open_queue(weight.codes->place, operands->stream, &queue, &error) ||
-        !shuffle_check(&weight, queue.device.target->platform, wanted, &error))
-        return raise_error(&error);
+    if (!shuffle_check(&weight, queue.device.target->platform, wanted, &error)) return raise_error(&error);
+    describe_plain_call(operands->question, "preshuffle", queue.device.target);
     const Tensor *codes = NULL, *scales = NULL;
     if (!shuffle_one(operands, weight.codes, &wanted[0], &queue, &codes) ||
         (weight.scaling == MX_SCALED && !shuffle_one(operands, weight.scales, &wanted[1], &queue, &scales)))

@@ -66,11 +66,6 @@ PyObject *py_wvsplitk_gemm(PyObject *module, PyObject *const *args, Py_ssize_t c
     return run_operation(&operation, &state.common, args, count);
 }
 
-PyObject *py_wvsplitk_explain(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    State state;
-    return explain_operation(&operation, &state.common, args, count);
-}
-
 PyObject *py_wvsplitk_variants(PyObject *module, PyObject *unused) {
     PyObject *names = PyTuple_New(wvsplitk_variant_count);
     for (int i = 0; names && i < wvsplitk_variant_count; i++) {

@@ -41,7 +41,7 @@ bool open_queue(Place place, void *stream, Queue *queue, Error *error) {
     }
     Gpu *gpu = open_gpu(serving, error);
     if (!gpu) return false;
-    *queue = (Queue){*gpu_device(gpu), gpu, stream, place.platform == CPU};
+    *queue = (Queue){*gpu_device(gpu), gpu, stream, place.platform == CPU, NULL};
     queue->device.reach = smaller(queue->device.reach, reach_limit);
     return true;
 }
@@ -55,6 +55,7 @@ bool imagine_queue(const char *target, Queue *queue, Error *error) {
 }
 
 bool queue_launch(const Queue *queue, const Launch *launch, Error *error) {
+    if (queue->recording) return record_launch(queue->recording, launch, queue->device.target, error);
     return gpu_launch(queue->gpu, launch, queue->stream, error);
 }
 
@@ -69,5 +70,5 @@ bool launch_spread(Launch launch, const Queue *queue, Error *error) {
 }
 
 bool finish_queue(const Queue *queue, Error *error) {
-    return !queue->synchronous || gpu_synchronize(queue->gpu, queue->stream, error);
+    return !queue->synchronous || queue->recording || gpu_synchronize(queue->gpu, queue->stream, error);
 }

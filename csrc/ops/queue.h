@@ -1,13 +1,16 @@
 // Where a call runs: the CPU, or a stream of one GPU.
 #pragma once
 
+#include "core/log.h"
+#include "ops/recording.h"
 #include "runtime/gpu.h"
 
 typedef struct {
     Device device;
     Gpu *gpu; // null on the CPU, and where the device is only imagined
     void *stream;
-    bool synchronous; // host tensors on a GPU, whose owner knows nothing of streams
+    bool synchronous;     // host tensors on a GPU, whose owner knows nothing of streams
+    Recording *recording; // if not null, launches go here, and not to the GPU
 } Queue;
 
 // The place that serves tensors at `place`: itself, unless AMDKERN_HOST_TENSORS sends them to a GPU.
@@ -19,6 +22,8 @@ bool open_queue(Place place, void *stream, Queue *queue, Error *error);
 bool imagine_queue(const char *target, Queue *queue, Error *error);
 
 static inline bool is_on_cpu(const Queue *queue) { return queue->device.target->platform == CPU; }
+
+static inline bool logs_plans(const Queue *queue) { return log_enabled() && !queue->recording; }
 
 bool queue_launch(const Queue *queue, const Launch *launch, Error *error);
 

@@ -14,9 +14,8 @@ static void fill_the_chip(Tester *tester) {
 }
 
 // From OPERATION_VARIANT or OPERATION_VARIANT_TYPE, where a tile's variant ends with its rows and columns.
-static bool parse_kernel(const char *kernel, const char *operation, Tester *tester) {
-    const char *variant = after_prefix(kernel, operation), *last = strrchr(kernel, '_');
-    if (!variant) return false;
+static void parse_kernel(const char *kernel, Tester *tester) {
+    const char *variant = strchr(kernel, '_') + 1, *last = strrchr(kernel, '_');
     tester->type = strcmp(last, "_fp16") == 0 ? FP16 : BF16;
     const bool is_typed = tester->type == FP16 || strcmp(last, "_bf16") == 0;
     append(&tester->variant, "%.*s", is_typed ? (int)(last - variant) : (int)strlen(variant), variant);
@@ -27,7 +26,6 @@ static bool parse_kernel(const char *kernel, const char *operation, Tester *test
         tester->tile_columns = (int)strtol(end + 1, NULL, 10);
         append(&tester->variant, "_split1"); // or so few tiles would be split, and no pipeline would fill
     }
-    return true;
 }
 
 static bool has_kernel(const Gpu *gpu, const char *kernel) {
@@ -39,16 +37,25 @@ static bool has_kernel(const Gpu *gpu, const char *kernel) {
 
 typedef bool Selftest(const Tester *tester);
 
+static const struct {
+    const char *prefix;
+    Selftest *selftest;
+} selftests[] = {
+#define OPERATION(name, kernels) kernels
+#define KERNELS(prefix, test) {prefix, selftest_##test},
+#include "ops/ops.def"
+#undef KERNELS
+#undef OPERATION
+};
+
 // Null if there is none.
 static Selftest *selftest_of(const char *kernel, Tester *tester) {
-    if (parse_kernel(kernel, "wvsplitk_", tester)) return selftest_skinny;
-    if (parse_kernel(kernel, "dense_", tester)) return selftest_dense;
-    if (parse_kernel(kernel, "conv_", tester)) return selftest_conv;
-    if (parse_kernel(kernel, "quantize_", tester)) return selftest_quantize;
-    if (parse_kernel(kernel, "moe_", tester)) return selftest_moe;
-    if (strcmp(kernel, "scaled_shuffle") == 0) return selftest_shuffle;
     if (strcmp(kernel, "scaled_widen") == 0) kernel = "scaled_widened8_128x128"; // which needs that pass
-    if (parse_kernel(kernel, "scaled_", tester)) return selftest_scaled;
+    for (size_t i = 0; i < sizeof selftests / sizeof *selftests; i++) {
+        if (!after_prefix(kernel, selftests[i].prefix)) continue;
+        parse_kernel(kernel, tester);
+        return selftests[i].selftest;
+    }
     // The passes before and after the engine are tested with a convolution that needs them.
     const bool reduces = strcmp(kernel, "tile_reduce") == 0;
     if (!reduces && strcmp(kernel, "tile_pack") != 0) return NULL;

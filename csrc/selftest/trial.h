@@ -50,11 +50,9 @@ uint32_t next_random(uint64_t *seed);
 // Small ones, so that one wrong product moves a sum by at least 1.
 void fill_with_integers(ElementType type, MatrixView matrix, int64_t rows, int64_t columns, uint64_t *seed);
 
-// Each is false if a kernel could not be run.
-bool selftest_skinny(const Tester *tester);
-bool selftest_dense(const Tester *tester);
-bool selftest_conv(const Tester *tester);
-bool selftest_quantize(const Tester *tester);
-bool selftest_scaled(const Tester *tester);
-bool selftest_shuffle(const Tester *tester);
-bool selftest_moe(const Tester *tester);
+// The self-tests, each of which is false if a kernel could not be run.
+#define OPERATION(name, kernels) kernels
+#define KERNELS(prefix, test) bool selftest_##test(const Tester *tester);
+#include "ops/ops.def"
+#undef KERNELS
+#undef OPERATION

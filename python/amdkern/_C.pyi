@@ -1,122 +1,25 @@
+from collections.abc import Callable
 from typing import Any
 
-def wvsplitk_gemm(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    out_dtype: str | None,
-    out: Any,
-    workspace: Any,
-    stream: int | None,
-    variant: str | None,
-    /,
-) -> Any: ...
-def wvsplitk_explain(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    out_dtype: str | None,
-    out: Any,
-    workspace: Any,
-    stream: int | None,
-    variant: str | None,
-    target: str | None,
-    /,
-) -> tuple[str, int, str]:
-    """The plan in words, the bytes of workspace that it needs, and its key in a tuning file."""
+MAX_RECORDED_LAUNCHES: int
 
-def scaled_gemm(
-    operation: int,
-    a: Any,
-    a_scale: Any,
-    b: Any,
-    b_scale: Any,
-    layout: Any,
-    bias: Any,
-    split_k: int | None,
-    out_dtype: str | None,
-    out: Any,
-    workspace: Any,
-    stream: int | None,
-    variant: str | None,
-    /,
-) -> Any: ...
-def scaled_explain(
-    operation: int,
-    a: Any,
-    a_scale: Any,
-    b: Any,
-    b_scale: Any,
-    layout: Any,
-    bias: Any,
-    split_k: int | None,
-    out_dtype: str | None,
-    out: Any,
-    workspace: Any,
-    stream: int | None,
-    variant: str | None,
-    target: str | None,
-    /,
-) -> tuple[str, int, str]: ...
-def preshuffle(
-    weight: Any, scale: Any, layout: Any, stream: int | None, /
-) -> tuple[Any, Any, tuple[int, int]]:
-    """The data, the scales, and the last two sizes of the weight."""
+def __getattr__(name: str) -> Callable[..., Any]:
+    """The operations of csrc/ops/ops.def. Each takes every argument by position, as its binding says."""
 
-def moe_gemm(*arguments: Any) -> Any:
-    """These four take what _moe.py lists, and the two that explain take a target after that."""
-
-def moe_explain(*arguments: Any) -> tuple[str, int, str]: ...
-def grouped_gemm(*arguments: Any) -> Any: ...
-def grouped_explain(*arguments: Any) -> tuple[str, int, str]: ...
-def conv(
-    rank: int,
-    input: Any,
-    weight: Any,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    activation: str | None,
-    residual: Any,
-    input_scale: Any,
-    weight_scale: Any,
-    out_dtype: str | None,
-    channels_last: bool | None,
-    out: Any,
-    workspace: Any,
-    stream: int | None,
-    variant: str | None,
-    /,
-) -> Any: ...
-def conv_explain(
-    rank: int,
-    input: Any,
-    weight: Any,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    activation: str | None,
-    residual: Any,
-    input_scale: Any,
-    weight_scale: Any,
-    out_dtype: str | None,
-    channels_last: bool | None,
-    out: Any,
-    workspace: Any,
-    stream: int | None,
-    variant: str | None,
+def ask(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
     target: str | None,
+    lists_launches: bool,
     /,
-) -> tuple[str, int, str]: ...
-def quantize_mx(x: Any, format: str, rounding: str, stream: int | None, /) -> tuple[Any, Any]: ...
-def dequantize_mx(data: Any, scale: Any, out_dtype: str | None, stream: int | None, /) -> Any: ...
-def quantize_block(x: Any, block: Any, stream: int | None, /) -> tuple[Any, Any]: ...
+) -> tuple[str, int, str, list[tuple[Any, ...]] | None, Any]:
+    """The fields of _api.operations.Answer."""
+
 def wvsplitk_variants() -> tuple[str, ...]: ...
-def check_target(target: str | None, /) -> None: ...
+def target_named(name: str | None, /) -> str | None:
+    """The target that serves a card, a chip or a target, however it is spelt."""
+
 def built_targets() -> dict[str, str]:
     """From target to the compiler that built it."""
 

@@ -8,7 +8,7 @@ from types import ModuleType
 from amdkern import _devices
 from amdkern._activation import Activation
 from amdkern._api.conv import conv1d, conv2d, conv3d
-from amdkern._api.explain import explain, workspace_size
+from amdkern._api.explain import Launch, explain, launches, workspace_size
 from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.linear import linear
 from amdkern._api.moe import grouped_gemm, moe_gemm
@@ -21,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Activation",
     "DeviceInfo",
+    "Launch",
     "Preshuffled",
     "Quantized",
     "blockscale_gemm",
@@ -31,6 +32,7 @@ __all__ = [
     "device_info",
     "explain",
     "grouped_gemm",
+    "launches",
     "linear",
     "moe_gemm",
     "mxfp8_gemm",

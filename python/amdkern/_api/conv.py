@@ -5,11 +5,13 @@ from typing import Any
 
 from amdkern import _C
 from amdkern._api.libraries import optional_dtype_name
+from amdkern._api.operations import operation
 
 Ints = int | Sequence[int]
 Padding = int | str | Sequence[Ints]
 
 
+@operation
 def conv1d(
     input: Any,
     weight: Any,
@@ -39,6 +41,7 @@ def conv1d(
     )
 
 
+@operation
 def conv2d(
     input: Any,
     weight: Any,
@@ -92,6 +95,7 @@ def conv2d(
     )
 
 
+@operation
 def conv3d(
     input: Any,
     weight: Any,

@@ -4,10 +4,12 @@ from typing import Any
 
 from amdkern import _C
 from amdkern._api.libraries import dtype_name
+from amdkern._api.operations import operation
 from amdkern._api.scaled import WVSPLITK_GEMM, scaled_arguments
 from amdkern._api.weights import WRAPPERS
 
 
+@operation
 def wvsplitk_gemm(
     x: Any,
     weight: Any,

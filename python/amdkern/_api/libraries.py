@@ -22,6 +22,11 @@ _NARROW_TYPES = {
     "float4_e2m1fn_x2": (17, 4, 2),
 }
 
+_TYPE_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5}
+
+# A meta tensor's storage, its offset there in bytes, its DLPack type, its shape and its strides.
+Described = tuple[int, int, tuple[int, int, int], tuple[int, ...], tuple[int, ...]]
+
 # The tensor to export; the bytes of memory from its first element on, if known; whether autograd watches it.
 Admitted = tuple[Any, int | None, bool]
 
@@ -40,6 +45,10 @@ class Library:
 
     def diagnose(self, tensor: Any) -> Exception | None:
         """After a failed export: a clearer reason than the library's own, if there is one."""
+        return None
+
+    def describe_meta(self, tensor: Any) -> Described | None:
+        """None for a tensor that has memory."""
         return None
 
     def gives_channels_last(self, input: Any, weight: Any, rank: int) -> bool | None:
@@ -121,6 +130,15 @@ class CuPy(Library):
             return self._cupy.empty(size, "uint8") if stream == self.stream(like) else None
 
 
+def _dlpack_type(dtype: Any) -> tuple[int, int, int]:
+    name, bits = dtype_name(dtype), 8 * dtype.itemsize
+    if name in _NARROW_TYPES:
+        return _NARROW_TYPES[name]
+    if (code := _TYPE_CODES.get(name.removesuffix(str(bits)))) is None:
+        raise TypeError(f"a meta tensor is {name}, which no operation takes")
+    return code, bits, 1
+
+
 class Torch(Library):
     def __init__(self) -> None:
         self._torch: Any = sys.modules["torch"]
@@ -149,6 +167,12 @@ class Torch(Library):
 
     def gives_channels_last(self, input: Any, weight: Any, rank: int) -> bool | None:
         return gives_channels_last(input, weight, rank) if isinstance(weight, self._torch.Tensor) else None
+
+    def describe_meta(self, tensor: Any) -> Described | None:
+        if not tensor.is_meta:
+            return None
+        storage, offset = tensor.untyped_storage()._cdata, tensor.storage_offset() * tensor.itemsize
+        return storage, offset, _dlpack_type(tensor.dtype), tuple(tensor.shape), tensor.stride()
 
     def diagnose(self, tensor: Any) -> Exception | None:
         if tensor.is_meta:

@@ -4,46 +4,14 @@ from typing import Any
 
 from amdkern import _C
 from amdkern._activation import Activation, as_activation
+from amdkern._api.operations import operation
 from amdkern._api.weights import unpack
 
 MAX_EXPERTS, MAX_TOP_K = 1024, 16
 QUANTIZING = {False: 0, True: 1, "fp8": 2}  # as csrc/ops/moe/moe.h numbers them
 
 
-def moe_arguments(
-    x: Any,
-    w1: Any,
-    w2: Any,
-    topk_weights: Any,
-    topk_ids: Any,
-    w1_scale: Any,
-    w2_scale: Any,
-    w1_bias: Any,
-    w2_bias: Any,
-    activation: str | Activation,
-    expert_map: Any,
-    apply_router_weight_on_input: bool,
-    quantize_activations: bool | str,
-    *options: Any,
-) -> tuple[Any, ...]:
-    """What the extension takes. `options` are out, workspace, stream and variant."""
-    if not isinstance(quantize_activations, (bool, str)) or quantize_activations not in QUANTIZING:
-        raise ValueError(
-            f"quantize_activations is {quantize_activations!r}, but must be False, True or 'fp8'"
-        )
-    if not isinstance(apply_router_weight_on_input, bool):
-        raise TypeError(
-            f"apply_router_weight_on_input is {apply_router_weight_on_input!r}, but must be True or False"
-        )
-    settings = (
-        as_activation(activation)._fields,
-        apply_router_weight_on_input,
-        QUANTIZING[quantize_activations],
-    )
-    weights = *unpack(w1, w1_scale, "w1_scale"), w1_bias, *unpack(w2, w2_scale, "w2_scale"), w2_bias
-    return x, *weights, topk_weights, topk_ids, expert_map, settings, *options
-
-
+@operation
 def moe_gemm(
     x: Any,
     w1: Any,
@@ -86,35 +54,26 @@ def moe_gemm(
     Returns:
         [T, H] of x's type, library and device.
     """
-    return _C.moe_gemm(
-        *moe_arguments(
-            x,
-            w1,
-            w2,
-            topk_weights,
-            topk_ids,
-            w1_scale,
-            w2_scale,
-            w1_bias,
-            w2_bias,
-            activation,
-            expert_map,
-            apply_router_weight_on_input,
-            quantize_activations,
-            out,
-            workspace,
-            stream,
-            variant,
+    if not isinstance(quantize_activations, (bool, str)) or quantize_activations not in QUANTIZING:
+        raise ValueError(
+            f"quantize_activations is {quantize_activations!r}, but must be False, True or 'fp8'"
         )
+    if not isinstance(apply_router_weight_on_input, bool):
+        raise TypeError(
+            f"apply_router_weight_on_input is {apply_router_weight_on_input!r}, but must be True or False"
+        )
+    settings = (
+        as_activation(activation)._fields,
+        apply_router_weight_on_input,
+        QUANTIZING[quantize_activations],
+    )
+    weights = *unpack(w1, w1_scale, "w1_scale"), w1_bias, *unpack(w2, w2_scale, "w2_scale"), w2_bias
+    return _C.moe_gemm(
+        x, *weights, topk_weights, topk_ids, expert_map, settings, out, workspace, stream, variant
     )
 
 
-def grouped_arguments(
-    x: Any, weights: Any, offsets: Any, weight_scale: Any, bias: Any, *options: Any
-) -> tuple[Any, ...]:
-    return x, *unpack(weights, weight_scale, "weight_scale"), bias, offsets, *options
-
-
+@operation
 def grouped_gemm(
     x: Any,
     weights: Any,
@@ -133,5 +92,5 @@ def grouped_gemm(
     `x`, `weights`, `weight_scale` and `bias` are of the kinds that moe_gemm takes.
     """
     return _C.grouped_gemm(
-        *grouped_arguments(x, weights, offsets, weight_scale, bias, out, workspace, stream, variant)
+        x, *unpack(weights, weight_scale, "weight_scale"), bias, offsets, out, workspace, stream, variant
     )

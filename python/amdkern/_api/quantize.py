@@ -5,8 +5,10 @@ from typing import Any
 
 from amdkern import _C
 from amdkern._api.libraries import default_dtype_name, dtype_name
+from amdkern._api.operations import operation
 
 
+@operation
 def quantize_mx(
     x: Any, format: str = "mxfp8", *, rounding: str = "rceil", stream: int | None = None
 ) -> tuple[Any, Any]:
@@ -23,9 +25,11 @@ def quantize_mx(
         The data: fp8 [..., K], or for mxfp4 uint8 [..., K / 2] with the low nibble first. Then the scales:
         uint8 [..., K / 32], each worth 2 ** (byte - 127). A block that holds a NaN gets 255.
     """
-    return _C.quantize_mx(x, format, rounding, stream)
+    quantized: tuple[Any, Any] = _C.quantize_mx(x, format, rounding, stream)
+    return quantized
 
 
+@operation
 def dequantize_mx(data: Any, scale: Any, *, out_dtype: Any = None, stream: int | None = None) -> Any:
     """Return data times its scales as [..., K], rounded once to `out_dtype`.
 
@@ -37,6 +41,7 @@ def dequantize_mx(data: Any, scale: Any, *, out_dtype: Any = None, stream: int |
     return _C.dequantize_mx(data, scale, name, stream)
 
 
+@operation
 def quantize_block(x: Any, block: Sequence[int] = (1, 128), *, stream: int | None = None) -> tuple[Any, Any]:
     """Quantise x, [..., rows, K], to float8_e4m3fn with a float32 scale for each block.
 
@@ -44,4 +49,5 @@ def quantize_block(x: Any, block: Sequence[int] = (1, 128), *, stream: int | Non
     edges are partial. Returns the data and the scales, [..., ceil(rows / block[0]), ceil(K / 128)], whose
     product is near x.
     """
-    return _C.quantize_block(x, block, stream)
+    quantized: tuple[Any, Any] = _C.quantize_block(x, block, stream)
+    return quantized

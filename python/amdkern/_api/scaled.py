@@ -4,13 +4,14 @@ from typing import Any
 
 from amdkern import _C
 from amdkern._api.libraries import default_dtype_name, dtype_name
+from amdkern._api.operations import operation
 from amdkern._api.weights import unpack
 
 MXFP8_GEMM, BLOCKSCALE_GEMM, WVSPLITK_GEMM = range(3)  # as csrc/ops/scaled/scaled.h numbers them
 
 
 def scaled_arguments(
-    operation: int,
+    kind: int,
     a: Any,
     b: Any,
     a_scale: Any,
@@ -22,13 +23,14 @@ def scaled_arguments(
     *options: Any,
 ) -> tuple[Any, ...]:
     """What the extension takes. `options` are workspace, stream and variant."""
-    b, b_scale, layout = unpack(b, b_scale, "weight_scale" if operation == WVSPLITK_GEMM else "b_scale")
+    b, b_scale, layout = unpack(b, b_scale, "weight_scale" if kind == WVSPLITK_GEMM else "b_scale")
     name = None if out_dtype is None else dtype_name(out_dtype)
-    if name is None and operation != WVSPLITK_GEMM:
+    if name is None and kind != WVSPLITK_GEMM:
         name = default_dtype_name(a if out is None else out)
-    return operation, a, a_scale, b, b_scale, layout, bias, split_k, name, out, *options
+    return kind, a, a_scale, b, b_scale, layout, bias, split_k, name, out, *options
 
 
+@operation
 def mxfp8_gemm(
     a: Any,
     b: Any,
@@ -66,6 +68,7 @@ def mxfp8_gemm(
     )
 
 
+@operation
 def blockscale_gemm(
     a: Any,
     b: Any,

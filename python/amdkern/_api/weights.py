@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, NoReturn
 
 from amdkern import _C
+from amdkern._api.operations import ask, operation
 
 # As csrc/binding/weights.h takes it: a preshuffled matrix's shape, and a Quantized's format, block and parts.
 Layout = tuple[tuple[int, int] | None, str | None, Sequence[int] | None, tuple[int, ...] | None]
@@ -88,11 +89,16 @@ def unpack(weight: Any, scale: Any, scale_name: str) -> tuple[Any, Any, Layout |
     return weight.data, weight.scale, (None, weight.format, weight.block, parts)
 
 
+@operation
 def preshuffle(weight: Any, scale: Any = None, *, stream: int | None = None) -> Preshuffled:
     """Copy a weight, [N, K] or [E, N, K], into the order that lets kernels load it straight to registers.
 
     `scale` is what the GEMM would take with that weight. Pass the result as the weight, with its scale None.
+    A meta weight gives a meta result, for explain and launches.
     """
+    if stream is None and getattr(weight.data if isinstance(weight, Quantized) else weight, "is_meta", False):
+        described: Preshuffled = ask(preshuffle, (weight, scale), {}, "cpu").result
+        return described
     data, scale, layout = (
         unpack(weight, scale, "scale") if isinstance(weight, Quantized) else (weight, scale, None)
     )

@@ -39,7 +39,7 @@ def _why_not_gpu(platform: str, index: int) -> str | None:
 
 @cache
 def _why_not_kind(device: torch.device, dtype: torch.dtype, target: str | None) -> str | None:
-    if device.type not in ("cuda", "cpu"):
+    if device.type not in ("cuda", "cpu") and not (target and device.type == "meta"):
         return f"x is on a {device.type} device"
     platform = target or (_TORCH_PLATFORM if device.type == "cuda" else _C.host_platform())
     if dtype not in _GPU_DTYPES and not (dtype is torch.float32 and platform == "cpu"):
