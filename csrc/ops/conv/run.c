@@ -115,7 +115,7 @@ static Extent extent_for_output(const Conv *conv, const ConvPlan *plan) {
 }
 
 bool conv_run(const Conv *whole, const ConvPlan *plan, char *workspace, const Queue *queue, Error *error) {
-    if (log_enabled()) log_once(conv_plan_text(whole, &queue->device, plan).chars);
+    if (logs_plans(queue)) log_once(conv_plan_text(whole, &queue->device, plan).chars);
     const Conv seen = without_skipped_input(whole), *conv = &seen;
     if (!conv->images) return true;
     const Extent extent = extent_for_output(conv, plan);

@@ -77,7 +77,7 @@ Text grouped_plan_text(const GroupedGemm *grouped, const Device *device, const G
 
 bool grouped_run(const GroupedGemm *grouped, const GroupedPlan *plan, const Queue *queue, Error *error) {
     const ScaledGemm *gemm = &grouped->gemms.gemm;
-    if (log_enabled()) log_once(grouped_plan_text(grouped, &queue->device, plan).chars);
+    if (logs_plans(queue)) log_once(grouped_plan_text(grouped, &queue->device, plan).chars);
     if (!gemm->tokens || !gemm->rows) return true;
     if (plan->cpu.kernels) return cpu_grouped_gemm(grouped, plan->cpu, error);
     const Groups groups = {

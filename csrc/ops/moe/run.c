@@ -118,7 +118,7 @@ static ExpertLayer tokens_from(ExpertLayer layer, int64_t token, int64_t most) {
 
 bool moe_run(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue,
              Error *error) {
-    if (log_enabled()) log_once(moe_plan_text(layer, &queue->device, plan).chars);
+    if (logs_plans(queue)) log_once(moe_plan_text(layer, &queue->device, plan).chars);
     if (!layer->tokens || !layer->first.gemm.k) return true;
     if (plan->cpu.kernels) return cpu_expert_layer(layer, plan->cpu, error);
     for (int64_t token = 0; token < layer->tokens; token += plan->chunk_tokens) {

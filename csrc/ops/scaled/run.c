@@ -111,7 +111,7 @@ static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan
 
 bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *workspace, const Queue *queue,
                 Error *error) {
-    if (log_enabled()) log_once(scaled_plan_text(problem, &queue->device, plan).chars);
+    if (logs_plans(queue)) log_once(scaled_plan_text(problem, &queue->device, plan).chars);
     if (!problem->gemm.tokens || !problem->gemm.rows) return true;
     const bool is_aligned = has_loadable_codes(problem, &problem->gemm.a);
     for (int64_t index = 0; index < repeat_count(&problem->repeats); index++) {

@@ -85,7 +85,7 @@ static bool run_gemm(const Gemm *gemm, const WvsplitkPlan *plan, char *workspace
 
 bool wvsplitk_run(const WvsplitkProblem *problem, const WvsplitkPlan *plan, char *workspace,
                   const Queue *queue, Error *error) {
-    if (log_enabled()) log_once(wvsplitk_plan_text(problem, &queue->device, plan).chars);
+    if (logs_plans(queue)) log_once(wvsplitk_plan_text(problem, &queue->device, plan).chars);
     if (!problem->gemm.tokens || !problem->gemm.rows) return true;
     for (int64_t index = 0; index < repeat_count(&problem->repeats); index++) {
         Gemm gemm = problem->gemm;
