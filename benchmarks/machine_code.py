@@ -1,5 +1,6 @@
 """Reads an AMD code object: its resources from the metadata, and its main loop from llvm-objdump."""
 
+import hashlib
 import re
 import shutil
 import subprocess
@@ -12,6 +13,9 @@ from pathlib import Path
 from control_flow import loops_of
 from operands import Registers, halves, registers
 
+from buildlib import cache as build_cache
+from buildlib.jobs import version_of
+
 # The first that matches a mnemonic is its class. What is left is "other": waits, barriers and branches too.
 CLASSES = {
     "matrix": r"v_(mfma|smfmac|wmma|swmmac)",
@@ -22,6 +26,7 @@ CLASSES = {
 }
 
 
+@cache
 def llvm_tool(name: str) -> str | None:
     return (
         shutil.which(f"llvm-{name}-22")
@@ -36,6 +41,25 @@ def _run(name: str, *arguments: object) -> str:
         subprocess.run(command, stdout=output, check=True)
         output.seek(0)
         return output.read()
+
+
+@cache
+def _reader() -> bytes:
+    """All that decides what _dump() makes of a file."""
+    return version_of(llvm_tool("objdump") or "llvm-objdump").encode() + Path(__file__).read_bytes()
+
+
+def _dump(path: Path) -> tuple[str, list[str]]:
+    """A code object's notes and instructions. Several processes want them, so they are cached."""
+    key = hashlib.sha256(_reader() + path.read_bytes()).hexdigest()
+    if found := build_cache.find(key, lambda files: key):
+        return found[1]["notes"].decode(), found[1]["lines"].decode().splitlines()
+    notes = _run("readelf", "--file-header", "--notes", path)
+    listing = _run("objdump", "-d", "--symbolize-operands", "--no-leading-addr", "--no-show-raw-insn", path)
+    spaced = re.sub(r"// [0-9A-F]+:.*", "", listing.partition(">:\n")[2]).splitlines()
+    lines = [" ".join(words) for words in map(str.split, spaced) if words]
+    build_cache.keep(key, key, {"notes": notes.encode(), "lines": "\n".join(lines).encode()})
+    return notes, lines
 
 
 @cache
@@ -150,15 +174,7 @@ class MachineCode:
 
     @classmethod
     def read(cls, path: Path) -> "MachineCode":
-        notes = _run("readelf", "--file-header", "--notes", path)
-        listing = _run(
-            "objdump", "-d", "--symbolize-operands", "--no-leading-addr", "--no-show-raw-insn", path
-        )
-        lines = [
-            " ".join(line.split())
-            for line in re.sub(r"// [0-9A-F]+:.*", "", listing.partition(">:\n")[2]).splitlines()
-        ]
-        lines = [line for line in lines if line]
+        notes, lines = _dump(path)
         return cls(
             re.search(r"Flags:.* (gfx[\w-]+)", notes)[1],
             {key: int(value) for key, value in re.findall(r"\.(\w+): +(\d+)$", notes, re.M)},

@@ -3,13 +3,12 @@
 import os
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from buildlib import errata, zig
-from buildlib.jobs import Job, JobWithPrologue, relative
+from buildlib.jobs import Job, JobWithPrologue, relative, version_of
 from buildlib.tables import ROOT, Kernel, Target
 
 FOLDER = ROOT / "build" / "kernels"
@@ -35,6 +34,7 @@ class Compiler:
     path: str
     version: str = ""
     assembler: str = ""  # itself, or the clang that hipcc drives
+    banner: str = ""  # all that it says of its version
 
     @property
     def is_tested(self) -> bool:
@@ -66,16 +66,17 @@ class Compiler:
         headers = f"-I{relative(kernel.source.parent.parent)}"
         command = [*self.program, *self.flags(target), headers, *kernel.flags, relative(kernel.source)]
         if self.kind == "nvcc":
-            return Job(command, output, self.version)
-        # clang's driver gives -MMD to the host pass alone, and there is none.
-        dependency_flags = ("-Xclang", "-MT", "-Xclang", "kernel", "-Xclang", "-dependency-file", "-Xclang")
+            return Job(command, output, self.banner)
+        # clang's driver gives -MD to the host pass alone, and there is none.
+        options = ("-MT", "kernel", "-sys-header-deps", "-dependency-file", "{}")
+        dependency_flags = [word for option in options for word in ("-Xclang", option)]
         if not (prologue := errata.prologue(target)):
-            return Job(command, output, self.version, dependency_flags=dependency_flags)
+            return Job(command, output, self.banner, dependency_flags=dependency_flags)
         assemble = [self.assembler, "--target=amdgcn-amd-amdhsa", f"-mcpu={target.name}"]
         return JobWithPrologue(
             command,
             output,
-            self.version,
+            self.banner,
             dependency_flags=dependency_flags,
             prologue=prologue,
             assemble=[*assemble, _object_version(target)],
@@ -88,21 +89,15 @@ def _object_version(target: Target) -> str:
 
 def _identify(kind: str, path: str) -> Compiler:
     # Asked for its version with no target, hipcc goes looking for a GPU.
-    command = [*Compiler(kind, path).program, "--version", *["--offload-arch=gfx90a"] * (kind == "hipcc")]
-    try:
-        text = subprocess.run(
-            command, cwd=ROOT, capture_output=True, text=True, errors="replace", check=False
-        ).stdout
-    except OSError:
-        text = ""
+    text = version_of(*Compiler(kind, path).program, *["--offload-arch=gfx90a"] * (kind == "hipcc"))
     if kind == "nvcc":
         release = re.search(r"release ([\d.]+)", text)
-        return Compiler(kind, path, f"nvcc {release[1] if release else 'of unknown version'}")
+        return Compiler(kind, path, f"nvcc {release[1] if release else 'of unknown version'}", banner=text)
     # AMD's own builds differ from LLVM's releases of the same number.
     clang = re.search(r"((?:AMD )?clang) version ([\w.]+)", text)
     home = re.search(r"InstalledDir: (.*)", text) if kind == "hipcc" else None
     version = f"{clang[1]} {clang[2]}" if clang else "clang of unknown version"
-    return Compiler(kind, path, version, f"{home[1]}/clang" if home else path)
+    return Compiler(kind, path, version, f"{home[1]}/clang" if home else path, text)
 
 
 @cache

@@ -1,6 +1,5 @@
 """Builds the two stand-ins for libamdhip64 in tests/standins: the lane model, and hipkfd."""
 
-import fcntl
 import os
 import re
 import subprocess
@@ -9,13 +8,11 @@ from pathlib import Path
 
 from buildlib import host, tables
 from buildlib.compilers import Compiler, system_compilers
-from buildlib.jobs import Job, relative, run_all
+from buildlib.jobs import Job, locked, relative, run_all
+from buildlib.twins import TWINS
 
 SOURCES = tables.ROOT / "tests" / "standins"
 BUILD = tables.ROOT / "build"
-
-# Targets whose kernels have another's source, to the last macro. The lane model compiles it once.
-TWINS = {"gfx1151": "gfx1100", "gfx11-generic": "gfx1100", "gfx12-generic": "gfx1201"}
 
 
 def find_clang() -> Compiler | None:
@@ -31,7 +28,7 @@ def host_flags() -> list[str]:
         "-fPIC",
         "-D_GNU_SOURCE",
         "-U_FORTIFY_SOURCE",
-        *(f"-I{folder}" for folder in folders),
+        *(f"-I{relative(folder)}" for folder in folders),
     ]
 
 
@@ -57,9 +54,9 @@ def model_flags(clang: Compiler, target: tables.Target) -> list[str]:
 
 def kernel_flags(kernel: tables.Kernel) -> list[str]:
     return [
-        f"-I{kernel.source.parent.parent}",
+        f"-I{relative(kernel.source.parent.parent)}",
         "-include",
-        str(SOURCES / "lanes" / "builtins.h"),
+        relative(SOURCES / "lanes" / "builtins.h"),
         *kernel.flags,
     ]
 
@@ -70,20 +67,19 @@ def _link(
     folder: Path,
     shared: Sequence[Path] = (),
 ) -> Path:
+    common = host_flags()
     jobs = [
         Job(
-            [compiler.path, "-c", *flags, *host_flags(), relative(source)],
+            [compiler.path, "-c", *flags, *common, relative(source)],
             folder / f"{name}.o",
-            compiler.version,
+            compiler.banner,
         )
         for name, source, flags in objects
     ]
     inputs = [*(job.output for job in jobs), *shared]
     command = [compiler.path, "-shared", "-Wl,-Bsymbolic", *map(relative, inputs), "-ldl", "-lm"]
-    library = Job(command, folder / "libamdhip64.so", compiler.version, inputs)
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:  # test processes may ask at the same time
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    library = Job(command, folder / "libamdhip64.so", compiler.banner, inputs, is_cached=False)
+    with locked(folder):
         run_all(jobs)
         library.run()
     return library.output
@@ -102,6 +98,9 @@ def lane_model(
         "-disable-vector-combine",
         "-fsanitize-coverage=func,trace-loads,trace-stores",
     ]
+    # Compiling a kernel takes far longer than running it. These act after the hooks are placed.
+    shortcuts = ("-fast-isel", "-regalloc=basic", "-enable-misched=0", "-disable-cgp", "-disable-lsr")
+    hasty = [word for option in shortcuts for word in ("-mllvm", option)]
     # A lane has 32 KiB of stack, with its neighbour's right below.
     bounded = ["-Wframe-larger-than=16384", "-Werror=frame-larger-than"]
     model = [(path.stem, path, chip) for path in (SOURCES / "common.c", *sorted(SOURCES.glob("lanes/*.c")))]
@@ -111,7 +110,7 @@ def lane_model(
         shared = [folder / f"{each.name}.o" for each in tables.kernels(target)]
         return _link(clang, model, build / "lanes" / target.name, shared)
     compiled = [
-        (each.name, each.source, [*chip, *watched, *bounded, *kernel_flags(each)])
+        (each.name, each.source, [*chip, *watched, *hasty, *bounded, *kernel_flags(each)])
         for each in kernels or tables.kernels(target)
     ]
     return _link(clang, model + compiled, build / "lanes" / target.name)

@@ -10,7 +10,11 @@ from pathlib import Path
 import amdkern
 import pytest
 
+from buildlib import cache
 from buildlib.tables import ROOT
+
+# Copies of the sources share their host code's objects, also when the tests are run without Make.
+BUILD_CACHE = cache.folder() or ROOT / "build/cache"
 
 
 def need(present, what):
@@ -28,7 +32,8 @@ def run_python(*arguments, env=None, prefix=(), package=None, cwd=ROOT, timeout=
         name: value for name, value in os.environ.items() if not name.startswith(("AMDKERN_", "PYTEST_"))
     }
     folders = (package or Path(amdkern.__file__).parent.parent, ROOT, ROOT / "tests")
-    environment = {**inherited, "PYTHONPATH": os.pathsep.join(map(str, folders)), **(env or {})}
+    paths = {"PYTHONPATH": os.pathsep.join(map(str, folders)), "AMDKERN_BUILD_CACHE": BUILD_CACHE}
+    environment = {**inherited, **paths, **(env or {})}
     return subprocess.run(
         [*prefix, sys.executable, *map(str, arguments)],
         cwd=cwd,
