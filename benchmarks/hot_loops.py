@@ -15,6 +15,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import errata
+from amdkern import _C
 from machine_code import CLASSES, MachineCode, count_classes, k_step, least_cover, streamed_loads, wide_loads
 
 from buildlib import code_objects, standins, tables
@@ -106,9 +107,8 @@ def kib_in_flight(target: str, code: MachineCode) -> int:
 
 def _count_conflicts(library: Path, kernels: list[str]) -> dict[str, tuple[float, float]]:
     os.environ["AMDKERN_HIP_LIBRARY"] = str(library)
-    from amdkern import _C
-
     model, shares = ctypes.CDLL(str(library)), {}
+    ctypes.c_bool.in_dll(model, "model_counts_banks").value = True
     totals = [(ctypes.c_uint64 * 2).in_dll(model, f"model_{part}_counts") for part in ("loop", "epilogue")]
     for kernel in kernels:
         for counts in totals:
@@ -184,9 +184,10 @@ def report(target: tables.Target) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", metavar="TARGET", help="all AMD targets by default")
-    asked = parser.parse_args().targets or SIMDS
-    if missing := [name for name in asked if name not in SIMDS or not (code_objects.FOLDER / name).exists()]:
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help="all that were built, by default")
+    built = [name for name in _C.built_targets() if name in SIMDS]
+    asked = parser.parse_args().targets or built or SIMDS
+    if missing := [name for name in asked if name not in built]:
         parser.error(f"{', '.join(missing)}: not an AMD target that `make build` has built here")
     faults = [fault for target in tables.targets() if target.name in asked for fault in report(target)]
     print("", *faults or ["No faults."], sep="\n")

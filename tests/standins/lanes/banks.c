@@ -30,6 +30,7 @@ typedef struct {
 static Access accesses[MAX_INSTRUCTIONS][MODEL_WAVE_SIZE];
 static int access_counts[MODEL_WAVE_SIZE];
 
+bool model_counts_banks;
 BankCounts model_loop_counts, model_epilogue_counts;
 
 // What each wave has counted since its last matrix instruction, which is the epilogue's if no other follows.
@@ -65,6 +66,7 @@ static void count_instruction(int instruction) {
 }
 
 void banks_count_conflicts(void) {
+    if (!model_counts_banks) return;
     int most = 0;
     for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++)
         most = access_counts[lane] > most ? access_counts[lane] : most;

@@ -17,5 +17,8 @@ typedef struct {
     uint64_t cycles, conflict_cycles;
 } BankCounts;
 
+// Off until a test sets it, as counting is slow.
+extern bool model_counts_banks;
+
 // Before a wave's last matrix instruction, and after it. Tests read and reset them.
 extern BankCounts model_loop_counts, model_epilogue_counts;

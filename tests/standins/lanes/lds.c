@@ -91,7 +91,7 @@ static inline void watch(const char *address, int bytes, bool is_write) {
     if (offset % (size_t)bytes) fault("an LDS access of %d bytes is misaligned", bytes);
     for (size_t word = offset / WORD; word * WORD < offset + (size_t)bytes; word++)
         check_word(word, is_write);
-    banks_note_access(offset, bytes, is_write);
+    if (model_counts_banks) banks_note_access(offset, bytes, is_write);
 }
 
 static size_t first_word_of_copy(const char *to, size_t bytes) {

@@ -61,11 +61,16 @@ void fault(const char *format, ...) {
     _longjmp(grid_start, 1);
 }
 
+static void run_lane(int thread);
+
+// Each lane hands over to the next, and the last to the scheduler.
 void across_wave(WaveInstruction *instruction, void *operands, int line) {
     Lane *lane = &lanes[now.thread];
     lane->stop = (Stop){instruction, line};
     operands_of[now.thread] = operands;
-    if (!_setjmp(lane->registers)) switch_to(scheduler, 1);
+    if (_setjmp(lane->registers)) return;
+    if ((now.thread + 1) % MODEL_WAVE_SIZE) run_lane(now.thread + 1);
+    switch_to(scheduler, 1);
 }
 
 static void barrier(void *const operands[MODEL_WAVE_SIZE]) {}
@@ -95,16 +100,19 @@ static void start_lane(int thread) {
 
 static void run_lane(int thread) {
     now.thread = thread;
-    if (_setjmp(scheduler)) return;
     if (lanes[thread].started) switch_to(lanes[thread].registers, 1);
     start_lane(thread);
+}
+
+static void run_lanes_from(int first) {
+    if (!_setjmp(scheduler)) run_lane(first);
 }
 
 // Runs a wave as far ahead of the others as it can get. Returns whether it stopped at a barrier.
 static bool run_wave(int wave) {
     const int first = wave * MODEL_WAVE_SIZE;
     for (;;) {
-        for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++) run_lane(first + lane);
+        run_lanes_from(first);
         banks_count_conflicts();
         const Stop stop = lanes[first].stop;
         for (int lane = 1; lane < MODEL_WAVE_SIZE; lane++) {
