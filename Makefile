@@ -7,9 +7,14 @@ PIP := $(BIN)/pip install --quiet
 BUILD_NEEDS := "setuptools>=77" "apache-tvm-ffi>=0.1.6"
 HIP_RUNTIME ?= $(CURDIR)/build/hip/lib/libamdhip64.so
 
-.PHONY: demo test test-isa bench lint build compilers headers clean
+# The tests sample the other targets.
+TARGETS := distinct,native
+export AMDKERN_TARGETS ?= $(TARGETS)
+export AMDKERN_BUILD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/amdkern
 
-demo: export AMDKERN_TARGETS ?= native
+.PHONY: demo test test-isa wheel bench lint build compilers headers clean
+
+demo: TARGETS := native
 demo: build .venv/has-demo
 	$(BIN)/python examples/generate.py
 	echo
@@ -22,13 +27,21 @@ test test-isa: export OMP_WAIT_POLICY = passive
 
 test: compilers .venv/has-test headers build/torchao build/vllm build/wheels
 	$(MAKE) --no-print-directory build
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=load --maxschedchunk=1
 
+test-isa: TARGETS := all
 test-isa:
 	command -v rocjitsu >/dev/null || { echo "make test-isa needs rocjitsu, AMD's ISA simulator, on PATH: see docs/hardware.md"; exit 2; }
 	$(MAKE) --no-print-directory compilers .venv/has-test $(HIP_RUNTIME)
 	$(MAKE) --no-print-directory build
 	HIP_RUNTIME="$(HIP_RUNTIME)" $(BIN)/pytest --numprocesses=auto --verbose tests/isa
+
+# Only here is every kernel of the twins compiled, so the checks of machine code come before the wheel.
+wheel: TARGETS := all
+wheel: compilers .venv/has-test
+	$(MAKE) --no-print-directory build
+	REQUIRE_ALL_TOOLS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=8 tests/test_machine_code.py
+	$(BIN)/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist .
 
 bench: build .venv/has-test
 	$(BIN)/pytest benchmarks --benchmark-json build/benchmarks.json --benchmark-columns=median,iqr

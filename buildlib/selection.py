@@ -1,12 +1,15 @@
 """Which targets a build is for, and which compiler builds each. As a script, it prints requirements()."""
 
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 from buildlib import compilers, native, tables, zig
 from buildlib.compilers import Compiler
 from buildlib.jobs import BuildError, CompileError, report
 from buildlib.tables import Target
+from buildlib.twins import TWINS
 
 
 def _names_asked_for() -> list[str]:
@@ -24,34 +27,48 @@ def _native_targets() -> list[Target]:
             report(f"this machine has a {chip}, but no nvcc to build for it")
         else:
             found.append(serving[0])
-    if not found:
-        report("building for the CPU alone, as there is no GPU to build for")
     return found
+
+
+def _shipped_targets() -> list[Target]:
+    """All of AMD's, and sm_90a if there is a tested nvcc."""
+    nvcc = compilers.find_nvcc()
+    if nvcc and not nvcc.is_tested:
+        report(f"passing over {nvcc}: name sm_90a in AMDKERN_TARGETS to build with it")
+    shipped = [target for target in tables.targets() if not target.is_portable]
+    return [target for target in shipped if target.platform == "hip" or (nvcc and nvcc.is_tested)]
+
+
+GROUPS: dict[str, Callable[[], list[Target]]] = {
+    "all": _shipped_targets,
+    "distinct": lambda: [
+        each for each in tables.targets() if each.platform == "hip" and each.name not in TWINS
+    ],
+    "native": _native_targets,
+    "cpu": list,
+}
 
 
 @cache
 def targets() -> list[Target]:
-    """By default all of AMD's, and sm_90a if there is a tested nvcc."""
-    known, asked = tables.targets(), _names_asked_for()
-    names = ["native", "cpu", *(target.name for target in known)]
+    known, asked = tables.targets(), _names_asked_for() or ["all"]
+    names = [*GROUPS, *(target.name for target in known)]
     if unknown := [name for name in asked if name not in names]:
         raise BuildError(
             f"AMDKERN_TARGETS names {', '.join(unknown)}, but the targets are {', '.join(names)}"
         )
-    if asked:
-        present = _native_targets() if "native" in asked else []
-        return [target for target in known if target.name in asked or target in present]
-    nvcc = compilers.find_nvcc()
-    if nvcc and not nvcc.is_tested:
-        report(f"passing over {nvcc}: name sm_90a in AMDKERN_TARGETS to build with it")
-    shipped = [target for target in known if not target.is_portable]
-    return [target for target in shipped if target.platform == "hip" or (nvcc and nvcc.is_tested)]
+    grouped = [target for name in asked if name in GROUPS for target in GROUPS[name]()]
+    chosen = [target for target in known if target.name in asked or target in grouped]
+    if not chosen and "native" in asked:
+        report("building for the CPU alone, as there is no GPU to build for")
+    return chosen
 
 
 def _why_not(compiler: Compiler, target: Target) -> str | None:
     """Compiles one kernel, since a clang may lack its linker, and a hipcc its ROCm."""
+    probe = compiler.job(target, tables.kernels(target)[0], compilers.FOLDER / "probes" / compiler.kind)
     try:
-        compiler.job(target, tables.kernels(target)[0], compilers.FOLDER / "probes" / compiler.kind).run()
+        replace(probe, is_cached=False).run()
     except (CompileError, OSError) as failure:
         lines = str(failure).splitlines()[1:] or [str(failure)]
         reason = next((line for line in lines if "error" in line.lower()), lines[-1])

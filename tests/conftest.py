@@ -1,3 +1,4 @@
+import gc
 import os
 
 import amdkern
@@ -7,7 +8,7 @@ from amdkern import _C
 
 pytest.register_assert_rewrite("support")
 
-from support import scaled  # noqa: E402
+from support import amd, scaled  # noqa: E402
 from support.tensors import Backend  # noqa: E402
 
 
@@ -43,11 +44,29 @@ def _cases(metafunc, backend):
             )
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes many seconds, and so starts before the others")
+
+
 def pytest_generate_tests(metafunc):
     """A test that takes `backend`, and perhaps `dtype` or a kind of variant, runs for all that there are."""
     names = [name for name in ("backend", "dtype", *VARIANT_FIXTURES) if name in metafunc.fixturenames]
     if "backend" in names:
         metafunc.parametrize(names, [case for backend in BACKENDS for case in _cases(metafunc, backend)])
+
+
+def pytest_collection_modifyitems(items):
+    """A long test that started last would leave the other cores idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what the imports made stays, so the collector need not search it again
+
+
+@pytest.fixture(scope="session")
+def package_with_twins(tmp_path_factory):
+    return amd.package_with_twins(tmp_path_factory.mktemp("twins"))
 
 
 @pytest.fixture(autouse=True)

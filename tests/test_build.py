@@ -11,7 +11,6 @@ from support.processes import (
     build_in,
     copy_sources,
     keep_kernels,
-    optimise_host,
     plant,
     run_python,
     run_script,
@@ -20,22 +19,24 @@ from support.processes import (
 )
 
 from buildlib import native
-from buildlib.tables import ROOT
 
 KERNELS = amd.LANES, amd.DENSE, "conv_pointwise_128x64_fp16", "scaled_stream_mx8_16x32"
 BUILD_KERNELS = "from buildlib import code_objects; code_objects.build()"
+TARGETS = "from buildlib import selection; print([target.name for target in selection.targets()])"
 CHOICES = "from buildlib import selection; print({t.name: str(c) for t, c in selection.choose().items()})"
 
 
 @pytest.fixture
 def tree(tmp_path):
-    return optimise_host(keep_kernels(copy_sources(tmp_path / "a checkout's name"), "|".join(KERNELS)), 0)
+    return keep_kernels(copy_sources(tmp_path / "a checkout's name"), "|".join(KERNELS))
 
 
 def test_an_unknown_target_stops_the_build(tree):
     done = run_python("setup.py", "build_ext", cwd=tree, env={"AMDKERN_TARGETS": "gfx942,gfx1030"})
     assert done.returncode != 0
-    assert "AMDKERN_TARGETS names gfx1030, but the targets are native, cpu, gfx90a" in done.stdout
+    assert (
+        "AMDKERN_TARGETS names gfx1030, but the targets are all, distinct, native, cpu, gfx90a" in done.stdout
+    )
 
 
 def test_a_second_build_compiles_only_what_changed(tree):
@@ -55,14 +56,20 @@ def test_a_second_build_compiles_only_what_changed(tree):
     }
 
 
-def test_hipcc_builds_what_clang_does_for_every_amd_target(tree, tmp_path):
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("targets", "kernels"),
+    [(list(amd.TARGETS), KERNELS[:2]), (["gfx950", "gfx1201", "gfx1250"], KERNELS[2:])],
+    ids=["every target", "larger kernels"],
+)
+def test_hipcc_builds_what_clang_does(tmp_path, targets, kernels):
+    tree = keep_kernels(copy_sources(tmp_path / "a checkout's name"), "|".join(kernels))
     env = amd.hipcc_with_current_clang(tmp_path / "clang")
-    log = run_script(BUILD_KERNELS, cwd=tree, env={"AMDKERN_TARGETS": ",".join(amd.TARGETS), **env})
-    assert log.count("with hipcc") == len(amd.TARGETS)
-    for target, kernel in itertools.product(amd.TARGETS, KERNELS):
-        ours, hipccs = (
-            MachineCode.read(root / f"build/kernels/{target}/{kernel}.hsaco") for root in (ROOT, tree)
-        )
+    log = run_script(BUILD_KERNELS, cwd=tree, env={"AMDKERN_TARGETS": ",".join(targets), **env})
+    assert log.count("with hipcc") == len(targets)
+    for target, kernel in itertools.product(targets, kernels):
+        ours = MachineCode.read(amd.code_object(target, kernel, tmp_path))
+        hipccs = MachineCode.read(tree / f"build/kernels/{target}/{kernel}.hsaco")
         assert hipccs.loop == ours.loop != []
 
 
@@ -131,9 +138,23 @@ def test_with_no_tested_compiler_the_build_stops_unless_it_is_for_the_cpu(tree, 
 def test_an_untested_nvcc_is_used_only_if_its_target_is_named(tree, tmp_path):
     bare = with_only(tmp_path)
     write_program(bare["PATH"] / "nvcc", "echo 'Cuda compilation tools, release 12.1, V12.1.105'")
-    script = "from buildlib import selection; print([target.name for target in selection.targets()])"
-    assert run_script(script, cwd=tree, env=bare).endswith(f"to build with it\n{list(amd.TARGETS)}\n")
-    assert run_script(script, cwd=tree, env={**bare, "AMDKERN_TARGETS": "sm_90a"}) == "['sm_90a']\n"
+    assert run_script(TARGETS, cwd=tree, env=bare).endswith(f"to build with it\n{list(amd.TARGETS)}\n")
+    assert run_script(TARGETS, cwd=tree, env={**bare, "AMDKERN_TARGETS": "sm_90a"}) == "['sm_90a']\n"
+    write_program(bare["PATH"] / "nvcc", "echo 'Cuda compilation tools, release 13.0, V13.0.88'")
+    assert run_script(TARGETS, cwd=tree, env=bare) == f"{[*amd.TARGETS, 'sm_90a']}\n"
+
+
+@pytest.mark.parametrize(
+    ("asked", "targets"),
+    [
+        ("all", list(amd.TARGETS)),
+        ("distinct", amd.ORIGINALS),
+        ("distinct,native", [*amd.ORIGINALS, "gfx12-generic"]),
+    ],
+)
+def test_distinct_leaves_out_the_twins_that_no_gpu_here_needs(tree, tmp_path, asked, targets):
+    env = amd.lane_model("gfx942") | with_only(tmp_path) | {"STANDIN_CHIPS": "gfx1200"}
+    assert run_script(TARGETS, cwd=tree, env={**env, "AMDKERN_TARGETS": asked}) == f"{targets}\n"
 
 
 @pytest.mark.parametrize(
@@ -155,8 +176,7 @@ def test_native_builds_for_the_gpus_that_are_there(tree, tmp_path, chips, target
         "STANDIN_CHIPS": chips,
         "AMDKERN_TARGETS": "native",
     }
-    script = "from buildlib import selection; print([target.name for target in selection.targets()])"
-    log = run_script(script, cwd=tree, env=env)
+    log = run_script(TARGETS, cwd=tree, env=env)
     assert log.endswith(f"{targets}\n")
     assert remark in log
 

@@ -8,6 +8,7 @@ import subprocess
 import zipfile
 
 import pytest
+from amdkern import _C
 from machine_code import MachineCode
 from support import amd
 from support.processes import (
@@ -18,7 +19,6 @@ from support.processes import (
     run_python,
     run_script,
     succeeds,
-    with_built_kernels,
     with_only,
     write_program,
 )
@@ -44,7 +44,7 @@ OFFLINE = "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir"
 
 @pytest.fixture
 def tree(tmp_path):
-    return optimise_host(copy_sources(tmp_path / "a checkout's name"), 0)
+    return copy_sources(tmp_path / "a checkout's name")
 
 
 def assert_runs(site, env):
@@ -52,10 +52,10 @@ def assert_runs(site, env):
     assert output == f"[8.0] [18.0] [32.0] [4096.0] {site}/amdkern/__init__.py False\n"
 
 
+@pytest.mark.long
 def test_a_wheel_has_every_target_and_needs_no_compiler(tree, tmp_path):
-    for target in amd.TARGETS:
-        amd.need_built(target)
-    succeeds(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, with_built_kernels(tree))
+    targets = {"AMDKERN_TARGETS": ",".join([*amd.TARGETS, *_C.built_targets()])}
+    succeeds(*PIP, "wheel", *OFFLINE, "--wheel-dir", tmp_path, amd.lending_to_twins(tree), env=targets)
     (wheel,) = tmp_path.glob("amdkern-*-cp310-abi3-*.whl")
     assert wheel.stat().st_size < 40e6
     names = {name.rpartition("/")[2] for name in zipfile.ZipFile(wheel).namelist()}
@@ -74,15 +74,21 @@ def test_a_wheel_has_every_target_and_needs_no_compiler(tree, tmp_path):
 C_TOOLS = "gcc", "cc", "as", "ld", f"{os.uname().machine}-linux-gnu-gcc"
 
 
-def test_an_sdist_installs_for_the_cpu_alone_on_request(tree, tmp_path):
-    site, bare = tmp_path / "site", with_only(tmp_path, *C_TOOLS) | {"AMDKERN_TARGETS": "cpu"}
+@pytest.mark.long
+def test_an_sdist_installs_for_the_cpu_alone_on_request_and_with_no_cache(tree, tmp_path):
+    site, home = tmp_path / "site", tmp_path / "home"
+    bare = with_only(tmp_path, *C_TOOLS) | {"AMDKERN_TARGETS": "cpu", "AMDKERN_BUILD_CACHE": ""}
+    bare |= {"HOME": home, "XDG_CACHE_HOME": home}
+    optimise_host(tree, 0)
     run_script(f"from buildlib import backend; backend.build_sdist({str(tmp_path)!r})", cwd=tree, env=bare)
     succeeds(*PIP, "install", *OFFLINE, "--target", site, *tmp_path.glob("*.tar.gz"), env=bare)
     assert_runs(site, bare)
+    assert not home.exists()
     on_gpu = run_python("-c", FOUR_OPERATIONS, package=site, env=amd.lane_model("gfx942"))
     assert "built without its target, gfx942: reinstall it with AMDKERN_TARGETS=gfx942" in on_gpu.stdout
 
 
+@pytest.mark.long
 def test_pip_brings_a_tested_compiler_where_there_is_only_a_hipcc_that_fails(tree, tmp_path):
     """Its kernels are those of the system's clang, instruction for instruction."""
     targets, kernels = ("gfx942", "gfx1100", "gfx1250"), (amd.MATRIX, amd.DENSE)
@@ -113,7 +119,7 @@ def test_make_leaves_the_command_in_the_environment():
 
 
 def test_a_git_url_installs(tmp_path):
-    git, tree = need(shutil.which("git"), "git"), optimise_host(copy_sources(tmp_path / "repository"), 0)
+    git, tree = need(shutil.which("git"), "git"), copy_sources(tmp_path / "repository")
     shutil.copy(tables.ROOT / ".gitignore", tree)
     for command in (
         "init",

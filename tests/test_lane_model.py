@@ -6,24 +6,27 @@ import pytest
 from support import amd
 from support.processes import run_python, run_suite, succeeds
 
-from buildlib import standins, tables
+from buildlib import tables
 from buildlib.jobs import CompileError
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", amd.ORIGINALS)
 def test_the_suite_passes_and_launches_every_kernel(target):
     run_suite(env={**amd.lane_model(target), "CHECK_COVERAGE": target})
 
 
-@pytest.mark.parametrize(("target", "twin"), standins.TWINS.items())
-def test_a_twin_has_the_same_kernels_and_passes_the_selftest(target, twin):
+@pytest.mark.parametrize(("target", "twin"), amd.TWINS.items())
+def test_a_twin_has_the_same_kernels_and_passes_the_selftest(target, twin, package_with_twins):
     own, others = (
         [(each.name, each.flags) for each in tables.kernels(amd.TARGETS[name])] for name in (target, twin)
     )
     assert own == others
     for path in tables.KERNELS.glob("**/*.[ch]"):
         assert not re.search(r"__gfx(11|120|12_)", path.read_text()), path
-    assert f"{len(own)} passed, 0 failed" in succeeds("-m", "amdkern", "selftest", env=amd.lane_model(target))
+    report = succeeds("-m", "amdkern", "selftest", env=amd.lane_model(target), package=package_with_twins)
+    assert f"served by {target}" in report
+    assert f"{len(own)} passed, 0 failed" in report
 
 
 def test_a_kernel_that_is_never_launched_fails_the_suite():
@@ -35,6 +38,7 @@ def test_a_kernel_that_is_never_launched_fails_the_suite():
     assert re.search("no test launched .*wvsplitk_lanes_t1_fp16", done.stdout)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", ["gfx942", "gfx1201"])
 def test_grids_are_split_where_the_device_limits_them(target):
     run_suite(

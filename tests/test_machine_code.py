@@ -27,7 +27,7 @@ from support import amd
 from support.described import described_mx
 from support.processes import need, plant, succeeds
 
-from buildlib import code_objects, tables
+from buildlib import code_objects, samples, tables
 
 MATRIX = {
     "gfx90a": "v_mfma_f32_16x16x16",
@@ -73,6 +73,15 @@ def test_kernels_have_no_fault_and_use_the_chips_instructions(target):
             else ("row_xmask:8", "v_permlanex16")
         ):
             assert step in whole, kernel.name
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("target", amd.TWINS)
+def test_a_kernel_of_each_source_compiles_for_a_twin_with_no_fault(target, tmp_path):
+    """`make wheel` builds the twins, and the other tests here then check all their kernels."""
+    for kernel in samples.one_per_source(tables.kernels(amd.TARGETS[target])):
+        code = MachineCode.read(amd.code_object(target, kernel.name, tmp_path))
+        assert (code.target, hot_loops.faults_of(kernel, code)) == (target, []), kernel.name
 
 
 @amd.each_target
@@ -195,7 +204,7 @@ def test_decode_kernels_stream_whole_pieces_and_keep_32_kib_of_them_in_flight(ta
         assert hot_loops.kib_in_flight(target, code) >= 32, kernel.name
 
 
-@pytest.mark.parametrize("target", [name for name, chip in amd.TARGETS.items() if chip.family == "RDNA"])
+@pytest.mark.parametrize("target", [name for name in amd.COMPILED if amd.TARGETS[name].family == "RDNA"])
 @pytest.mark.parametrize(
     "name", ["dense_tile", "conv_uniform", "conv_mixed", "conv_pointwise", "scaled_unscaled"]
 )
@@ -250,6 +259,7 @@ def test_gfx1250_switches_register_banks_where_the_compiler_meant_to(tmp_path):
     ) != high_registers(early.splitlines())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("target", amd.ORIGINALS)
 def test_the_report_covers_every_kernel_and_main_loops_have_no_bank_conflict(target):
     amd.lane_model(target)

@@ -38,12 +38,11 @@ def model():
 """
 
 
-def check(script, target="gfx942", **env):
+def check(script, target="gfx942", package=None, **env):
     """CPU tensors stay on the CPU here. Others claim to be on a ROCm device, and reach the model."""
     library = amd.lane_model(target)["AMDKERN_HIP_LIBRARY"]
-    return run_script(
-        PRELUDE + textwrap.dedent(script), env={"AMDKERN_HIP_LIBRARY": library, "MODEL": library, **env}
-    )
+    env = {"AMDKERN_HIP_LIBRARY": library, "MODEL": library, **env}
+    return run_script(PRELUDE + textwrap.dedent(script), env=env, package=package)
 
 
 @pytest.mark.parametrize(
@@ -60,14 +59,14 @@ def check(script, target="gfx942", **env):
         ("gfx1250", "gfx1250", ["on_gfx1250"]),
     ],
 )
-def test_a_chip_gets_its_target_and_its_gates(chip, target, gates):
+def test_a_chip_gets_its_target_and_its_gates(chip, target, gates, package_with_twins):
     script = f"""
         assert (amdkern.device_info().chip, amdkern.device_info().target) == ({chip!r}, {target!r})
         gates = [name for name in amdkern.__all__ if name.startswith("on_")]
         assert [name for name in gates if getattr(amdkern, name)()] == {gates}
         call(0)
     """
-    check(script, target, STANDIN_CHIPS=chip)
+    check(script, target, package_with_twins, STANDIN_CHIPS=chip)
 
 
 @pytest.mark.parametrize("chip", ["gfx1030", "gfx906", "gfx9", "gfx12500"])
@@ -131,10 +130,9 @@ def test_a_runtime_from_before_rocm_6_is_too_old(tmp_path):
     )
 
 
-def test_a_generic_target_needs_a_runtime_that_loads_it():
-    amd.need_built("gfx11-generic")
+def test_a_generic_target_needs_a_runtime_that_loads_it(package_with_twins):
     script = 'fails("gfx1102, whose kernels .* need ROCm 6.4 or newer, but .* is 6.3.42134", 0); call(1)'
-    check(script, STANDIN_CHIPS="gfx1102 gfx942", STANDIN_VERSION=60342134)
+    check(script, package=package_with_twins, STANDIN_CHIPS="gfx1102 gfx942", STANDIN_VERSION=60342134)
 
 
 def test_a_runtime_with_no_device():

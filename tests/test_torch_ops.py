@@ -208,7 +208,9 @@ def test_one_graph_serves_every_number_of_tokens(backend):
 
 
 @torch.no_grad()
-def test_inductor_compiles_a_replaced_model(backend):
+@pytest.mark.long
+def test_inductor_compiles_a_replaced_model(backend, monkeypatch):
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # spares probing the C++ compiler
     theirs, ours = models_on(backend)
     compiled = torch.compile(ours, fullgraph=True, dynamic=True)
     for tokens in (5, 40):

@@ -53,6 +53,7 @@ def test_the_skinny_gemms_compile(backend):
             assert_exact(result, x, weight, bias.tile(tokens // 2, 3))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("suite", ["test_plugin.py", "test_engine.py"])
 def test_the_plugin_in_vllm(suite):
     folder = ROOT / "build" / "vllm"

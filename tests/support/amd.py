@@ -8,11 +8,14 @@ import pytest
 from amdkern import _C
 
 from buildlib import standins, tables
-from support.processes import need, plant
+from buildlib.twins import TWINS
+from support.processes import build_in, copy_sources, need, plant, with_built_kernels
 
 TARGETS = {target.name: target for target in tables.targets() if target.platform == "hip"}
-ORIGINALS = [name for name in TARGETS if name not in standins.TWINS]
-each_target = pytest.mark.parametrize("target", TARGETS)
+ORIGINALS = [name for name in TARGETS if name not in TWINS]
+UNBUILT_TWINS = {name: original for name, original in TWINS.items() if name not in _C.built_targets()}
+COMPILED = [name for name in TARGETS if name not in UNBUILT_TWINS]
+each_target = pytest.mark.parametrize("target", COMPILED)
 
 
 def need_built(target):
@@ -30,8 +33,32 @@ def on_library(library):
 @cache
 def lane_model(target):
     """The environment in which CPU tensors run on the target's lane model."""
-    need_built(target)
+    need_built(TWINS.get(target, target))
     return on_library(standins.lane_model(clang(), TARGETS[target]))
+
+
+def lending_to_twins(tree):
+    """Makes a copy of the sources give an unbuilt twin its original's code objects, which no model runs."""
+    for target in ORIGINALS:
+        need_built(target)
+    name = f"{UNBUILT_TWINS}.get(target.name, target.name)"
+    lender = f"next(each for each in tables.targets() if each.name == {name})"
+    plant(tree / "buildlib/code_objects.py", "compiler.job(target,", f"compiler.job({lender},")
+    return with_built_kernels(tree)
+
+
+def package_with_twins(folder):
+    """What run_python() takes as `package`, to have every AMD target on the lane model."""
+    build_in(lending_to_twins(copy_sources(folder)), AMDKERN_TARGETS=",".join(TARGETS))
+    return folder / "python"
+
+
+def code_object(target, name, folder):
+    """Compiles one kernel as the build does, whether or not that built the target."""
+    kernel = next(kernel for kernel in tables.kernels(TARGETS[target]) if kernel.name == name)
+    job = clang().job(TARGETS[target], kernel, folder)
+    job.run()
+    return job.output
 
 
 def hipcc_with_current_clang(folder):
@@ -222,6 +249,7 @@ PLANTED = {
 
 def lane_model_with(folder, target, name, file, old, new):
     """A lane model of one kernel, with an edit to its source."""
+    target = TWINS.get(target, target)
     need_built(target)
     sources = shutil.copytree(tables.KERNELS, folder / "kernels")
     plant(sources / file, old, new)
