@@ -50,8 +50,16 @@ class Compiler:
 
     def flags(self, target: Target) -> list[str]:
         if self.kind == "nvcc":
-            gencode = f"-gencode=arch=compute_{target.name[3:]},code={target.name}"
-            return ["-x", "cu", "-cubin", gencode, *FEW_CUDA_HEADERS]
+            # A portable target is built for sm_90a too, as nothing else has over 48 KB of static LDS.
+            overlap = [] if target.is_portable else ["-DLAUNCHES_EARLY"]
+            return [
+                "-x",
+                "cu",
+                "-cubin",
+                "-gencode=arch=compute_90a,code=sm_90a",
+                *overlap,
+                *FEW_CUDA_HEADERS,
+            ]
         return [
             "--genco" if self.kind == "hipcc" else "--offload-device-only",
             *("-x", "hip", f"--offload-arch={target.name}", "--no-gpu-bundle-output"),

@@ -16,9 +16,11 @@ class Target:
     name: str
     platform: str
     family: str
+    borrows: str
     wave_size: int
     dot2: str
     has_fp8: bool
+    has_mx: bool
     chips: tuple[str, ...]
 
     @property
@@ -67,24 +69,34 @@ def targets() -> list[Target]:
             row["name"],
             row["platform"].lower(),
             row["family"],
+            row["borrows"],
             int(row["wave"]),
             row["dot2"],
             row["fp8"] != "NO_FP8",
+            row["mx"] == "true",
             tuple(row["chips"].split()),
         )
         for row in read_table(KERNELS / "targets.def")
     ]
 
 
-def tiles(target: Target, tile_set: str = "plain", folder: Path = KERNELS) -> dict[str, dict[str, str]]:
-    """The constants of each shape that the target has in a set, by names such as 128x64."""
-    if tile_set.startswith("fp8") and not target.has_fp8:
-        return {}
+def _tiles_of_family(family: str, tile_set: str, folder: Path) -> dict[str, dict[str, str]]:
     return {
-        f"{row['TILE_M']}x{row['TILE_N']}": row
+        f"{row['TILE_M']}x{row['TILE_N']}": row | {"IS_SM90": str(int(family == "HOPPER"))}
         for row in read_table(folder / "tile" / "tiles.def")
-        if row.pop("family") == target.family and tile_set in row.pop("sets").split()
+        if row.pop("family") == family and tile_set in row.pop("sets").split()
     }
+
+
+def tiles(target: Target, tile_set: str = "plain", folder: Path = KERNELS) -> dict[str, dict[str, str]]:
+    """The constants of each tile that the target has in a set, by names such as 128x64.
+
+    csrc/ops/tile/plan.c follows the same rules.
+    """
+    own = _tiles_of_family(target.family, tile_set, folder)
+    if tile_set.startswith(("fp8", "mx")):
+        return own if (target.has_mx if tile_set.startswith("mx") else target.has_fp8) else {}
+    return own or _tiles_of_family(target.borrows, tile_set, folder)
 
 
 def kernels(target: Target, folder: Path = KERNELS) -> list[Kernel]:

@@ -49,7 +49,7 @@ def test_a_second_build_compiles_only_what_changed(tree):
 
     first = build()
     assert build() == first
-    plant(tree / "kernels/arch/amd/gfx12.h", "CACHE_NON_TEMPORAL = 1", "CACHE_NON_TEMPORAL = 0")
+    plant(tree / "kernels/arch/amd/gfx12.h", "ACC_RUN = 4", "ACC_RUN = 2")
     assert {folder for (folder, name), time in build().items() if time != first[folder, name]} == {
         "gfx1201",
         "amdkern",

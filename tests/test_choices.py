@@ -52,7 +52,8 @@ def random_calls(rng):
     yield "conv", (conv2d, image, filters), {}
 
 
-def preshuffled_calls():
+def unusual_calls():
+    yield "dense", (wvsplitk_gemm, described(64, 512), described(512, 256).T), {}
     for a_type, b_type in ((E4M3, E4M3), (E4M3, FP4), (FP4, FP4)):
         codes = torch.zeros(128, 64 if b_type == FP4 else 128, dtype=b_type)
         a, a_scale = described_mx(a_type, 64, 128)
@@ -72,7 +73,7 @@ def preshuffled_calls():
 @pytest.fixture(scope="module")
 def calls():
     rng = random.Random(0)
-    return [*preshuffled_calls(), *(call for _ in range(600) for call in random_calls(rng))]
+    return [*unusual_calls(), *(call for _ in range(600) for call in random_calls(rng))]
 
 
 @pytest.mark.parametrize("target", tables.targets(), ids=lambda target: target.name)

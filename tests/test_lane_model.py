@@ -72,8 +72,8 @@ FAULTS = {
         "gfx950",
         "dense_tile_128x128_bf16",
         "tile/amd/feed_lds.h",
-        "if (REFILLS_FIRST && refill) copy_barrier();",
-        "",
+        "copy_barrier(); // no wave needs",
+        "{} //",
         "LDS race",
     ),
     "a split barrier signalled too soon": (
@@ -87,9 +87,9 @@ FAULTS = {
     "no range check": (
         "gfx1201",
         amd.MATRIX,
-        "arch/amd/gfx12.h",
-        "0x31004000",
-        "0x21004000",
+        "arch/amd/amd.h",
+        "0x31004000, CACHE_NON_TEMPORAL = 1",
+        "0x21004000, CACHE_NON_TEMPORAL = 1",
         "range-checked",
     ),
     "LDS that nobody wrote": (

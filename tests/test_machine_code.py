@@ -97,6 +97,8 @@ def test_the_tile_engines_loops_use_the_chips_instructions_and_few_others(target
             "loads": load.get(target, "buffer_load_(dwordx4|b128) "),
             "LDS reads": "ds_(read|load)_b128",
         }
+        if kernel.constants.get("B_LAYOUT") == "TRANSPOSED":  # which passes through registers, in halves
+            wanted["loads"] += "|buffer_load_(dwordx2|b64|b128) "
         for kind, pattern in wanted.items():
             found = [line for line in loop if class_of(line) == kind]
             assert found, (kernel.name, kind)
@@ -142,7 +144,7 @@ def assert_lean(target, name, valu, in_all):
     loop = loop_of(target, name)
     counts = count_classes(loop)
     to_lds = r"buffer_load_\w+ .* lds$|tensor_load_to_lds|global_load_async_to_lds"
-    if "pointwise" not in name:  # which turns its input in registers
+    if "pointwise" not in name:  # which transposes its input in registers
         assert counts["loads"] == sum(bool(re.match(to_lds, line)) for line in loop) > 0
     assert counts["VALU"] <= valu * counts["matrix"]
     assert len(loop) <= in_all * counts["matrix"]
@@ -206,7 +208,8 @@ def test_decode_kernels_stream_whole_pieces_and_keep_32_kib_of_them_in_flight(ta
 
 @pytest.mark.parametrize("target", [name for name in amd.COMPILED if amd.TARGETS[name].family == "RDNA"])
 @pytest.mark.parametrize(
-    "name", ["dense_tile", "conv_uniform", "conv_mixed", "conv_pointwise", "scaled_unscaled"]
+    "name",
+    ["dense_tile", "dense_transposed", "conv_uniform", "conv_mixed", "conv_pointwise", "scaled_unscaled"],
 )
 def test_rdnas_large_tiles_leave_the_valu_to_wmma(target, name):
     counts = count_classes(loop_of(target, f"{name}_128x128_bf16"))
@@ -325,8 +328,8 @@ SCRATCH = "WaveAccumulators acc = {0}; volatile int a[64]; a[lane_id()] = 1;"
             "gfx950",
             "dense_tile_128x128_bf16",
             "tile/amd/feed_lds.h",
-            "AWAIT_COPIES(1, LOADS);",
-            "AWAIT_COPIES(0, LOADS);",
+            "AWAIT_COPIES((STAGES - 2) * COPIES + EARLY_COPIES);",
+            "AWAIT_COPIES(0);",
             WAITED,
         ),
     ],

@@ -1,4 +1,4 @@
-"""More tiles than a GPU holds at once, so that a resident workgroup carries its ring from one to the next."""
+"""More tiles than a GPU holds at once, so that a persistent workgroup's pipeline runs on into the next."""
 
 import re
 
@@ -50,7 +50,7 @@ def test_scaled(backend, scaled_variant):
 def test_a_tile_that_is_computed_again_leaves_the_next_alone(backend, scaled_variant, a_kind):
     variant = scaled_variant
     if not variant.name.startswith("widened"):
-        pytest.skip("this kernel marks no tile")
+        pytest.skip("this kernel never falls back")
     a = scaled.mx(backend, (DOWN * variant.tokens, 160), a_kind)
     b = scaled.mx(backend, (ACROSS * variant.rows, 160), variant.b)
     scale = b.scale.cpu()

@@ -50,7 +50,7 @@ def variant(call, target):
 @each_target
 @pytest.mark.parametrize("product", [mx, blocks])
 def test_up_to_16_tokens_stream_the_weight(target, product):
-    """sm_90a streams it through a resident tile of 16 rows."""
+    """sm_90a streams it through a persistent tile of 16 rows."""
     wanted = "stream" if target.name != "sm_90a" else "fp8_16x" if product is blocks else "widened8_16x"
     streams = [variant(product(m, 8192, 8192), target.name).startswith(wanted) for m in (1, 16, 17, 4096)]
     assert streams == [True, True, False, False]
@@ -58,7 +58,7 @@ def test_up_to_16_tokens_stream_the_weight(target, product):
 
 @each_target
 def test_a_decode_workgroup_has_fewer_waves_where_there_are_many_and_k_is_short(target):
-    name = f"stream_mx8_{next(iter(tables.tiles(target, 'stream')))}"
+    name = f"stream_mx8_{next(iter(tables.tiles(target, 'decode8')))}"
 
     def waves(n, k):
         plan = explain(*mx(4, n, k), split_k=1, variant=name, target=target.name)

@@ -9,11 +9,10 @@ from support import amd
 from buildlib import standins, tables
 
 SOURCE = """
-#include "arch/arch.h"
 #include "tile/scheduler.h"
 unsigned model_group_id(int axis) { return 0; }
 int column_of(int workgroup) {
-    const TileArgs args = {.rows = 1024, .columns = 4096, .splits = 1};
+    const TileArgs args = {.rows = 1024, .columns = 4096, .schedule = {.splits = 1, .raster_rows = 1024}};
     return tile_in_order(&args, workgroup, 256, 256).first_column / 256;
 }
 """

@@ -2,6 +2,7 @@
 #include "binding/binding.h"
 
 #include "binding/library.h"
+#include "binding/weights.h"
 #include "core/log.h"
 #include "ops/queue.h"
 
@@ -27,6 +28,7 @@ static PyMethodDef functions[] = {
 #undef OPERATION
     {"ask", py_ask, METH_VARARGS, NULL},
     {"wvsplitk_variants", py_wvsplitk_variants, METH_NOARGS, NULL},
+    {"weight_formats", py_weight_formats, METH_NOARGS, NULL},
     {"set_tuning", py_set_tuning, METH_O, NULL},
     {"target_named", py_target_named, METH_O, NULL},
     {"built_targets", py_built_targets, METH_NOARGS, NULL},

@@ -20,6 +20,10 @@ bool parse_layout(PyObject *layout, GivenOperand *weight) {
     Description *told = &weight->description;
     PyObject *shape = NULL, *block = NULL, *parts = NULL;
     if (!PyArg_ParseTuple(layout, "OzOO", &shape, &told->format, &block, &parts)) return false;
+    if (told->format && !codec_named(told->format)) {
+        PyErr_Format(PyExc_ValueError, "format is '%.64s', which amdkern does not know", told->format);
+        return false;
+    }
     weight->is_shuffled = shape != Py_None;
     return (shape == Py_None || parse_pair((Argument){"a preshuffled weight's shape", "two ints", shape},
                                            shape, weight->shuffled_shape)) &&
@@ -33,4 +37,13 @@ bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, 
     return borrow(operands, args[0], name, INPUT, &weight->codes) &&
            borrow(operands, args[1], scales_name, OPTIONAL_INPUT, &weight->scales) &&
            parse_layout(args[2], weight);
+}
+
+PyObject *py_weight_formats(PyObject *module, PyObject *unused) {
+    Text names = {""};
+    for (const CodecInfo *codec = codecs; codec < codecs + codec_count; codec++)
+        append(&names, "%s %s ", codec->name, codec->mx_name);
+    PyObject *text = PyUnicode_FromString(names.chars), *list = text ? PyUnicode_Split(text, NULL, -1) : NULL;
+    Py_XDECREF(text);
+    return list;
 }

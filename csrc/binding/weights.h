@@ -11,3 +11,6 @@ bool parse_layout(PyObject *layout, GivenOperand *weight);
 // `args` are the weight, its scales and its layout.
 bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, const char *scales_name,
                    GivenOperand *weight);
+
+// The names that Quantized takes, as a list.
+PyObject *py_weight_formats(PyObject *module, PyObject *unused);

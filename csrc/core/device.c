@@ -2,7 +2,7 @@
 
 #include "core/text.h"
 
-const Target cpu_target = {"cpu", CPU, NO_FAMILY, 1, 1, DOT2_NONE, NO_FP8, ""};
+const Target cpu_target = {"cpu", CPU, NO_FAMILY, NO_FAMILY, 1, 1, DOT2_NONE, NO_FP8, false, ""};
 
 const Target gpu_targets[] = {
 #define TARGET(...) {__VA_ARGS__},

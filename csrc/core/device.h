@@ -3,8 +3,8 @@
 
 #include <stdint.h>
 
-#include "common/element.h"
 #include "core/error.h"
+#include "formats/format.h"
 
 typedef enum { CPU, HIP, CUDA, PLATFORM_COUNT } Platform;
 
@@ -17,11 +17,12 @@ enum { DOT2_NONE = 0, DOT2_FP16 = 1 << FP16, DOT2_BOTH = 1 << FP16 | 1 << BF16 }
 typedef struct {
     const char *name;
     Platform platform;
-    Family family;
+    Family family, borrows;
     int wave_size;
     int typical_units;
-    int dot2_types;    // a bit for each ElementType
-    Format fp8;        // the e4m3 of its matrix instructions
+    int dot2_types; // a bit for each ElementType
+    Format fp8;     // the e4m3 of its matrix instructions
+    bool has_mx;
     const char *chips; // separated by spaces
 } Target;
 

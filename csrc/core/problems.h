@@ -14,7 +14,7 @@ typedef struct {
     ElementType type, bias_type, out_type;
 } Gemm;
 
-// out = (a * b^T) * row_scale + bias. Factors count their strides in bytes.
+// out = (a * b^T) * row_scale + bias. Operands count their strides in bytes.
 typedef struct {
     Operand a, b;
     MatrixView row_scale; // [1, rows], for scales of b that do not change along K; or null data
@@ -25,14 +25,14 @@ typedef struct {
     bool is_shuffled; // b, and its scales if they are MX
 } ScaledGemm;
 
-// A product for each expert. `gemm` has the first one's weights, and all the rows.
+// A product for each expert. `gemm` has all the rows, and the experts' weights as a batch.
 typedef struct {
     ScaledGemm gemm;
-    ExpertStrides strides;
+    int64_t row_scale_stride, bias_stride; // in bytes, from one expert's to the next one's
     Activation activation;
     int32_t experts;
     Format quantizes_to; // for its activations, or AS_BF16 to leave them
-    uint32_t *counter;   // see TileArgs
+    uint32_t *counter;   // see Schedule
 } ExpertGemms;
 
 static inline int64_t output_columns(const ExpertGemms *gemms) {
@@ -77,12 +77,12 @@ typedef struct {
     ConvAxis axes[CONV_AXES];
     int rank; // how many of those the caller has
     Format input_format, weight_format, scale_format;
-    ElementType type; // what fp8 is widened to
+    ElementType type; // what fp8 becomes
     ElementType bias_type, residual_type, out_type;
     ActivationKind activation;
 } Conv;
 
-static inline int64_t format_bytes(Format format) { return FORMAT_BITS(format) / 8; }
+static inline int64_t format_bytes(Format format) { return format_bits(format) / 8; }
 
 static inline int64_t tap_count(const Conv *conv) {
     return conv->axes[DEPTH].taps * conv->axes[HEIGHT].taps * conv->axes[WIDTH].taps;

@@ -139,21 +139,37 @@ bool element_type_of(DLDataType dtype, ElementType *type) {
     return false;
 }
 
-DLDataType dtype_of_format(Format format) {
-    static const DLDataType narrow[] = {
-        [E4M3] = {kDLFloat8_e4m3fn, 8, 1},        [E5M2] = {kDLFloat8_e5m2, 8, 1},
-        [E4M3_FNUZ] = {kDLFloat8_e4m3fnuz, 8, 1}, [E5M2_FNUZ] = {kDLFloat8_e5m2fnuz, 8, 1},
-        [E2M1] = {kDLFloat4_e2m1fn, 4, 2},        [E8M0] = {kDLFloat8_e8m0fnu, 8, 1}};
-    return format <= AS_FP32 ? dtype_of((ElementType)format) : narrow[format];
+static const DLDataType format_dtypes[] = {
+#define FORMAT(name, bits, codec, code, key) {code, bits, (bits) < 8 ? 8 / (bits) : 1},
+#include "formats/formats.def"
+#undef FORMAT
+};
+enum { FORMAT_COUNT = sizeof format_dtypes / sizeof *format_dtypes };
+
+DLDataType dtype_of_format(Format format) { return format_dtypes[format]; }
+
+static bool is_byte(DLDataType dtype) {
+    return same_dtype(dtype, BYTE_DTYPE) || same_dtype(dtype, (DLDataType){kDLInt, 8, 1});
+}
+
+bool format_in_codec(DLDataType dtype, Codec codec, Format *format) {
+    for (*format = 0; (int)*format < FORMAT_COUNT; ++*format)
+        if (codec_of(*format) == codec &&
+            (same_dtype(dtype, format_dtypes[*format]) || (is_packed(*format) && is_byte(dtype))))
+            return true;
+    *format = AS_BF16;
+    return false;
 }
 
 bool format_of(DLDataType dtype, Format *format) {
-    for (int candidate = AS_BF16; candidate <= E8M0; candidate++) {
-        *format = (Format)candidate;
-        if (same_dtype(dtype, dtype_of_format(*format))) return true;
-    }
     *format = E2M1;
-    return same_dtype(dtype, BYTE_DTYPE) || same_dtype(dtype, (DLDataType){kDLInt, 8, 1});
+    if (is_byte(dtype)) return true;
+    for (int candidate = 0; candidate < FORMAT_COUNT; candidate++) {
+        if (!same_dtype(dtype, format_dtypes[candidate])) continue;
+        *format = (Format)candidate;
+        return true;
+    }
+    return false;
 }
 
 const char *element_name(ElementType type) {

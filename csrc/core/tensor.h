@@ -3,9 +3,9 @@
 
 #include <dlpack/dlpack.h>
 
-#include "common/element.h"
 #include "core/device.h"
 #include "core/text.h"
+#include "formats/traits.h"
 
 #define BYTE_DTYPE ((DLDataType){kDLUInt, 8, 1})
 
@@ -60,8 +60,11 @@ static inline int element_bytes(ElementType type) { return type == FP32 ? 4 : 2;
 
 // A byte, uint8 or int8, is taken for two fp4. False for a type that has no Format.
 bool format_of(DLDataType dtype, Format *format);
+
+// The same where the caller has named the codec, and so a byte may be another format.
+bool format_in_codec(DLDataType dtype, Codec codec, Format *format);
+
 DLDataType dtype_of_format(Format format);
-static inline bool is_quantized(Format format) { return format >= E4M3 && format <= E2M1; }
 
 const char *element_name(ElementType type); // as torch and NumPy spell it
 Text dtype_text(DLDataType dtype);

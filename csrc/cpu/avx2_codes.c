@@ -44,7 +44,7 @@ AVX2_INLINE void widen_fp4(const char *piece, __m256 scale, float *to) {
 
 // Inlined with a constant format.
 AVX2_INLINE void widen_as(Format format, Codes codes, float *to) {
-    const int pieces = MX_BLOCK * FORMAT_BITS(format) / 8 / PIECE_BYTES;
+    const int pieces = MX_BLOCK * format_bits(format) / 8 / PIECE_BYTES;
     for (int64_t block = 0; block < codes.blocks; block++) {
         const __m256 scale = _mm256_set1_ps(codes.scales[block]);
 #pragma GCC unroll 4
@@ -53,7 +53,7 @@ AVX2_INLINE void widen_as(Format format, Codes codes, float *to) {
             __builtin_prefetch((const void *)((uintptr_t)piece + (uintptr_t)codes.ahead));
             if (format == E2M1)
                 widen_fp4(piece, scale, to);
-            else if (is_quantized(format))
+            else if (codec_of(format) == FP8)
                 widen_fp8(format, piece, scale, to);
             else
                 _mm256_storeu_ps(to, _mm256_mul_ps(widen_vector(TYPE_OF(format), piece), scale));
@@ -69,7 +69,7 @@ AVX2 bool avx2_widen_codes(const Codes *codes, float *to) {
     case E5M2: widen_as(E5M2, *codes, to); return true;
     case E4M3_FNUZ: widen_as(E4M3_FNUZ, *codes, to); return true;
     case E2M1: widen_as(E2M1, *codes, to); return true;
-    default: return false; // the largest numbers of e5m2 FNUZ would be fp16's infinities
+    default: return false; // among the rest, the largest numbers of e5m2 FNUZ would be fp16's infinities
     }
 }
 #endif

@@ -7,10 +7,6 @@
 #include "core/problems.h"
 #include "core/tensor.h"
 
-// For kernels/common/activation.h.
-static inline float quick_exp2(float value) { return exp2f(value); }
-static inline float quick_reciprocal(float value) { return 1 / value; }
-
 static inline float float_of_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);

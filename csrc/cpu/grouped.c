@@ -10,12 +10,11 @@ bool cpu_expert_gemm(const ExpertGemms *gemms, int expert, ExpertRows rows, CpuP
     ScaledGemm gemm = gemms->gemm;
     const int64_t bytes = element_bytes(rows.a_type), item_stride = rows.a.column_stride * bytes;
     gemm.a = (Operand){.codes = {rows.a.data, SHUFFLE_ROWS * rows.a.row_stride * bytes,
-                                 rows.a.row_stride * bytes, item_stride, item_stride, 0},
+                                 rows.a.row_stride * bytes, item_stride, item_stride, 0, 0},
                        .format = (Format)rows.a_type};
-    gemm.b.codes.data = offset_by(gemm.b.codes.data, expert * gemms->strides.codes);
-    gemm.b.scales.data = offset_by(gemm.b.scales.data, expert * gemms->strides.scales);
-    gemm.row_scale.data = offset_by(gemm.row_scale.data, expert * gemms->strides.row_scale);
-    gemm.bias.data = rows.adds_bias ? offset_by(gemm.bias.data, expert * gemms->strides.bias) : NULL;
+    gemm.b = matrix_of_batch(gemm.b, expert);
+    gemm.row_scale.data = offset_by(gemm.row_scale.data, expert * gemms->row_scale_stride);
+    gemm.bias.data = rows.adds_bias ? offset_by(gemm.bias.data, expert * gemms->bias_stride) : NULL;
     gemm.out = rows.out;
     gemm.out_type = rows.out_type;
     gemm.tokens = rows.tokens;

@@ -1,7 +1,7 @@
 // The CPU's micro-kernels. An instruction set adds one CpuKernels.
 #pragma once
 
-#include "common/element.h"
+#include "formats/format.h"
 
 // For a few tokens: dot products of weight rows, read where they lie, with packed activations.
 enum { DOT_ROWS = 6, DOT_TOKENS = 16, DOT_BLOCK = 16 };

@@ -110,7 +110,7 @@ static float biased_sum(const Work *work, int row, float weight, int column, boo
     const float sum = weight * work->sums[row * gemm->rows + channel];
     if (!gemm->bias.data) return sum;
     return sum + read_element(gemm->bias_type, element_at(gemm->bias_type, gemm->bias, 0, channel) +
-                                                   work->expert * first->strides.bias);
+                                                   work->expert * first->bias_stride);
 }
 
 static void activate_share(const void *context, int thread) {

@@ -4,12 +4,13 @@
 
 #include "core/integers.h"
 #include "cpu/elements.h"
+#include "formats/dequantize.h"
 
 void open_operand(OperandReader *reader, const Operand *operand, const CpuKernels *kernels) {
     reader->operand = *operand;
     reader->kernels = kernels;
-    const uint32_t codes = is_quantized(operand->format) ? 1U << code_bits(operand->format) : 0;
-    for (uint32_t code = 0; code < codes; code++) reader->values[code] = decode(operand->format, code);
+    const uint32_t codes = is_quantized(operand->format) ? 1U << format_bits(operand->format) : 0;
+    for (uint32_t code = 0; code < codes; code++) reader->values[code] = exact_value(operand->format, code);
 }
 
 float read_scale(Format format, const char *address) {
@@ -28,11 +29,11 @@ static bool has_plain_rows(const ItemView *view) {
     return view->run_stride == view->item_stride * (1 << view->run_log2);
 }
 
-// Unscaled, from the start of a run. An fp4 `count` is even.
+// Unscaled, from the start of a run. A packed `count` is even.
 static void read_codes(const OperandReader *reader, int64_t row, int64_t k, int count, float *to) {
     const Operand *operand = &reader->operand;
     const int64_t stride = operand->codes.item_stride;
-    const int run = PIECE_BYTES * 8 / FORMAT_BITS(operand->format);
+    const int run = PIECE_BYTES * 8 / format_bits(operand->format);
     const int at_once = has_plain_rows(&operand->codes) ? count : run;
     for (int first = 0; first < count; first += at_once, to += at_once) {
         const uint8_t *from = (const uint8_t *)code_at(operand, row, k + first);
@@ -40,7 +41,7 @@ static void read_codes(const OperandReader *reader, int64_t row, int64_t k, int 
         if (!is_quantized(operand->format)) {
             const ElementType type = TYPE_OF(operand->format);
             reader->kernels->widen(type, (const char *)from, stride / element_bytes(type), length, to);
-        } else if (operand->format == E2M1) {
+        } else if (is_packed(operand->format)) {
             for (int64_t i = 0; i < length / 2; i++) {
                 to[2 * i] = reader->values[from[i * stride] & 15];
                 to[2 * i + 1] = reader->values[from[i * stride] >> 4];
@@ -85,7 +86,7 @@ static int widen_blocks(const OperandReader *reader, int64_t row, int64_t k, int
                         float *to) {
     const Operand *operand = &reader->operand;
     const ItemView *view = &operand->codes;
-    const int unit_stride = is_quantized(operand->format) ? 1 : FORMAT_BITS(operand->format) / 8;
+    const int unit_stride = is_quantized(operand->format) ? 1 : format_bits(operand->format) / 8;
     if (view->item_stride != unit_stride) return 0;
     const bool is_plain = has_plain_rows(view);
     const Codes codes = {.format = operand->format,

@@ -18,7 +18,8 @@ static const char *pixel_item(const PixelView *view, int64_t bytes, uint32_t row
 }
 
 // Returns the greatest magnitude_bits() among them.
-PORTABLE uint32_t load_values(const Work *work, uint32_t row, int64_t first, int64_t count, float *values) {
+HOST_DEVICE uint32_t load_values(const Work *work, uint32_t row, int64_t first, int64_t count,
+                                 float *values) {
     const QuantizeArgs *job = work->job;
     work->kernels->widen(job->type, pixel_item(&job->values, element_bytes(job->type), row, first),
                          job->values.column_stride, count, values);
@@ -28,7 +29,7 @@ PORTABLE uint32_t load_values(const Work *work, uint32_t row, int64_t first, int
 }
 
 // Inlined with a constant format, so that the loop has no test of it.
-PORTABLE void encode_block(Format format, const float *values, float factor, uint8_t *to) {
+HOST_DEVICE void encode_block(Format format, const float *values, float factor, uint8_t *to) {
     uint8_t codes[MX_BLOCK];
     for (int i = 0; i < MX_BLOCK; i++) codes[i] = (uint8_t)encode(format, values[i] * factor);
     if (format != E2M1) memcpy(to, codes, MX_BLOCK);

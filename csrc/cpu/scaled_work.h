@@ -16,7 +16,7 @@ static inline void store_scaled_sum(const ScaledWork *work, int64_t token, int64
     if (gemm->row_scale.data)
         sum *= read_scale(gemm->row_scale_format,
                           (const char *)gemm->row_scale.data + row * gemm->row_scale.column_stride *
-                                                                   (FORMAT_BITS(gemm->row_scale_format) / 8));
+                                                                   (format_bits(gemm->row_scale_format) / 8));
     if (gemm->bias.data)
         sum += read_element(gemm->bias_type, element_at(gemm->bias_type, gemm->bias, token, row));
     write_element(gemm->out_type, element_at(gemm->out_type, gemm->out, token, row), (float)sum);

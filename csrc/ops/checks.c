@@ -90,10 +90,10 @@ bool check_mx_format(const Tensor *data, Format *format, Error *error) {
 }
 
 bool check_mx_length(const Tensor *data, Format format, int64_t *k, Error *error) {
-    *k = data->rank ? data->shape[data->rank - 1] * (8 / code_bits(format)) : 0;
+    *k = data->rank ? data->shape[data->rank - 1] * (8 / format_bits(format)) : 0;
     return (data->rank && *k % MX_BLOCK == 0) ||
            FAIL(error, VALUE_ERROR, "%s has shape %s, but its last axis must hold whole blocks of %d bytes",
-                data->name, shape_text(data).chars, MX_BLOCK * code_bits(format) / 8);
+                data->name, shape_text(data).chars, MX_BLOCK * format_bits(format) / 8);
 }
 
 bool is_e8m0(DLDataType dtype) {

@@ -2,9 +2,11 @@
 
 #include <inttypes.h>
 
-static const char *const formats[] = {[AS_BF16] = "bf16",       [AS_FP16] = "fp16", [AS_FP32] = "fp32",
-                                      [E4M3] = "e4m3",          [E5M2] = "e5m2",    [E4M3_FNUZ] = "e4m3fnuz",
-                                      [E5M2_FNUZ] = "e5m2fnuz", [E2M1] = "fp4"};
+static const char *const formats[] = {
+#define FORMAT(name, bits, codec, code, key) key,
+#include "formats/formats.def"
+#undef FORMAT
+};
 static const char *const scalings[] = {[UNSCALED] = "", [MX_SCALED] = "/mx", [BLOCK_SCALED] = "/block"};
 
 static void append_sizes(Text *key, int64_t rows, int64_t columns, int64_t k) {

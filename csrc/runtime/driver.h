@@ -25,7 +25,7 @@ enum { MAX_TMA_AXES = 5 };
 
 typedef struct {
     int64_t size, stride; // in bytes, as is all of the first axis
-    int box;
+    int box;              // how many one copy takes
 } TmaAxis;
 
 // Where the first window starts, where the last does from the last element, and how far apart they are.
@@ -33,7 +33,7 @@ typedef struct {
     int first, last, stride;
 } WindowStarts;
 
-// A tensor for sm_90a's copy engine, innermost axis first, or none if its rank is zero. With `has_windows`, a
+// A tensor for Hopper's TMA, innermost axis first, or none if its rank is zero. With `has_windows`, a
 // box is a run of a convolution's windows, as many as the second axis's `box`.
 typedef struct {
     const void *data;

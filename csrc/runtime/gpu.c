@@ -168,6 +168,13 @@ bool gpu_launch(Gpu *gpu, const Launch *launch, void *stream, Error *error) {
     if (!object) return FAIL(error, RUNTIME_ERROR, "%s was not built for %s", launch->kernel, built->target);
     Kernel *kernel = &gpu->kernels[object - built->objects];
 
+    // Only Hopper's own kernels may overlap. The others do not wait for the one before them, and their LDS is
+    // static.
+    Launch plain = *launch;
+    plain.starts_late = true;
+    plain.large_lds_bytes = 0;
+    if (gpu->device.target->family != HOPPER) launch = &plain;
+
     DeviceScope scope;
     if (!enter(gpu, &scope, error)) return false;
     const bool launched = load_once(gpu, object, launch, kernel, error) &&

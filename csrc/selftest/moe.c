@@ -50,15 +50,15 @@ static void fill(const Trial *trial, char *block) {
 }
 
 static ExpertGemms gemms_in(char *block, const Layout *layout) {
-    const Operand b = {.codes = plain_view(block + layout->codes, SIDE, 1, code_run_log2(E4M3)),
-                       .scales = plain_view(block + layout->scales, 1, 1, SCALE_RUN_LOG2),
-                       .format = E4M3,
-                       .scale_format = E8M0,
-                       .scaling = MX_SCALED};
-    return (ExpertGemms){.gemm = {.b = b, .rows = SIDE, .k = SIDE},
-                         .strides = {(int64_t)SIDE * SIDE, SIDE, 0, 0},
-                         .experts = layout->experts,
-                         .quantizes_to = E4M3};
+    Operand b = {.codes = plain_view(block + layout->codes, SIDE, 1, code_run_log2(E4M3)),
+                 .scales = plain_view(block + layout->scales, 1, 1, SCALE_RUN_LOG2),
+                 .format = E4M3,
+                 .scale_format = E8M0,
+                 .scaling = MX_SCALED};
+    b.codes.batch_stride = (int64_t)SIDE * SIDE;
+    b.scales.batch_stride = SIDE;
+    return (ExpertGemms){
+        .gemm = {.b = b, .rows = SIDE, .k = SIDE}, .experts = layout->experts, .quantizes_to = E4M3};
 }
 
 static bool run_layer(const Trial *trial, char *block, const char *variant, const Queue *queue,

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cpu/elements.h"
+#include "formats/dequantize.h"
 #include "ops/scaled/scaled.h"
 #include "ops/scaled/shuffle.h"
 #include "ops/workspace.h"
@@ -32,7 +33,7 @@ static void lay_out_operand(Layout *layout, Operand *operand, int64_t rows, bool
     const bool is_mx = operand->scaling == MX_SCALED;
     operand->scale_format = is_mx ? E8M0 : AS_FP32;
     *codes =
-        lay_out_items(layout, &operand->codes, rows, k >> (operand->format == E2M1),
+        lay_out_items(layout, &operand->codes, rows, k >> is_packed(operand->format),
                       is_quantized(operand->format) ? 1 : 2, code_run_log2(operand->format), is_shuffled);
     *scales = lay_out_items(layout, &operand->scales, rows, k / MX_BLOCK, is_mx ? 1 : 4, SCALE_RUN_LOG2,
                             is_shuffled && is_mx);
@@ -59,21 +60,31 @@ static ScaledGemm gemm_in(char *block, const Layout *layout) {
     return gemm;
 }
 
-static void put_code(const Operand *operand, int64_t row, int64_t k, float value) {
+// Every quantised format has a code for each of the small integers that are used here.
+static uint32_t code_for(Format format, int value) {
+    uint32_t code = 0;
+    while (is_quantized(format) && code < UINT8_MAX && exact_value(format, code) != (float)value) code++;
+    return code;
+}
+
+static void put_code(const Operand *operand, int64_t row, int64_t k, int value, uint32_t code) {
     uint8_t *to = (uint8_t *)code_at(operand, row, k);
     if (!is_quantized(operand->format))
-        write_element(TYPE_OF(operand->format), to, value);
+        write_element(TYPE_OF(operand->format), to, (float)value);
     else
-        *to = (uint8_t)(operand->format == E2M1 && k % 2 ? *to | encode(E2M1, value) << 4
-                                                         : encode(operand->format, value));
+        *to = (uint8_t)(is_packed(operand->format) && k % 2 ? *to | code << 4 : code);
 }
 
 // Small integers, and scales of 1, 2 and 4. Preshuffling pads with zeros.
 static void fill_operand(const Operand *operand, int64_t rows, int64_t k, bool is_shuffled, uint64_t *seed) {
+    enum { MOST = 2, VALUES = 2 * MOST + 1 };
+    uint32_t codes[VALUES];
+    for (int i = 0; i < VALUES; i++) codes[i] = code_for(operand->format, i - MOST);
     for (int64_t row = 0; row < (is_shuffled ? round_up(rows, SHUFFLE_ROWS) : rows); row++)
         for (int64_t at = 0; at < (is_shuffled ? round_up(k, SCALE_BLOCK) : k); at++) {
             const bool exists = row < rows && at < k;
-            put_code(operand, row, at, exists ? (float)((int)(next_random(seed) % 5) - 2) : 0);
+            const int index = exists ? (int)(next_random(seed) % VALUES) : MOST;
+            put_code(operand, row, at, index - MOST, codes[index]);
             if (at % MX_BLOCK || operand->scaling == UNSCALED) continue;
             const uint32_t exponent = UNIT_SCALE + next_random(seed) % 3;
             char *scale = (char *)scale_at(operand, row, at);
@@ -120,7 +131,7 @@ static ScaledGemm operands_for(const ScaledVariant *variant, ElementType type, c
     if (variant->tile.is_typed)
         return (ScaledGemm){.a.format = (Format)type, .b.format = (Format)type, .is_shuffled = true};
     const Scaling scaling = variant->kind == GATHERED ? MX_SCALED : variant->b_scaling;
-    const Format a_format = is_quantized(variant->a_format) ? variant->a_format : E4M3;
+    const Format a_format = is_quantized(variant->a_format) || scaling == UNSCALED ? variant->a_format : E4M3;
     const Format b_format = variant->kind == GATHERED ? E2M1 : variant->b_format;
     return (ScaledGemm){.a = {.format = variant->as_is ? target->fp8 : a_format, .scaling = scaling},
                         .b = {.format = variant->as_is ? target->fp8 : b_format,

@@ -50,7 +50,7 @@ static const struct {
 
 // Null if there is none.
 static Selftest *selftest_of(const char *kernel, Tester *tester) {
-    if (strcmp(kernel, "scaled_widen") == 0) kernel = "scaled_widened8_128x128"; // which needs that pass
+    if (strcmp(kernel, "scaled_dequantize") == 0) kernel = "scaled_widened8_128x128"; // which needs that pass
     for (size_t i = 0; i < sizeof selftests / sizeof *selftests; i++) {
         if (!after_prefix(kernel, selftests[i].prefix)) continue;
         parse_kernel(kernel, tester);

@@ -1,14 +1,22 @@
-// Activation functions, for kernels and the CPU. The includer provides quick_exp2() and quick_reciprocal().
+// Activation functions, for kernels and the CPU.
 #pragma once
 
-#include "formats/minifloat.h"
+#include "common/element.h"
+#include "common/host_device.h"
+
+#ifndef KERNEL_NAME
+#include <math.h>
+
+static inline float quick_exp2(float value) { return exp2f(value); }
+static inline float quick_reciprocal(float value) { return 1 / value; }
+#endif
 
 #define LOG2_E 1.44269504F
 
-PORTABLE float sigmoid(float value) { return quick_reciprocal(1 + quick_exp2(-LOG2_E * value)); }
+HOST_DEVICE float sigmoid(float value) { return quick_reciprocal(1 + quick_exp2(-LOG2_E * value)); }
 
 // The normal distribution's, by Abramowitz and Stegun's formula 26.2.17, which is within 1e-7.
-PORTABLE float normal_share_below(float value) {
+HOST_DEVICE float normal_share_below(float value) {
     const float t = quick_reciprocal(1 + 0.2316419F * (value < 0 ? -value : value));
     const float series =
         t *
@@ -19,7 +27,7 @@ PORTABLE float normal_share_below(float value) {
 
 // In place. Comparisons are such that a NaN stays one. The kinds have a loop each, so that the values' long
 // chains of arithmetic overlap. `alpha` scales SILU's sigmoid.
-PORTABLE void apply_activation(ActivationKind kind, float alpha, float *values, int count) {
+HOST_DEVICE void apply_activation(ActivationKind kind, float alpha, float *values, int count) {
     if (kind == RELU || kind == RELU2) {
         for (int i = 0; i < count; i++)
             values[i] = values[i] < 0 ? 0 : values[i] * (kind == RELU ? 1 : values[i]);

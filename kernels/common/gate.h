@@ -1,11 +1,11 @@
-// The function between an expert's two GEMMs. The includer provides quick_exp2() and quick_reciprocal().
+// The function between an expert's two GEMMs.
 #pragma once
 
 #include "common/activation.h"
-#include "scaled/args.h"
+#include "tile/args.h"
 
-// Turns each gate into the result. Comparisons are such that a NaN stays one.
-PORTABLE void activate(const Activation *activation, float *gates, const float *ups, int count) {
+// Replaces each gate by the result. Comparisons are such that a NaN stays one.
+HOST_DEVICE void activate(const Activation *activation, float *gates, const float *ups, int count) {
     const float limit = activation->limit;
     for (int i = 0; i < count; i++) gates[i] = gates[i] > limit ? limit : gates[i];
     apply_activation(activation->kind, activation->alpha, gates, count);

@@ -1,17 +1,21 @@
-// An operand of a scaled product, as plans, kernels and the CPU back end all see it.
+// An operand of a product, A or B alike, as plans, kernels and the CPU back end all see it: a batch of
+// matrices whose rows run along K. It is K-major if its items are neighbours in memory, and transposed if its
+// rows are.
 #pragma once
 
-#include "formats/minifloat.h"
+#include "formats/traits.h"
 
-// Preshuffled operands keep a band of rows together: the band's runs of 16 bytes, or of 4 scales, lie row
-// after row, so that a wave's load is contiguous. Plain strides are a special case of that.
+// A preshuffled matrix keeps each group of so many rows together. The group's runs of 16 bytes, or of 4
+// scales, lie row after row, so that a wave's load is contiguous. Plain strides are a special case of that.
 enum { SHUFFLE_ROWS = 16, SCALE_RUN = 4 };
 
-// A matrix of items: elements, bytes of two fp4, or scales. Strides count bytes, and may have either sign.
+// An item is an element, a byte of two packed codes, or a scale. Strides count bytes, and may have either
+// sign.
 typedef struct {
     const char *data;
     int64_t group_stride, row_stride, run_stride, item_stride;
-    int32_t run_log2;
+    int32_t run_log2;     // of the items in a run
+    int64_t batch_stride; // to the next expert, or the next group of a convolution's channels
 } ItemView;
 
 typedef enum {
@@ -24,34 +28,31 @@ typedef struct {
     ItemView codes, scales;
     Format format, scale_format;
     Scaling scaling;
-    int32_t scale_rows_log2; // rows that share their scales
+    int32_t scale_rows_log2; // of the rows that share their scales
     int32_t gap_row, gap;    // blocks of rows start afresh at `gap_row`, as if `gap` more came before it
 } Operand;
 
-PORTABLE const char *item_at(const ItemView *view, int64_t row, int64_t item) {
+HOST_DEVICE const char *item_at(const ItemView *view, int64_t row, int64_t item) {
     return view->data + (int64_t)((uint64_t)row / SHUFFLE_ROWS) * view->group_stride +
            (row & (SHUFFLE_ROWS - 1)) * view->row_stride + (item >> view->run_log2) * view->run_stride +
            (item & ((1 << view->run_log2) - 1)) * view->item_stride;
 }
 
-// Of the element at `k`.
-PORTABLE const char *code_at(const Operand *operand, int64_t row, int64_t k) {
-    return item_at(&operand->codes, row, k >> (operand->format == E2M1));
+// The item that holds the element at `k`.
+HOST_DEVICE const char *code_at(const Operand *operand, int64_t row, int64_t k) {
+    return item_at(&operand->codes, row, k >> is_packed(operand->format));
 }
 
-PORTABLE int64_t scale_row(const Operand *operand, int64_t row) {
+HOST_DEVICE int64_t scale_row(const Operand *operand, int64_t row) {
     return (row + (row >= operand->gap_row ? operand->gap : 0)) >> operand->scale_rows_log2;
 }
 
-PORTABLE const char *scale_at(const Operand *operand, int64_t row, int64_t k) {
+HOST_DEVICE const char *scale_at(const Operand *operand, int64_t row, int64_t k) {
     return item_at(&operand->scales, scale_row(operand, row), k >> (operand->scaling == MX_SCALED ? 5 : 7));
 }
 
-// Under these MX scales every code of every format is a normal bf16, or zero.
-enum { LEAST_SAFE_SCALE = 18, UNIT_SCALE = 127, GREATEST_SAFE_SCALE = 238 };
-
-PORTABLE uint32_t nearest_safe_scale(uint32_t scale) {
-    return scale < LEAST_SAFE_SCALE      ? LEAST_SAFE_SCALE
-           : scale > GREATEST_SAFE_SCALE ? GREATEST_SAFE_SCALE
-                                         : scale;
+HOST_DEVICE Operand matrix_of_batch(Operand operand, int64_t batch) {
+    operand.codes.data += batch * operand.codes.batch_stride;
+    if (operand.scaling != UNSCALED) operand.scales.data += batch * operand.scales.batch_stride;
+    return operand;
 }

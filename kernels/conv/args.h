@@ -26,13 +26,12 @@ typedef struct {
 } TapWalk;
 
 // A GEMM in which a row of A is the window of an output pixel, and a row of B a filter. The input has
-// unit-stride channels in whole pieces. A filter's taps and channels are one run.
+// unit-stride channels in whole pieces, and A starts where it would if its padding were stored. A filter's
+// taps and channels are one run.
 typedef struct {
     TileArgs tile;
     Windows input;
-    const char *weight;
-    uint32_t padding_bytes; // how much earlier the input would start if its padding were stored
-    uint32_t filter_bytes;
+    uint32_t padding_bytes; // from A's start to the input's
     TapWalk walk;
 } ConvArgs;
 
@@ -40,9 +39,6 @@ typedef struct {
 typedef struct {
     TileArgs tile;
     Windows input;
-    const char *weight;
-    int64_t group_bytes; // in the input
-    uint32_t filter_bytes;
     Divisor inner;                 // the channels if they are K's inner axis, and else the taps
     int32_t k, has_channels_inner; // a filter has zeros from k to its last piece's end
     ElementType type;

@@ -138,7 +138,7 @@ INLINE void store_run(const DepthwiseArgs *args, Octet *acc, int row, int column
     }
     NO_UNROLL
     for (; count; count--, row += gap) {
-        store_fused_run(out, row, column, add_octets(acc[0], bias), start_residual(&out->tail, row, column));
+        store_fused_run(out, row, column, add_octets(acc[0], bias), start_residual(out, row, column));
         UNROLL
         for (int i = 1; i < DEPTHWISE_RUN; i++) acc[i - 1] = acc[i];
     }

@@ -1,6 +1,7 @@
 // Any convolution, an element at a time and with 64-bit offsets. It takes groups too narrow for a tile that
 // the depthwise kernels cannot load, and windows that reach further than a buffer does.
 #include "conv/window.h"
+#include "formats/dequantize.h"
 #include "tile/epilogue/fused.h"
 
 typedef struct {
@@ -9,7 +10,7 @@ typedef struct {
 } Corner;
 
 INLINE float load_value(Format format, const char *address) {
-    if (FORMAT_BITS(format) == 8) return decode(format, *(const uint8_t *)address);
+    if (is_quantized(format)) return exact_value(format, *(const uint8_t *)address);
     return widen(TYPE_OF(format), *(const uint16_t *)address);
 }
 
@@ -97,7 +98,7 @@ KERNEL(KERNEL_NAME, CONV_THREADS, DirectArgs) {
     const Output *out = &READ_AFRESH(args)->out;
     NO_UNROLL
     for (; row < args.rows; row += args.gap) {
-        store_fused_element(out, row, column, acc[0], load_residual(&out->tail, row, column));
+        store_fused_element(out, row, column, acc[0], load_residual(out, row, column));
         UNROLL
         for (int i = 1; i < DIRECT_ROWS; i++) acc[i - 1] = acc[i];
     }

@@ -1,20 +1,13 @@
 // Convolution of a few channels, which would leave most of each 16-byte piece empty. A lane gathers its
 // fragments an element at a time, from any layout, so K has no zeros in it and the input is never packed.
-#include "conv/window.h"
-#include "tile/geometry.h"
+#define EPILOGUE FUSED
 
-enum { SCALES_COLUMNS = false, STEP_K = MATRIX_STEP_PIECES * PIECE_ELEMENTS, PIECE_WORDS = 4 };
+#include "conv/window.h"
+#include "tile/amd/store_tile.h"
+
+enum { FRAGMENT_K = MATRIX_STEP_PIECES * PIECE_ELEMENTS, PIECE_WORDS = 4 };
 
 #define PAST_THE_END (1U << FIRST_LAYER_TAPS)
-
-// Half a tile, which leaves room for several workgroups on a CU.
-typedef struct {
-    uint32_t acc[TILE_M / 2 * TILE_N] __attribute__((aligned(PIECE_BYTES)));
-} Lds;
-
-#include "tile/epilogue/epilogue.h"
-
-#include "conv/store.h"
 
 // For each k: its distance from a window's corner, and the bit of its tap on each axis.
 typedef struct {
@@ -30,7 +23,7 @@ typedef struct {
 INLINE void fill_table(Table *table, const FirstLayerArgs *args) {
     const Windows *input = &args->input;
     NO_UNROLL
-    for (int k = thread_id(); k < (args->k + STEP_K - 1) / STEP_K * STEP_K; k += THREADS) {
+    for (int k = thread_id(); k < (args->k + FRAGMENT_K - 1) / FRAGMENT_K * FRAGMENT_K; k += THREADS) {
         uint32_t outer = (uint32_t)k, bits = 0, first_bit = 1;
         const uint32_t inner = (uint32_t)take_digit(&outer, args->inner);
         const Tap tap = tap_at(input, k >= args->k ? 0 : args->has_channels_inner ? outer : inner);
@@ -77,13 +70,14 @@ INLINE Piece gather(const char *input, Row row, const Table *table, int k) {
 
 // Filters are few and shared by every workgroup, so they come from the caches and skip LDS.
 INLINE Fragment load_filters(const FirstLayerArgs *args, Tile tile, int block, int k) {
-    const Buffer filters = buffer_at(args->weight + (int64_t)tile.first_column * args->filter_bytes);
+    const Operand b = b_from_corner(&args->tile, tile);
+    const Buffer filters = buffer_at(b.codes.data);
     Fragment fragment = {{{0}}};
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
         const int filter = block * MATRIX_SIDE + fragment_row(lane_id(), i);
         const int first = k + fragment_column(lane_id(), i) * PIECE_ELEMENTS;
-        buffer_load(&fragment.piece[i], filters, (uint32_t)filter * args->filter_bytes + (uint32_t)first * 2,
+        buffer_load(&fragment.piece[i], filters, row_bytes(&b.codes, filter) + (uint32_t)first * 2,
                     filter < tile.columns && first < args->k);
     }
     return fragment;
@@ -91,9 +85,9 @@ INLINE Fragment load_filters(const FirstLayerArgs *args, Tile tile, int block, i
 
 INLINE void multiply(ElementType type, Accumulators *acc, const FirstLayerArgs *args, Tile tile,
                      const Row (*rows)[FRAGMENT_PIECES], const Table *table) {
-    const char *input = args->input.data + tile.group * args->group_bytes;
+    const char *input = matrix_of_batch(args->tile.a, tile.batch).codes.data;
     NO_UNROLL
-    for (int k = tile.first_k; k < tile.end_k; k += STEP_K) {
+    for (int k = tile.first_k; k < tile.end_k; k += FRAGMENT_K) {
         Fragment filters[BLOCKS], windows[STRIPS];
         UNROLL
         for (int block = 0; block < BLOCKS; block++) filters[block] = load_filters(args, tile, block, k);
@@ -117,7 +111,7 @@ KERNEL_SHARING_CU(KERNEL_NAME, THREADS, 3, FirstLayerArgs) {
     static_assert(WAVES_N == 1, "or two waves would gather the same rows");
     SHARED Lds lds;
     SHARED Table table;
-    const Tile tile = tile_in_order(&args.tile, (uint32_t)group_x(), TILE_M, TILE_N);
+    const Tile tile = tile_of_workgroup(&args.tile);
     fill_table(&table, &args);
     Row rows[STRIPS][FRAGMENT_PIECES];
     UNROLL
@@ -136,6 +130,5 @@ KERNEL_SHARING_CU(KERNEL_NAME, THREADS, 3, FirstLayerArgs) {
         multiply(FP16, &acc, &args, tile, rows, &table);
     else
         multiply(BF16, &acc, &args, tile, rows, &table);
-    admit_next_kernel();
-    store_convolved(&READ_AFRESH(args)->tile, tile, &acc, &lds);
+    store_tile(&args.tile, tile, &acc, 0, &lds);
 }

@@ -65,7 +65,7 @@ INLINE void store_run(const DepthwiseArgs *args, Octet acc, int row, int channel
     }
     NO_UNROLL
     for (; count; count--, row++) {
-        store_fused_element(out, row, channel, acc.value[0], load_residual(&out->tail, row, channel));
+        store_fused_element(out, row, channel, acc.value[0], load_residual(out, row, channel));
         UNROLL
         for (int i = 1; i < RUN; i++) acc.value[i - 1] = acc.value[i];
     }

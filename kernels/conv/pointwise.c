@@ -1,47 +1,37 @@
-// A 1x1 convolution of NCHW images, which is a plain GEMM but for A lying across K. Its input is never
-// packed.
-#define TRANSPOSES_A
+// A 1x1 convolution of NCHW images, which needs no packing pass: it is a GEMM whose A is transposed. Only its
+// rows must be gathered, since they run on from one image into the next.
+#define A_LAYOUT (TRANSPOSED | GATHERED)
+#define EPILOGUE FUSED
+#define RUNS_BACKWARD 1 // the layer before wrote the end last, and so has left it in the cache
 
 #include "conv/window.h"
-#include "tile/tile.h"
-
-enum { CUTS_PIECES = false };
-
-typedef Sources Operands;
-
-INLINE Sources sources_of(const Operands *operands, int step) {
-    Sources sources = *operands;
-    sources.a += (uint32_t)step * STEP_ELEMENTS * sources.k_bytes;
-    sources.b += step_bytes(step);
-    return sources;
-}
-
 #include "tile/engine.h"
 
-#include "conv/store.h"
+struct Gather {
+    Offsets offsets;
+};
 
-KERNEL_SHARING_CU(KERNEL_NAME, THREADS, TILE_N < TILE_M ? 3 : CU_WORKGROUPS, ConvArgs) {
-    LARGE_SHARED(Lds, lds);
-    // From the end, which the layer before wrote last and so has left in the cache.
-    const int tiles = (args.tile.rows + TILE_M - 1) / TILE_M * ((args.tile.columns + TILE_N - 1) / TILE_N);
-    const Tile tile = tile_in_order(&args.tile, (uint32_t)(tiles - 1 - group_x()), TILE_M, TILE_N);
-    const uint32_t channel_bytes = args.input.channel_bytes;
-    Operands operands = {args.input.data + (int64_t)tile.group * args.tile.k * channel_bytes,
-                         args.weight + (int64_t)tile.first_column * args.filter_bytes,
-                         {0},
-                         channel_bytes};
-    const uint32_t first = window_of_row(&args.input, tile.first_row + transposed_row()).offset;
+INLINE Source gathered_source(const Steps *steps, Side side, int step) {
+    const Source source = {step_base(steps, OF_A, step), steps->gather->offsets};
+    return source;
+}
+
+INLINE void compute_tile(const TileArgs *product, Tile tile, Lds *lds) {
+    const ConvArgs *args = (const ConvArgs *)product;
+    Steps steps = steps_of(product, tile);
+    const int row = loaded_row(OF_A, 0);
+    const uint32_t first = window_of_row(&args->input, tile.first_row + row).offset;
+    Gather gather = {{{0}}};
     UNROLL
     for (int i = 0; i < A_LOADS; i++)
-        operands.offset[i] =
-            transposed_row() < tile.rows
-                ? first + (uint32_t)(transposed_piece() * PIECE_ELEMENTS + 2 * i) * channel_bytes
-                : BUFFER_REACH;
-    offset_plain_rows(operands.offset + A_LOADS, B_LOADS, tile.columns, args.filter_bytes);
+        gather.offsets.of[i] =
+            row < tile.rows ? first + offset_in_row(&steps.a.codes, OF_A, i) : BUFFER_REACH;
+    steps.gather = &gather;
 
     Accumulators acc = {0};
     await_previous_kernel();
-    multiply_k(&acc, &operands, tile.first_k, tile.end_k, lds);
-    admit_next_kernel();
-    store_convolved(&READ_AFRESH(args)->tile, tile, &acc, lds);
+    multiply_k(&acc, &steps, lds);
+    store_tile(product, tile, &acc, 0, lds);
 }
+
+TILE_KERNEL(ConvArgs)

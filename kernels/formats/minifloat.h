@@ -1,55 +1,53 @@
-// The 8- and 4-bit floats and their scales, in plain C, so that kernels and the CPU give the same bytes.
+// The 8- and 4-bit floats and their scales, in integer C. So their bytes do not depend on a chip's conversion
+// instructions, and kernels and the CPU agree. E4M3 and E5M2 are OCP's. FNUZ has a bias one higher, no
+// infinity, and its only NaN in the place of -0.
 #pragma once
 
-#include "common/element.h"
+#include "common/host_device.h"
+#include "formats/format.h"
 
-#ifdef INLINE // a kernel includes its arch header first
-#define PORTABLE INLINE
-#else
-#define PORTABLE static inline __attribute__((always_inline))
-#endif
-
-// RCEIL_NAN is for activations. Under RCEIL an infinity saturates, and a small weight makes it finite again.
+// How a block's MX scale is chosen. RCEIL_NAN is for activations. Under RCEIL an infinity saturates, and a
+// small weight makes it finite again.
 typedef enum { FLOOR, RCEIL, EVEN, RCEIL_NAN } Rounding;
 
 enum { MX_BLOCK = 32, SCALE_BLOCK = 128, NAN_SCALE = 255 };
 enum { FLOAT_MANTISSA = 23, FLOAT_BIAS = 127, INFINITY_BITS = 0x7F800000, NAN_BITS = 0x7FC00000 };
 
-PORTABLE uint32_t bits_of(float value) {
+HOST_DEVICE uint32_t bits_of(float value) {
     uint32_t bits;
     __builtin_memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-PORTABLE float float_of(uint32_t bits) {
+HOST_DEVICE float float_of(uint32_t bits) {
     float value;
     __builtin_memcpy(&value, &bits, sizeof value);
     return value;
 }
 
 // These order as the magnitudes do, and put NaN above all.
-PORTABLE uint32_t magnitude_bits(float value) { return bits_of(value) & 0x7FFFFFFFU; }
-PORTABLE uint32_t greater(uint32_t a, uint32_t b) { return a > b ? a : b; }
+HOST_DEVICE uint32_t magnitude_bits(float value) { return bits_of(value) & 0x7FFFFFFFU; }
+HOST_DEVICE uint32_t greater(uint32_t a, uint32_t b) { return a > b ? a : b; }
 
-PORTABLE float power_of_two(int exponent) {
+HOST_DEVICE float power_of_two(int exponent) {
     return float_of((uint32_t)(exponent + FLOAT_BIAS) << FLOAT_MANTISSA);
 }
 
-PORTABLE bool is_fnuz(Format format) { return format == E4M3_FNUZ || format == E5M2_FNUZ; }
-PORTABLE int code_bits(Format format) { return format == E2M1 ? 4 : 8; }
-PORTABLE int mantissa_bits(Format format) {
+HOST_DEVICE bool is_fnuz(Format format) { return format == E4M3_FNUZ || format == E5M2_FNUZ; }
+HOST_DEVICE int code_bits(Format format) { return format == E2M1 ? 4 : 8; }
+HOST_DEVICE int mantissa_bits(Format format) {
     return format == E2M1 ? 1 : format == E4M3 || format == E4M3_FNUZ ? 3 : 2;
 }
-PORTABLE int exponent_bias(Format format) {
+HOST_DEVICE int exponent_bias(Format format) {
     return (1 << (code_bits(format) - mantissa_bits(format) - 2)) - 1 + is_fnuz(format);
 }
 
 // Of the formats that can be written, which are not FNUZ.
-PORTABLE float largest_value(Format format) {
+HOST_DEVICE float largest_value(Format format) {
     return format == E4M3 ? 448.0F : format == E5M2 ? 57344.0F : 6.0F;
 }
 
-PORTABLE float decode(Format format, uint32_t code) {
+HOST_DEVICE float decode(Format format, uint32_t code) {
     const int mantissa = mantissa_bits(format), bias = exponent_bias(format), top = code_bits(format) - 1;
     const uint32_t magnitude = code & ((1U << top) - 1);
     uint32_t bits =
@@ -61,7 +59,7 @@ PORTABLE float decode(Format format, uint32_t code) {
 }
 
 // To nearest, ties to even, and saturating. E2M1 has no NaN, and gives 0 for one.
-PORTABLE uint32_t encode(Format format, float value) {
+HOST_DEVICE uint32_t encode(Format format, float value) {
     const int dropped = FLOAT_MANTISSA - mantissa_bits(format), bias = exponent_bias(format);
     const uint32_t magnitude = magnitude_bits(value), largest = bits_of(largest_value(format));
     const uint32_t clamped = magnitude < largest ? magnitude : largest;
@@ -76,18 +74,27 @@ PORTABLE uint32_t encode(Format format, float value) {
 }
 
 // An E8M0 byte's worth. Zero is 2^-127, a subnormal float.
-PORTABLE float scale_value(uint32_t byte) {
+HOST_DEVICE float scale_value(uint32_t byte) {
     return float_of(byte == NAN_SCALE ? NAN_BITS
                     : byte            ? byte << FLOAT_MANTISSA
                                       : 1U << (FLOAT_MANTISSA - 1));
 }
 
-PORTABLE float inverse_scale_value(uint32_t byte) {
+HOST_DEVICE float inverse_scale_value(uint32_t byte) {
     return scale_value(byte == NAN_SCALE ? byte : NAN_SCALE - 1 - byte);
 }
 
+// Under these MX scales every code of every format is a normal bf16, or zero.
+enum { LEAST_SAFE_SCALE = 18, UNIT_SCALE = 127, GREATEST_SAFE_SCALE = 238 };
+
+HOST_DEVICE uint32_t nearest_safe_scale(uint32_t scale) {
+    return scale < LEAST_SAFE_SCALE      ? LEAST_SAFE_SCALE
+           : scale > GREATEST_SAFE_SCALE ? GREATEST_SAFE_SCALE
+                                         : scale;
+}
+
 // The E8M0 scale of a block whose greatest magnitude_bits() are `peak`. Rounding carries into the exponent.
-PORTABLE uint32_t mx_scale(Format format, Rounding rounding, uint32_t peak) {
+HOST_DEVICE uint32_t mx_scale(Format format, Rounding rounding, uint32_t peak) {
     const uint32_t least_nan = rounding == RCEIL_NAN ? bits_of(0x1.Cp127F) // which fp4 rounds up to 2^128
                                                      : INFINITY_BITS + 1;
     if (peak >= least_nan) return NAN_SCALE;
@@ -100,7 +107,7 @@ PORTABLE uint32_t mx_scale(Format format, Rounding rounding, uint32_t peak) {
 }
 
 // The fp32 scale of an e4m3 block. It is never zero or subnormal, so dividing by it is safe.
-PORTABLE float block_scale(uint32_t peak) {
+HOST_DEVICE float block_scale(uint32_t peak) {
     if (peak > INFINITY_BITS) return float_of(NAN_BITS);
     return float_of(greater(bits_of(float_of(peak) / largest_value(E4M3)), 1U << FLOAT_MANTISSA));
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "quantize/args.h"
-#include "scaled/args.h"
+#include "tile/pass_args.h"
 
 enum { SORT_THREADS = 512, PREPARE_THREADS = 128 };
 

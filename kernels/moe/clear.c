@@ -1,7 +1,6 @@
 // grouped_gemm's rows that belong to no expert.
-#include "tile/grouped.h"
-
 #include "moe/args.h"
+#include "tile/grouped.h"
 
 KERNEL(KERNEL_NAME, PASS_THREADS, ClearArgs) {
     await_previous_kernel();

@@ -1,8 +1,7 @@
 // Adds up each token's routes in the order of its choices, so the same inputs give the same bits.
-#include "tile/grouped.h"
-
 #include "moe/args.h"
 #include "quantize/runs.h"
+#include "tile/grouped.h"
 
 enum { IN_FLIGHT = 4, NO_ROW = -1 };
 

@@ -1,10 +1,9 @@
 // Gathers or quantises a grouped GEMM's activations. A workgroup takes a row at a time, and a thread a run of
 // it.
-#include "tile/grouped.h"
-
-#include "formats/dequantize.h"
+#include "formats/fp8.h"
 #include "moe/args.h"
 #include "quantize/runs.h"
+#include "tile/grouped.h"
 
 enum { CHUNK = PREPARE_THREADS * RUN };
 

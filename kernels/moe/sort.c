@@ -1,8 +1,7 @@
 // A counting sort with no atomics, so that a route's row is the same in every run. A workgroup takes an
 // expert, reads all the routes to count those that come before its own, and reads them again to place these.
-#include "tile/grouped.h"
-
 #include "moe/args.h"
+#include "tile/grouped.h"
 
 enum { TEAM = 16, TEAMS = SORT_THREADS / TEAM, IN_FLIGHT = 4 };
 

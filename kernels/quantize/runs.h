@@ -1,9 +1,9 @@
 // A thread's run of 32 elements: loaded, measured, encoded and stored.
 #pragma once
 
-#include "util/output.h" // and with it the arch header, which formats/minifloat.h needs first
-
 #include "quantize/args.h"
+#include "util/octet.h"
+#include "util/pixels.h"
 
 typedef struct {
     float value[RUN];

@@ -1,13 +1,9 @@
-// The scaled GEMMs for a few tokens, in all or for each expert. Both operands are widened in registers, and a
-// workgroup's waves split K, so that a narrow weight still fills the chip.
-#include "scaled/decode_loads.h"
+// The scaled GEMMs for a few tokens, in all or for each expert. Both operands are dequantised in registers,
+// and a workgroup's waves split K, so that a narrow weight still fills the chip.
+#define IS_SCALED 1
 
-// With both ways of widening in it, sm_90a's loop would outgrow the instruction cache, so e4m3 has its own.
-#ifdef HAS_WARPGROUPS
-enum { BRANCHES_ONCE = true };
-#else
-enum { BRANCHES_ONCE = false };
-#endif
+#include "scaled/decode_loads.h"
+#include "tile/fallback.h"
 
 typedef union {
     float partial[MOST_WAVES][TOKENS][ROWS + 1]; // the odd pitch spreads tokens over the banks
@@ -18,55 +14,57 @@ typedef struct {
     Accumulator of[ROW_TILES];
 } WaveAccumulators;
 
+// What a fragment of codes becomes.
 typedef struct {
     Fragment of[GROWTH];
 } Wide;
 
-INLINE Dequantized dequantize_token(const Slice *slice, Codec codec, int i, uint32_t *flags) {
-    const Piece *codes = slice->x[i];
-    const uint32_t scale = slice->x_scale[i];
-    Dequantized token = {{codes[0], codes[1 % GROWTH], codes[2 % GROWTH], codes[3 % GROWTH]}};
-    if (B_BITS == 16 || codec.format == AS_BF16) return token;
-    if (codec.format == AS_FP16) {
+INLINE Dequantized dequantize_token(const Slice *slice, Format format, int i, uint32_t *flags) {
+    const Piece *pieces = slice->x[i];
+    Dequantized token = {{pieces[0], pieces[1 % GROWTH], pieces[2 % GROWTH], pieces[3 % GROWTH]}};
+    if (B_CODEC == NO_CODEC || format == AS_BF16) return token;
+    if (format == AS_FP16 || SCALING == UNSCALED) { // quantised tokens come with scales
         UNROLL
         for (int j = 0; j < GROWTH; j++)
-            token.piece[j] = fp16_parts(codes[j], fragment_row(lane_id(), i) >= TOKENS / 2);
+            token.piece[j] = fp16_parts(pieces[j], fragment_row(lane_id(), i) >= TOKENS / 2);
         return token;
     }
-    if (SCALING == MX_SCALED && codec.format == E2M1) { // against fp8, a lane has use for half of its piece
-        const Piece high = {codes[0].z, codes[0].w, 0, 0};
-        return dequantize_piece(codec, false, 4, lane_k(i) % MX_BLOCK ? high : codes[0], true, scale, flags);
+    if (SCALING == MX_SCALED && format == E2M1) { // against 8 bits, a lane has use for half of its piece
+        const Piece high = {pieces[0].z, pieces[0].w, 0, 0};
+        const Codes codes = {lane_k(i) % MX_BLOCK ? high : pieces[0], E2M1, false, true, slice->x_scale[i]};
+        return fp4_dequantize(codes, flags);
     }
     UNROLL
     for (int j = 0; j < GROWTH / 2; j++) {
+        const Codes e4m3 = {pieces[j], format, true, SCALING == MX_SCALED, slice->x_scale[i]},
+                    other = {pieces[j], format, false, SCALING == MX_SCALED, slice->x_scale[i]};
         const Dequantized half =
-            has_own_branch(codec)
-                ? dequantize_piece(codec, true, 8, codes[j], SCALING == MX_SCALED, scale, flags)
-                : dequantize_piece(codec, false, 8, codes[j], SCALING == MX_SCALED, scale, flags);
+            has_own_branch(FP8, format) ? fp8_dequantize(e4m3, flags) : fp8_dequantize(other, flags);
         token.piece[2 * j] = half.piece[0];
         token.piece[2 * j + 1] = half.piece[1];
     }
     return token;
 }
 
-INLINE void spread(Wide *wide, int i, Dequantized widened) {
+INLINE void spread(Wide *wide, int i, Dequantized values) {
     UNROLL
-    for (int j = 0; j < GROWTH; j++) wide->of[j].piece[i] = widened.piece[j];
+    for (int j = 0; j < GROWTH; j++) wide->of[j].piece[i] = values.piece[j];
 }
 
-INLINE Wide dequantize_tile(const Slice *slice, Codec codec, bool is_e4m3, int r, uint32_t *flags) {
+INLINE Wide dequantize_tile(const Slice *slice, Format format, bool is_e4m3, int r, uint32_t *flags) {
     Wide rows = {{slice->weights[r]}};
     UNROLL
-    for (int i = 0; i < (GROWTH > 1) * FRAGMENT_PIECES; i++)
-        spread(&rows, i,
-               dequantize_weights(codec, is_e4m3, B_BITS, slice->weights[r].piece[i], SCALING == MX_SCALED,
-                                  slice->scale[r][i], flags));
+    for (int i = 0; i < (GROWTH > 1) * FRAGMENT_PIECES; i++) {
+        const Codes codes = {slice->weights[r].piece[i], format, is_e4m3, SCALING == MX_SCALED,
+                             slice->scale[r][i]};
+        spread(&rows, i, dequantize_weights(B_CODEC, codes, flags));
+    }
     return rows;
 }
 
 INLINE void multiply_tiles(WaveAccumulators *acc, Slice *slice, const Sources *from, bool is_e4m3,
                            const Wide *x, Range next, uint32_t *flags) {
-    const Codec codec = from->of_weights;
+    const Format format = from->b.format;
     UNROLL
     for (int r = 0; r < ROW_TILES; r++) {
         UNROLL
@@ -74,16 +72,14 @@ INLINE void multiply_tiles(WaveAccumulators *acc, Slice *slice, const Sources *f
             HOLD(slice->weights[r].piece[i]);
             HOLD(slice->scale[r][i]);
         }
-        const Wide rows = is_e4m3 || (!BRANCHES_ONCE && B_BITS == 8 && has_own_branch(codec))
-                              ? dequantize_tile(slice, codec, true, r, flags)
-                              : dequantize_tile(slice, codec, false, r, flags);
+        const Wide rows = is_e4m3 || (!HAS_SMALL_CODE_CACHE && has_own_branch(B_CODEC, format))
+                              ? dequantize_tile(slice, format, true, r, flags)
+                              : dequantize_tile(slice, format, false, r, flags);
         UNROLL
         for (int j = 0; j < GROWTH; j++) matrix_step(TYPE, rows.of[j], x->of[j], &acc->of[r]);
         HOLD(*flags); // or it would keep the codes, and the next loads could not have their registers
         fetch_tile(slice, from, r, next);
-#ifdef HAS_WARPGROUPS // or the assembler gathers these loads at the end of the slice
-        if (B_BITS == 8) wave_barrier();
-#endif
+        if (B_BITS == 8) pin_loads(); // or they would be gathered at the end of the slice
     }
 }
 
@@ -97,7 +93,7 @@ INLINE void multiply(WaveAccumulators *acc, Slice *slice, const Sources *from, b
         UNROLL
         for (int j = 0; j < GROWTH; j++) HOLD(slice->x[i][j]);
         HOLD(slice->x_scale[i]);
-        spread(&x, i, dequantize_token(slice, from->of_x, i, flags));
+        spread(&x, i, dequantize_token(slice, from->a.format, i, flags));
     }
     UNROLL
     for (int i = 0; i < (GROWTH > 1) * GROWTH * FRAGMENT_PIECES; i++)
@@ -137,11 +133,11 @@ INLINE void promote(WaveAccumulators *acc, const WaveAccumulators *step, StepSca
 // K is walked from its end, so that the one step that may be partial meets registers that hold zeros.
 INLINE WaveAccumulators stream_k(const ScaledArgs *args, Tile tile, int whole_k, bool is_e4m3,
                                  uint32_t *flags) {
-    const Sources from = sources_of(args, tile);
+    const Sources from = sources_of(&args->tile, tile);
     const int first = tile.first_k / STEP_K;
     int step = (whole_k + STEP_K - 1) / STEP_K - 1 - wave_id();
     Slice slices[SLICES] = {0};
-    BlockScales scales = {{0}, weight_scales_of(args, tile, 0, SCALING == BLOCK_SCALED ? 2 : 0)};
+    BlockScales scales = {{0}, weight_scales_of(&args->tile, tile, 0, SCALING == BLOCK_SCALED ? 2 : 0)};
     WaveAccumulators acc = {0};
 
     // Where a kernel may start before the previous one ends, it spends the wait on its first weights.
@@ -157,7 +153,7 @@ INLINE WaveAccumulators stream_k(const ScaledArgs *args, Tile tile, int whole_k,
         if (GROWTH == 1) fetch_tokens(&slices[s], &from, range);
     }
 
-    // With one slice, the compiler would carry them round the loop as bytes, and wait early to widen them.
+    // With one slice, the compiler would carry them round the loop as bytes, and wait early to extend them.
     UNROLL
     for (int each = 0; each < (SLICES == 1) * ROW_TILES * FRAGMENT_PIECES; each++)
         HOLD(slices[0].scale[each % ROW_TILES][each / ROW_TILES]);
@@ -174,7 +170,7 @@ INLINE WaveAccumulators stream_k(const ScaledArgs *args, Tile tile, int whole_k,
             const Range range = {next * STEP_K + s * SLICE_K, is_last ? 0 : (int)SLICE_K};
             multiply(SCALING == BLOCK_SCALED ? &of_step : &acc, &slices[s], &from, is_e4m3, range, flags);
         }
-        if (SCALING == BLOCK_SCALED) promote(&acc, &of_step, step_scales_of(&scales, &args->a));
+        if (SCALING == BLOCK_SCALED) promote(&acc, &of_step, step_scales_of(&scales, &args->tile.a));
         step -= args->waves;
     } while (step >= first);
     return acc;
@@ -190,10 +186,10 @@ INLINE void write_partials(Lds *lds, const WaveAccumulators *acc, int wave) {
 }
 
 // K's last partial piece, which a 16-byte load would overrun. MX operands have none.
-INLINE float sum_of_rest(const ScaledArgs *args, Tile tile, int whole_k, int place, int own, bool is_up) {
+INLINE float sum_of_rest(const TileArgs *args, Tile tile, int whole_k, int place, int own, bool is_up) {
     if (SCALING == MX_SCALED || whole_k == tile.end_k) return 0;
-    const Operand b = weights_of(args, tile);
     const int token = token_row(args, tile, place), row = channel_row(args, tile, own, is_up);
+    const Operand b = matrix_of_batch(args->b, tile.batch);
     float sum = 0;
     NO_UNROLL
     for (int k = whole_k; k < tile.end_k; k++) sum += value_at(&args->a, token, k) * value_at(&b, row, k);
@@ -207,40 +203,42 @@ INLINE float sum_of_waves(const ScaledArgs *args, const Lds *lds, int place, int
     for (int wave = 0; wave < MOST_WAVES; wave++)
         if (wave < args->waves) sum += lds->partial[wave][place][column];
     NO_UNROLL
-    for (int wave = 0; wave < splits_tokens(args->a.format, B_FORMAT) * args->waves; wave++)
+    for (int wave = 0; wave < splits_tokens(args->tile.a.format, B_FORMAT) * args->waves; wave++)
         sum += lds->partial[wave][place + TOKENS / 2][column];
     return sum;
 }
 
 INLINE void store_sums(const ScaledArgs *args, Tile tile, int whole_k, const Lds *lds) {
-    const Output out = output_of(args, tile);
+    const Output out = output_of(&args->tile, tile);
     NO_UNROLL
     for (int output = thread_id(); output < tile.rows * ROWS; output += args->waves * WAVE_SIZE) {
         const int place = output / ROWS, own = output % ROWS;
         if (own >= tile.columns) continue;
         float sum = 0, up = 0;
         NO_UNROLL
-        for (int is_up = args->activation.up_rows != 0; is_up >= 0; is_up--) {
+        for (int is_up = out.activation.up_rows != 0; is_up >= 0; is_up--) {
             up = sum;
             sum = sum_of_waves(args, lds, place, own + is_up * ROWS / 2) +
-                  sum_of_rest(args, tile, whole_k, place, own, is_up);
+                  sum_of_rest(&args->tile, tile, whole_k, place, own, is_up);
         }
-        store_activated_sum(args, &out, tile.first_row + place, tile.first_column + own, sum, up);
+        store_activated_sum(&args->tile.groups, &out, tile.first_row + place, tile.first_column + own, sum,
+                            up);
     }
 }
 
 KERNEL_UP_TO(KERNEL_NAME, MOST_WAVES *WAVE_SIZE, ScaledArgs) {
     SHARED Lds lds;
-    const Tile tile =
-        find_tile(&args, group_x(), splits_tokens(args.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS, ROWS);
+    const int tokens = splits_tokens(args.tile.a.format, B_FORMAT) ? TOKENS / 2 : TOKENS;
+    const Tile tile = find_tile(&args.tile, group_x(), tokens, ROWS);
     if (tile.rows <= 0) return;
     const int whole_k = tile.end_k / PIECE_K * PIECE_K;
     uint32_t flags = 0;
-    const WaveAccumulators acc = BRANCHES_ONCE && B_BITS == 8 && has_own_branch(codec_of(args.b.format))
+    // A loop with both ways of dequantising in it may outgrow the instruction cache. Then e4m3 has its own.
+    const WaveAccumulators acc = HAS_SMALL_CODE_CACHE && has_own_branch(B_CODEC, args.tile.b.format)
                                      ? stream_k(&args, tile, whole_k, true, &flags)
                                      : stream_k(&args, tile, whole_k, false, &flags);
-    if (B_BITS < 16 && workgroup_has_flags(flags, lds.votes, args.waves)) {
-        fallback_tile(&args, &args.a, tile, wave_id(), args.waves);
+    if (B_CODEC != NO_CODEC && workgroup_has_flags(flags, lds.votes, args.waves)) {
+        fallback_tile(&args.tile, tile, wave_id(), args.waves);
         return;
     }
     write_partials(&lds, &acc, wave_id());

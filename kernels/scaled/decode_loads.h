@@ -1,19 +1,15 @@
 // What a decode wave loads. Waves share no part of K, so nothing is gained by LDS: tokens, like weights, go
-// from memory straight into fragments. The constants in capitals are a row of stream_variants.def.
+// from memory straight into fragments. The constants in capitals are a row of decode_variants.def.
 #pragma once
 
+#include "scaled/args.h"
 #include "tile/weight_scales.h"
-
-#ifndef TYPE
-#define TYPE BF16
-#endif
 
 enum {
     TOKENS = TILE_M,
     ROWS = TILE_N,
     MOST_WAVES = WAVES_N,
     ROW_TILES = ROWS / MATRIX_SIDE,
-    B_BITS = FORMAT_BITS(B_FORMAT),
     GROWTH = 16 / B_BITS,
     PIECE_K = PIECE_ELEMENTS * GROWTH,
     // A step is one block of scales, and a slice of it is a fragment of weights as they are stored.
@@ -24,7 +20,7 @@ enum {
 
 static_assert(TILE_M == DECODE_TOKENS, "the tokens are one side of a matrix step");
 static_assert(SCALE_BLOCK % ROWS == 0 && ROWS % MATRIX_SIDE == 0,
-              "rows must be whole bands, in one block of scales");
+              "rows must be whole preshuffle groups, in one block of scales");
 
 // A lane's offsets from the start of a slice. Those with the bit BUFFER_REACH stand for zeros.
 typedef struct {
@@ -34,13 +30,12 @@ typedef struct {
 // The operands from the workgroup's corner.
 typedef struct {
     Operand a, b;
-    Codec of_x, of_weights;
     int a_bits;
     Offsets of_tokens, of_tile[ROW_TILES];
     uint32_t of_block_scale[ACC_COLUMNS];
 } Sources;
 
-// A lane's piece of weights widens to GROWTH pieces, and so it loads up to as many of its token, from the
+// A lane's piece of weights becomes GROWTH pieces, and so it loads up to as many of its token, from the
 // same K.
 typedef struct {
     Piece x[FRAGMENT_PIECES][GROWTH];
@@ -64,12 +59,10 @@ INLINE uint32_t mx_scale_offset(const Operand *operand, int row, int i) {
                                          : BUFFER_REACH;
 }
 
-INLINE Sources sources_of(const ScaledArgs *args, Tile tile) {
+INLINE Sources sources_of(const TileArgs *args, Tile tile) {
     Sources from = {a_from_corner(args, tile),
                     b_from_corner(args, tile),
-                    codec_of(args->a.format),
-                    codec_of(args->b.format),
-                    B_BITS == 16 ? 16 : FORMAT_BITS(args->a.format),
+                    B_BITS == 16 ? 16 : format_bits(args->a.format),
                     {{0}, {0}},
                     {{{0}, {0}}},
                     {0}};
@@ -82,7 +75,7 @@ INLINE Sources sources_of(const ScaledArgs *args, Tile tile) {
         from.of_tokens.scale[i] = opaque_offset(mx_scale_offset(&from.a, token.row, i) | mask);
         UNROLL
         for (int r = 0; r < ROW_TILES; r++) {
-            const int row = row_of_b(args, tile, r * MATRIX_SIDE + fragment_row(lane_id(), i)).row;
+            const int row = row_of_b(args, tile, r * MATRIX_SIDE + fragment_row(lane_id(), i), ROWS / 2).row;
             from.of_tile[r].codes[i] =
                 opaque_offset(piece_offset(&from.b.codes, row, fragment_column(lane_id(), i)));
             from.of_tile[r].scale[i] = opaque_offset(scale_offset(&from.b.scales, row, lane_k(i) / MX_BLOCK));
@@ -113,7 +106,7 @@ INLINE void fetch_tokens(Slice *slice, const Sources *from, Range range) {
         UNROLL
         for (int j = 0; j < GROWTH; j++)
             buffer_load(&slice->x[i][j], x, offset + j * PIECE_BYTES,
-                        offset < BUFFER_REACH && j * B_BITS < from->a_bits);
+                        offset < BUFFER_REACH && (!j || j * B_BITS < from->a_bits));
         if (SCALING == MX_SCALED)
             slice->x_scale[i] = item_or_zero(scale_base(&from->a.scales, (int)((uint32_t)range.k / MX_BLOCK)),
                                              from->of_tokens.scale[i] | mask, 1);

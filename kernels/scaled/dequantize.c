@@ -1,7 +1,8 @@
-// Widens activations once for all the tiles that will read them. A workgroup takes a row at a time.
+// Dequantises activations once for all the tiles that will read them. A workgroup takes a row at a time.
+#include "scaled/args.h"
 #include "tile/fallback.h"
 
-enum { THREADS = DEQUANTIZE_WAVES * WAVE_SIZE, BATCH = 1024 / THREADS };
+enum { THREADS = DEQUANTIZE_WAVES * WAVE_SIZE, IN_FLIGHT = 1024 / THREADS };
 
 // NaNs and infinities come through as they are. Returns whether a scale was too extreme for bf16.
 INLINE bool dequantize_slowly(const DequantizeArgs *args, int row, int piece, Piece *to) {
@@ -40,35 +41,36 @@ INLINE Run load_run(const DequantizeArgs *args, int bits, int row, int piece, bo
 }
 
 // The thread's pieces from `first` on, whose loads are all in flight at once. Returns a bit for each that
-// this leaves to the slow way. `bits` and `is_e4m3` are constants.
-INLINE uint32_t dequantize_quickly(const DequantizeArgs *args, int bits, bool is_e4m3, int row, int first,
+// this leaves to the slow way. `like`, which has the format's codec and width, and `is_e4m3` are constants.
+INLINE uint32_t dequantize_quickly(const DequantizeArgs *args, Format like, bool is_e4m3, int row, int first,
                                    Piece *to) {
     const int whole_pieces = args->k / PIECE_ELEMENTS;
-    const Codec codec = codec_of(args->from.format);
-    Run runs[BATCH];
+    const int bits = format_bits(like);
+    Run runs[IN_FLIGHT];
     UNROLL
-    for (int i = 0; i < BATCH; i++)
+    for (int i = 0; i < IN_FLIGHT; i++)
         runs[i] = load_run(args, bits, row, first + i * THREADS, first + i * THREADS < whole_pieces);
     uint32_t left = 0;
     UNROLL
-    for (int i = 0; i < BATCH; i++) {
+    for (int i = 0; i < IN_FLIGHT; i++) {
         uint32_t flags = first + i * THREADS >= whole_pieces;
-        Piece wide = runs[i].codes;
-        if (bits < 16)
-            wide = dequantize_weights(codec, is_e4m3, bits, wide, true, runs[i].scale, &flags).piece[0];
-        if (!flags) to[first + i * THREADS] = wide;
+        const Codes codes = {runs[i].codes, args->from.format, is_e4m3, true, runs[i].scale};
+        const Piece values = dequantize_weights(codec_of(like), codes, &flags).piece[0];
+        if (!flags) to[first + i * THREADS] = values;
         left |= flags ? 1U << i : 0;
     }
     return left;
 }
 
-INLINE uint32_t dequantize_batch(const DequantizeArgs *args, int row, int first, Piece *to) {
-    const int bits = FORMAT_BITS(args->from.format);
-    if (!args->is_aligned) return (1U << BATCH) - 1;
-    if (has_own_branch(codec_of(args->from.format))) return dequantize_quickly(args, 8, true, row, first, to);
-    return bits == 8   ? dequantize_quickly(args, 8, false, row, first, to)
-           : bits == 4 ? dequantize_quickly(args, 4, false, row, first, to)
-                       : dequantize_quickly(args, 16, false, row, first, to);
+INLINE uint32_t dequantize_pieces(const DequantizeArgs *args, int row, int first, Piece *to) {
+    const Format format = args->from.format;
+    const Codec codec = codec_of(format);
+    if (!args->is_aligned) return (1U << IN_FLIGHT) - 1;
+    if (has_own_branch(codec, format)) return dequantize_quickly(args, E4M3, true, row, first, to);
+    return codec == FP8        ? dequantize_quickly(args, E4M3, false, row, first, to)
+           : codec == FP4      ? dequantize_quickly(args, E2M1, false, row, first, to)
+           : codec == NO_CODEC ? dequantize_quickly(args, AS_BF16, false, row, first, to)
+                               : (1U << IN_FLIGHT) - 1;
 }
 
 KERNEL(KERNEL_NAME, THREADS, DequantizeArgs) {
@@ -79,8 +81,8 @@ KERNEL(KERNEL_NAME, THREADS, DequantizeArgs) {
         Piece *to = (Piece *)args.to + (int64_t)row * args.row_pieces;
         bool is_inexact = false;
         NO_UNROLL
-        for (int first = thread_id(); first < args.row_pieces; first += BATCH * THREADS) {
-            uint32_t left = dequantize_batch(&args, row, first, to);
+        for (int first = thread_id(); first < args.row_pieces; first += IN_FLIGHT * THREADS) {
+            uint32_t left = dequantize_pieces(&args, row, first, to);
             NO_UNROLL
             for (int piece = first; left && piece < args.row_pieces; piece += THREADS, left >>= 1)
                 if (left & 1) is_inexact |= dequantize_slowly(&args, row, piece, to + piece);

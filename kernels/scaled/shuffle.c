@@ -1,6 +1,4 @@
 // preshuffle, which runs once for each weight as a model loads.
-#include "arch/arch.h"
-
 #include "scaled/shuffle.h"
 
 KERNEL(KERNEL_NAME, PASS_THREADS, ShuffleArgs) {

@@ -1,87 +1,95 @@
-// What the tile engine shares with the plans.
+// The description of a product, out = epilogue(A * B^T), which a plan hands to a kernel.
 #pragma once
 
 #include "common/matrix_view.h"
+#include "common/operand.h"
 #include "common/pixel_view.h"
+#include "common/routes.h"
+#include "formats/minifloat.h"
 
 // A step of the main loop takes 128 bytes of K from each row: a whole cache line on every chip.
 enum { STEP_PIECES = 8, STEP_ELEMENTS = STEP_PIECES * PIECE_ELEMENTS };
 
-// The rows that one load takes of an A that lies across K.
+// The neighbouring rows that one load takes of a transposed operand.
 enum { TRANSPOSED_RUN = 4 };
 
-// What only a convolution does to its sums. The residual is added after the bias, and the activation is last.
-typedef struct {
-    PixelView residual;       // its data is null if there is none
-    const float *input_scale; // one value that multiplies every column's scale, or null
-    ElementType residual_type;
-    ActivationKind activation;
-} Tail;
+// A variant's PRODUCT: what its matrix instructions are given. Macros, since they also choose a kernel's
+// feed.
+#define PLAIN 0       // 16-bit operands
+#define DEQUANTIZED 1 // a 16-bit A, and a B that becomes bf16 in the kernel
+#define NATIVE_FP8 2  // e4m3
+#define NATIVE_MX 3   // fp8 or fp4, and the scales
 
-// Where sums go, and what is done to them on the way.
+// Only an expert layer uses more than the kind. There, output column c has its gate in B's row c <<
+// row_shift, and if `up_rows` is not zero, its up so many rows on.
 typedef struct {
-    PixelView view;
-    MatrixView bias;  // its data is null if there is none
-    MatrixView scale; // one row that multiplies the columns first, or null data; not for the dense GEMM
-    Tail tail;
-    ElementType type, bias_type;
+    ActivationKind kind;
+    float alpha, beta, limit;
+    int32_t row_shift, up_rows;
+} Activation;
+
+HOST_DEVICE int weight_row(const Activation *activation, int column, bool is_up) {
+    return (column << activation->row_shift) + (is_up ? activation->up_rows : 0);
+}
+
+// The epilogue: view = activation(sum * input_scale * scale + bias + residual), rounded once. What is absent
+// has null data.
+typedef struct {
+    PixelView view, residual;
+    MatrixView bias, scale; // the scale is one row
+    const float *input_scale;
+    int64_t bias_batch_stride, scale_batch_stride; // in bytes
+    Activation activation;
+    ElementType type, bias_type, residual_type;
     Format scale_format;
     int32_t along_rows; // neighbours in memory are the next row's, as in NCHW, and not the next column's
     // Eight such neighbours are always one aligned run, in a 16-bit residual too, and the bias is one row.
     int32_t in_pieces;
 } Output;
 
-// `groups` products A * B^T that lie side by side in the output. The grid is tiles by groups * splits.
+// For a grouped product, in which each run of A's rows has its own expert's B. The grid has slots for tiles,
+// some of which stay empty, so that its size does not depend on the routing.
 typedef struct {
-    Output out;
-    int32_t rows, columns, k; // of one group
+    int32_t count; // of experts, or zero for a product that is not grouped
+    int32_t rows;
+    IndexView ends; // of each expert's rows; with null data, each row is a route and has a slot to itself
+    const int32_t *order; // each row's route; null if that is the row
+    Routes routes;
+    int32_t gathers;     // the rows of A are the routes' tokens
+    int32_t weighs_rows; // by the router's weights, before the bias and the activation
+    int32_t first_slot, first_column;
+    int32_t seam; // see column_at_seams(); zero if no tile is cut
+} Groups;
+
+// A tile has one block scale for its gates and one for its ups. Where a weight's blocks run on from the gates
+// into the ups, the ups enter a new block at column `seam` of every SCALE_BLOCK, so the tile that would span
+// that column is cut in two. This is the first column of tile `index`.
+HOST_DEVICE int column_at_seams(int index, int width, int seam) {
+    const uint32_t block_tiles = (uint32_t)SCALE_BLOCK / (uint32_t)width + 1,
+                   block = (uint32_t)index / block_tiles;
+    const int uncut = (index - (int)(block * block_tiles)) * width;
+    return (int)block * SCALE_BLOCK + (uncut < seam ? uncut : uncut - width > seam ? uncut - width : seam);
+}
+
+// How the tiles of one launch are shared out. The grid is tiles by batches * splits of K.
+typedef struct {
     int32_t splits, split_k;
-    int32_t tiles; // of one group and split; resident workgroups are fewer
-    int32_t run;   // of tiles side by side that count as one, and share one search for their expert
-    int64_t
-        split_stride; // elements from one split's output to the next one's; zero if they meet in a cluster
-    // Null, or a zero by which resident workgroups share out tiles of unequal cost. They leave it zero.
-    uint32_t *counter;
-} TileArgs;
+    int64_t split_stride; // elements from one split's partial sums to the next one's, if they meet in memory
+    int32_t raster_rows;  // see tile_in_order()
+    // The rest is for a persistent kernel, whose grid is narrower.
+    int32_t tiles;     // of one batch and split
+    int32_t run;       // of tiles side by side that are taken as one
+    uint32_t *counter; // null, or a zero by which workgroups take tiles of unequal cost; they leave it zero
+} Schedule;
 
-// Adds the splits' fp32 outputs, which are dense and have the orientation of `out`.
+// A batch of products, which lie side by side in the output.
 typedef struct {
+    int32_t rows, columns, k; // of one of them
+    Schedule schedule;
+    Operand a, b;
     Output out;
-    const float *partial;
-    Divisor inner; // the length of the axis that memory follows
-    int32_t count, splits;
-} ReduceArgs;
-
-// Copies a 16-bit or fp8 operand of any strides into dense 16-bit rows, with each group's channels padded by
-// zeros.
-typedef struct {
-    PixelView from; // one image
-    Divisor image_rows;
-    int64_t image_stride;
-    void *to;
-    Format format;
-    ElementType type;       // what fp8 is widened to
-    int32_t rows, channels; // of one group
-    int32_t row_pieces;
-    Divisor group_pieces;
-    int32_t transposes; // eight rows are always one aligned run, so a thread takes eight by eight elements
-    // A workgroup takes a block, 2^block_width_log2 pieces wide and as long as its threads reach.
-    int32_t blocks, block_width_log2;
-    Divisor blocks_across;
-} PackJob;
-
-// A convolution's two operands share a launch. A job with no blocks is left out.
-typedef struct {
-    PackJob a, b;
-    int32_t workgroups;
-} PackArgs;
-
-// Of each of the `resident` workgroups on an sm_90a CU, which keeps a kilobyte for each.
-#define PERSISTENT_LDS_BYTES(persistent) ((228 / (persistent) - 1) << 10)
-
-enum { PRODUCER_WAVES = 4 }; // that a resident workgroup has besides
-
-// Whether those can widen a tile's MX rows. With more rows they would fall behind the other waves.
-#define PRODUCER_CAN_DEQUANTIZE(tile_rows, tile_columns) (2 * (tile_rows) <= (tile_columns))
-
-enum { PASS_THREADS = 256 }; // of a workgroup that packs or reduces
+    Groups groups;
+    // For tile/fallback.h: the caller's own A, where `a` may be what a pass has made of it.
+    Operand given_a;
+    const uint32_t *flagged_rows; // not zero for a row that bf16 could not hold; may be null
+} TileArgs;

@@ -1,47 +1,55 @@
 // The slow way to a tile, which is right for any strides, formats, codes and scales. Elements are gathered
-// one by one and widened under the nearest safe scale. What is left of the scales multiplies each 32 of K in
-// fp32.
+// one by one, and put in bf16 under the nearest safe scale. What is left of the scales multiplies each 32 of
+// K in fp32.
 #pragma once
 
 #include "formats/dequantize.h"
+#include "formats/fp16_parts.h"
+#include "tile/epilogue/gate.h"
 
-#include "tile/grouped.h"
-
-INLINE float value_at(const Operand *factor, int row, int k) {
-    const uint8_t *at = (const uint8_t *)code_at(factor, row, k);
-    const Format format = factor->format;
-    const uint32_t low = at[0], high = at[format < AS_FP32];
-    return format < AS_FP32 ? widen((ElementType)format, (uint16_t)(low | high << 8))
-                            : decode(format, format == E2M1 ? low >> k % 2 * 4 & 15 : low);
+// Whether any thread of the workgroup has a fallback flag. `votes` is LDS that nobody is using, a word a
+// wave.
+INLINE bool workgroup_has_flags(uint32_t flags, uint32_t *votes, int waves) {
+    const float count = wave_sum(flags ? 1.0F : 0.0F);
+    if (lane_id() == 0) votes[thread_id() / WAVE_SIZE] = bits_from_float(count);
+    lds_barrier(); // every wave has voted
+    uint32_t any = 0;
+    for (int wave = 0; wave < waves; wave++) any |= votes[wave];
+    lds_barrier(); // every wave has counted
+    return any;
 }
 
-// Those from `end_k` on are zeros. They shift through the registers, as an index would put them in memory.
-INLINE Octet gather_values(const Operand *factor, int row, int k, int end_k) {
+// Before any scale.
+INLINE float value_at(const Operand *operand, int row, int k) {
+    const uint8_t *at = (const uint8_t *)code_at(operand, row, k);
+    const Format format = operand->format;
+    const uint32_t low = at[0], high = at[!is_quantized(format)];
+    return is_quantized(format) ? exact_value(format, is_packed(format) ? low >> k % 2 * 4 & 15 : low)
+                                : widen((ElementType)format, (uint16_t)(low | high << 8));
+}
+
+// Eight values from `k` on, with zeros from `end_k` on. They shift through the registers, as an index would
+// put them in memory.
+INLINE Octet gather_values(const Operand *operand, int row, int k, int end_k) {
     Octet values = {{0}};
     NO_UNROLL
     for (int at = lesser(k + PIECE_ELEMENTS, end_k) - 1; at >= k; at--) {
         UNROLL
         for (int i = PIECE_ELEMENTS - 1; i > 0; i--) values.value[i] = values.value[i - 1];
-        values.value[0] = value_at(factor, row, at);
+        values.value[0] = value_at(operand, row, at);
     }
     return values;
 }
 
-INLINE uint32_t mx_scale_at(const Operand *factor, int row, int k) {
-    return factor->scaling == MX_SCALED ? *(const uint8_t *)scale_at(factor, row, k) : (uint32_t)UNIT_SCALE;
+INLINE uint32_t mx_scale_at(const Operand *operand, int row, int k) {
+    return operand->scaling == MX_SCALED ? *(const uint8_t *)scale_at(operand, row, k) : (uint32_t)UNIT_SCALE;
 }
 
-// What widening leaves of an element's scale.
-INLINE float scale_left(const Operand *factor, int row, int k) {
-    if (factor->scaling == BLOCK_SCALED) return load_scale(factor->scale_format, scale_at(factor, row, k));
-    const uint32_t scale = mx_scale_at(factor, row, k);
+// What the nearest safe scale leaves of an element's scale.
+INLINE float scale_left(const Operand *operand, int row, int k) {
+    if (operand->scaling == BLOCK_SCALED) return load_scale(operand->scale_format, scale_at(operand, row, k));
+    const uint32_t scale = mx_scale_at(operand, row, k);
     return scale_value(scale == NAN_SCALE ? scale : scale - nearest_safe_scale(scale) + UNIT_SCALE);
-}
-
-INLINE Octet times(Octet values, float factor) {
-    UNROLL
-    for (int i = 0; i < PIECE_ELEMENTS; i++) values.value[i] *= factor;
-    return values;
 }
 
 // The operand's row for each piece of a lane's fragment.
@@ -49,15 +57,15 @@ typedef struct {
     int of[FRAGMENT_PIECES];
 } FragmentRows;
 
-INLINE Fragment gather_fragment(const Operand *factor, ElementType type, FragmentRows rows, int k,
+INLINE Fragment gather_fragment(const Operand *operand, ElementType type, FragmentRows rows, int k,
                                 int end_k) {
     Fragment fragment = {{{0}}};
     NO_UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
         const int row = i ? rows.of[FRAGMENT_PIECES - 1] : rows.of[0];
         const Octet values =
-            times(gather_values(factor, row, k + fragment_column(lane_id(), i) * PIECE_ELEMENTS, end_k),
-                  scale_value(nearest_safe_scale(mx_scale_at(factor, row, k))));
+            times(gather_values(operand, row, k + fragment_column(lane_id(), i) * PIECE_ELEMENTS, end_k),
+                  scale_value(nearest_safe_scale(mx_scale_at(operand, row, k))));
         fragment.piece[0] = fragment.piece[FRAGMENT_PIECES - 1];
         fragment.piece[FRAGMENT_PIECES - 1] =
             type == FP16 ? narrowed(FP16, values.value) : narrowed(BF16, values.value);
@@ -91,19 +99,15 @@ INLINE void shift_in(Accumulator *acc, float last) {
     acc->value[ACC_VALUES - 1] = last;
 }
 
-// Past the block's edge, these repeat its last.
-INLINE int token_row(const ScaledArgs *args, Tile block, int place) {
-    return a_row(args, block.first_row + lesser(place, block.rows - 1));
+// Read afresh at each use, as both together would overflow the scalar registers.
+INLINE Operand fresh_a(const TileArgs *args) { return READ_AFRESH(*args)->given_a; }
+INLINE Operand fresh_b(const TileArgs *args, Tile tile) {
+    return matrix_of_batch(READ_AFRESH(*args)->b, tile.batch);
 }
 
-INLINE int channel_row(const ScaledArgs *args, Tile block, int place, bool is_up) {
-    return weight_row(&args->activation, block.first_column + lesser(place, block.columns - 1), is_up);
-}
-
-INLINE Accumulator fallback_product(const ScaledArgs *args, const Operand *a, const Operand *b, Tile block,
-                                    bool is_up) {
-    const ElementType a_type = a->format == AS_FP16 ? FP16 : BF16,
-                      b_type = b->format == AS_FP16 ? FP16 : BF16;
+INLINE Accumulator fallback_product(const TileArgs *args, Tile block, bool is_up) {
+    const ElementType a_type = args->given_a.format == AS_FP16 ? FP16 : BF16,
+                      b_type = args->b.format == AS_FP16 ? FP16 : BF16;
     FragmentRows of_a, of_b;
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
@@ -113,8 +117,10 @@ INLINE Accumulator fallback_product(const ScaledArgs *args, const Operand *a, co
     Accumulator acc = {{0}};
     NO_UNROLL
     for (int k = block.first_k; k < block.end_k; k += MX_BLOCK) {
-        const Fragment rows = gather_fragment(a, a_type, of_a, k, block.end_k);
-        const Fragment columns = gather_fragment(b, b_type, of_b, k, block.end_k);
+        Operand a = fresh_a(args);
+        const Fragment rows = gather_fragment(&a, a_type, of_a, k, block.end_k);
+        Operand b = fresh_b(args, block);
+        const Fragment columns = gather_fragment(&b, b_type, of_b, k, block.end_k);
         Accumulator part = {{0}};
         if (b_type == FP16)
             matrix_step(FP16, columns, rows, &part);
@@ -122,11 +128,12 @@ INLINE Accumulator fallback_product(const ScaledArgs *args, const Operand *a, co
             multiply_parts(rows, columns, &part);
         else
             matrix_step(BF16, columns, rows, &part);
+        a = fresh_a(args), b = fresh_b(args, block);
         NO_UNROLL
         for (int i = 0; i < ACC_VALUES; i++) { // a gathered `a` has no scales
             const int row = block.first_row + lesser(acc_column(lane_id(), i), block.rows - 1);
-            const float scale = scale_left(a, row, k) *
-                                scale_left(b, channel_row(args, block, acc_row(lane_id(), i), is_up), k);
+            const float scale = scale_left(&a, row, k) *
+                                scale_left(&b, channel_row(args, block, acc_row(lane_id(), i), is_up), k);
             shift_in(&acc, acc.value[0] + part.value[0] * scale);
             shift_in(&part, 0);
         }
@@ -135,27 +142,27 @@ INLINE Accumulator fallback_product(const ScaledArgs *args, const Operand *a, co
 }
 
 // One wave computes and stores `block`, which is at most 16 by 16.
-INLINE void fallback_block(const ScaledArgs *args, const Operand *a, Tile block) {
-    const Operand b = weights_of(args, block);
+INLINE void fallback_block(const TileArgs *args, Tile block) {
     Accumulator acc = {{0}}, ups = {{0}};
     NO_UNROLL
-    for (int is_up = args->activation.up_rows != 0; is_up >= 0; is_up--) {
+    for (int is_up = args->out.activation.up_rows != 0; is_up >= 0; is_up--) {
         ups = acc;
-        acc = fallback_product(args, a, &b, block, is_up);
+        acc = fallback_product(args, block, is_up);
     }
+    args = READ_AFRESH(*args); // or the epilogue's would wait in registers through the products
     const Output out = output_of(args, block);
     NO_UNROLL
     for (int i = 0; i < ACC_VALUES; i++) {
         const int row = acc_column(lane_id(), i), column = acc_row(lane_id(), i);
         if (row < block.rows && column < block.columns)
-            store_activated_sum(args, &out, block.first_row + row, block.first_column + column, acc.value[0],
-                                ups.value[0]);
+            store_activated_sum(&args->groups, &out, block.first_row + row, block.first_column + column,
+                                acc.value[0], ups.value[0]);
         shift_in(&acc, 0);
         shift_in(&ups, 0);
     }
 }
 
-INLINE void fallback_tile(const ScaledArgs *args, const Operand *a, Tile tile, int wave, int waves) {
+INLINE void fallback_tile(const TileArgs *args, Tile tile, int wave, int waves) {
     const int across = (tile.columns + MATRIX_SIDE - 1) / MATRIX_SIDE;
     NO_UNROLL
     for (int index = wave; index / across * MATRIX_SIDE < tile.rows; index += waves) {
@@ -165,6 +172,6 @@ INLINE void fallback_tile(const ScaledArgs *args, const Operand *a, Tile tile, i
         block.rows = lesser(tile.rows - top, MATRIX_SIDE);
         block.first_column += left;
         block.columns = lesser(tile.columns - left, MATRIX_SIDE);
-        fallback_block(args, a, block);
+        fallback_block(args, block);
     }
 }

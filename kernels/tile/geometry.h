@@ -1,46 +1,42 @@
-// How a tile's sums are shared among its waves. The constants in capitals that are not defined here are a row
-// of tiles.def.
+// How a tile is shared among waves. It is cut into strips of rows. In each strip a wave has 16 rows by a run
+// of blocks of 16 columns, and for each block an accumulator.
 #pragma once
 
-#include "tile/scheduler.h"
-#include "util/pixels.h"
-
-// Waves take turns down a strip of the tile, 16 rows each, unless a kernel asks for each wave's rows in one
-// run.
-#ifndef STRIPS_ADJOIN
-#define STRIPS_ADJOIN 0
+// The engine defines:
+//
+//   STEP_K                          the elements of K in one iteration of the main loop
+//   STRIPS_ADJOIN                   whether a wave's rows are one run, and not interleaved with other waves'
+//   GATE_RUN                        in a gated tile, so many rows of gates alternate with as many of their
+//   ups LOAD_THREADS                    how many threads load a step STORE_THREADS, store_thread()   how many
+//   store together, and which of them this is SUBTILE_COLUMNS                 how many columns they store
+#if PERSISTENT
+#include "tile/sm90/shape.h"
+#else
+#include "tile/amd/shape.h"
 #endif
 
 enum {
-    THREADS = WAVES_M * WAVES_N * WAVE_SIZE,
-    LOAD_THREADS = PERSISTENT ? PRODUCER_WAVES * WAVE_SIZE : THREADS,
+    WAVES = WAVES_M * WAVES_N,
+    THREADS = WAVES * WAVE_SIZE,
     STRIP_ROWS = WAVES_M * MATRIX_SIDE,
     STRIPS = TILE_M / STRIP_ROWS,
-    STRIP_GAP = STRIPS_ADJOIN ? MATRIX_SIDE : STRIP_ROWS,
+    BLOCKS = TILE_N / WAVES_N / MATRIX_SIDE,
+    // In rows, from a wave's share of one strip to its next, and to the next wave's.
+    STRIP_GAP = STRIPS_ADJOIN ? (int)MATRIX_SIDE : (int)STRIP_ROWS,
     WAVE_GAP = STRIPS_ADJOIN ? STRIPS * MATRIX_SIDE : MATRIX_SIDE,
-    BLOCKS = TILE_N / WAVES_N / MATRIX_SIDE, // across a strip, a wave has one run of blocks
+    // In a row of one step, as it lies in memory.
+    A_PIECES = STEP_K * A_BITS / 8 / PIECE_BYTES,
+    B_PIECES = STEP_K * B_BITS / 8 / PIECE_BYTES,
+    STEP_SCALES = STEP_K / MX_BLOCK,
 };
 
 static_assert(STRIPS * STRIP_ROWS == TILE_M && BLOCKS * MATRIX_SIDE * WAVES_N == TILE_N,
               "waves must take whole blocks");
+static_assert(!PROMOTES || SCALE_BLOCK % TILE_N == 0, "a tile must have one block scale of B");
 
-// In a block, B is the matrix step's `a`, so that a lane's neighbouring sums are neighbouring columns. In a
-// resident workgroup they are neighbouring rows.
 typedef struct {
     Accumulator of[STRIPS][BLOCKS];
-#if PERSISTENT
-    int rows; // the strips past them are not multiplied
-#endif
 } Accumulators;
-
-INLINE Accumulators zero_accumulators(Tile tile) {
-    Accumulators acc = {0};
-#if PERSISTENT
-    acc.rows = tile.rows;
-#endif
-    return acc;
-}
 
 INLINE int wave_first_row(int wave) { return wave / WAVES_N * WAVE_GAP; }
 INLINE int wave_first_column(int wave) { return wave % WAVES_N * BLOCKS * MATRIX_SIDE; }
-INLINE int next_stage(int stage) { return stage == STAGES - 1 ? 0 : stage + 1; }

@@ -1,5 +1,8 @@
 // Brings operands into the layout that the engine loads: NCHW to NHWC above all.
-#include "util/output.h"
+#include "formats/dequantize.h"
+#include "tile/pass_args.h"
+#include "util/octet.h"
+#include "util/pixels.h"
 
 // Element `index` of two pieces, as one word.
 INLINE uint32_t pair_at(Piece low, Piece high, int index) {
@@ -26,7 +29,7 @@ INLINE Piece dequantize_codes(const PackJob *job, const uint8_t *first, int64_t 
     float values[PIECE_ELEMENTS];
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++)
-        values[i] = decode(job->format, i < count ? first[i * stride] : 0);
+        values[i] = exact_value(job->format, i < count ? first[i * stride] : 0);
     return job->type == FP16 ? narrowed(FP16, values) : narrowed(BF16, values);
 }
 
@@ -47,7 +50,7 @@ INLINE void pack_block(const PackJob *job, int block) {
                            (int64_t)(group * job->channels + channel) * stride;
     const uint16_t *from = (const uint16_t *)job->from.data + offset;
     Piece *to = (Piece *)job->to + (int64_t)row * job->row_pieces + piece;
-    if (FORMAT_BITS(job->format) == 8)
+    if (is_quantized(job->format))
         *to =
             dequantize_codes(job, (const uint8_t *)job->from.data + offset, stride, job->channels - channel);
     else if (job->transposes)

@@ -1,5 +1,6 @@
 // Ends a split-K product. The splits are added in their own order, so the same inputs give the same bits.
 #include "tile/epilogue/fused.h"
+#include "tile/pass_args.h"
 
 enum { IN_FLIGHT = 4 };
 
@@ -11,7 +12,7 @@ INLINE Octet load_partial(const float *from, bool whole) {
 
 // Eight neighbouring sums if `whole`, and else one.
 INLINE Octet add_splits(const ReduceArgs *args, int index, bool whole) {
-    Octet acc = {{0}};
+    Octet sums = {{0}};
     NO_UNROLL
     for (int first = 0; first < args->splits; first += IN_FLIGHT) {
         Octet partials[IN_FLIGHT] = {{{0}}};
@@ -20,9 +21,9 @@ INLINE Octet add_splits(const ReduceArgs *args, int index, bool whole) {
             if (first + j < args->splits)
                 partials[j] = load_partial(args->partial + (int64_t)(first + j) * args->count + index, whole);
         UNROLL
-        for (int j = 0; j < IN_FLIGHT; j++) acc = add_octets(acc, partials[j]);
+        for (int j = 0; j < IN_FLIGHT; j++) sums = add_octets(sums, partials[j]);
     }
-    return acc;
+    return sums;
 }
 
 // It does not admit the next kernel early, whose workgroups would crowd onto the few free CUs.
@@ -35,10 +36,10 @@ KERNEL(KERNEL_NAME, PASS_THREADS, ReduceArgs) {
     if (index >= args.count) return;
     if (!out->in_pieces) {
         store_fused_element(out, row, column, add_splits(&args, index, false).value[0],
-                            load_residual(&out->tail, row, column));
+                            load_residual(out, row, column));
         return;
     }
     const Octet bias = bias_of_run(out, out->along_rows, column);
-    const Piece residual = start_residual(&out->tail, row, column);
+    const Piece residual = start_residual(out, row, column);
     store_fused_run(out, row, column, add_octets(add_splits(&args, index, true), bias), residual);
 }

@@ -1,41 +1,50 @@
-// The order of a range of K. Its last step may be partial, and goes first so that the main loop has no tail.
+// A tile's range of K, cut into steps, and the operands that they are loaded from.
 #pragma once
 
+#include "tile/addresses.h"
+#include "tile/geometry.h"
+
+typedef enum { OF_A, OF_B } Side;
+
+typedef struct Gather Gather; // an operation's own; see tile/operand.h
+
 typedef struct {
-    const Operands *operands;
+    const TileArgs *args;
+    Tile tile;
+    Operand a, b;         // from the tile's corner
+    const Gather *gather; // for the operation to set, if it gathers an operand
     int first, count;
-    int remainder_k; // elements in the last step
+    int remainder_k;      // the elements in the last step, which may be partial
+    bool takes_low_parts; // of an fp16 A, which goes through K twice; see formats/fp16_parts.h
 } Steps;
 
-INLINE Steps steps_of(const Operands *operands, int first_k, int end_k) {
-    const uint32_t first = (uint32_t)first_k / STEP_ELEMENTS, last = (uint32_t)(end_k - 1) / STEP_ELEMENTS;
-    const Steps steps = {operands, (int)first, (int)(last - first + 1), end_k - (int)last * STEP_ELEMENTS};
+// The tile's range starts at a step, and is not empty.
+INLINE Steps steps_of(const TileArgs *args, Tile tile) {
+    const uint32_t first = (uint32_t)tile.first_k / STEP_K, last = (uint32_t)(tile.end_k - 1) / STEP_K;
+    const Steps steps = {args, tile,       a_from_corner(args, tile), b_from_corner(args, tile),
+                         0,    (int)first, (int)(last - first + 1),   tile.end_k - (int)last * STEP_K,
+                         false};
     return steps;
 }
 
-// Turn 0. A piece that K's end cuts is loaded as zeros, since a 16-byte load would read past the row.
-INLINE Sources remainder_sources(Steps steps) {
-    Sources sources = sources_of(steps.operands, steps.first + steps.count - 1);
-    UNROLL
-    for (int i = 0; i < LOADS; i++)
-        sources.offset[i] |= (piece_of_load(i) + 1) * PIECE_ELEMENTS > steps.remainder_k ? BUFFER_REACH : 0;
-    return sources;
+INLINE const Operand *operand_of(const Steps *steps, Side side) {
+    return side == OF_A ? &steps->a : &steps->b;
 }
 
-// Turns from 1 on.
-INLINE Sources sources_at(Steps steps, int iteration) {
-    return sources_of(steps.operands, steps.first + iteration - 1);
+INLINE TileRow row_at(const Steps *steps, Side side, int place) {
+    return side == OF_A ? row_of_a(steps->args, steps->tile, place)
+                        : row_of_b(steps->args, steps->tile, place, GATE_RUN);
 }
 
-// Once the tail is in LDS, writes the elements of the piece that K's end cuts.
-INLINE void mend_remainder(Steps steps, Piece *stage) {
-    if (!CUTS_PIECES) return;
-    const int left = steps.remainder_k - own_piece() * PIECE_ELEMENTS;
-    if (left <= 0 || left >= PIECE_ELEMENTS) return;
-    const Sources sources = sources_of(steps.operands, steps.first + steps.count - 1);
-    UNROLL
-    for (int i = 0; i < LOADS; i++)
-        if (sources.offset[i] < BUFFER_REACH)
-            stage[i * THREADS + thread_id()] =
-                gather_piece((const uint16_t *)(base_of(&sources, i) + sources.offset[i]), 1, left);
+INLINE bool splits_a(const Steps *steps) { return PRODUCT == DEQUANTIZED && steps->a.format == AS_FP16; }
+
+// Iteration 0 takes this step, so that the main loop has no remainder to mask.
+INLINE int remainder_step(const Steps *steps) { return steps->first + steps->count - 1; }
+
+// The step of an iteration from 1 on.
+INLINE int step_at(const Steps *steps, int iteration) { return steps->first + iteration - 1; }
+
+// The same for loads that run ahead. Past the end it repeats the remainder, to stay within the operands.
+INLINE int bounded_step_at(const Steps *steps, int iteration) {
+    return step_at(steps, lesser(iteration, steps->count));
 }

@@ -3,18 +3,18 @@
 // on.
 #pragma once
 
-#include "tile/offsets.h"
+#include "tile/addresses.h"
+#include "tile/epilogue/output.h"
 
-#ifdef HAS_WARPGROUPS
-// Here a load stays in flight past a branch, so float32, which nearly every checkpoint has, gets one of its
-// own.
+#ifdef LOADS_CROSS_BRANCHES
+// A branch costs nothing here, so float32, which nearly every checkpoint has, gets one of its own.
 typedef struct {
     const Operand *b;
     uint32_t offset[2];
     float value[2];
 } WeightScales;
 
-INLINE WeightScales weight_scales_of(const ScaledArgs *args, Tile tile, int first, int count) {
+INLINE WeightScales weight_scales_of(const TileArgs *args, Tile tile, int first, int count) {
     const WeightScales scales = {
         &args->b, {offset_of_half(args, tile, first), offset_of_half(args, tile, true)}, {1, 1}};
     return scales;
@@ -41,7 +41,7 @@ typedef struct {
     uint32_t unit; // the bits of 1 if there is no scale, which loads as zero
 } WeightScales;
 
-INLINE WeightScales weight_scales_of(const ScaledArgs *args, Tile tile, int first, int count) {
+INLINE WeightScales weight_scales_of(const TileArgs *args, Tile tile, int first, int count) {
     WeightScales scales = {{0}, {0}, unit_if_unscaled(&args->b)};
     UNROLL
     for (int half = 0; half < count; half++) {
@@ -66,14 +66,14 @@ typedef struct {
     uint32_t is_fp16, is_e8m0, unit;     // masks; and the bits of 1 if there is no scale, which loads as zero
 } WeightScales;
 
-INLINE WeightScales weight_scales_of(const ScaledArgs *args, Tile tile, int first, int count) {
+INLINE WeightScales weight_scales_of(const TileArgs *args, Tile tile, int first, int count) {
     const Format format = args->b.scale_format;
     WeightScales scales = {
         {{0}}, {{0}}, format == AS_FP16 ? ~0U : 0, format == E8M0 ? ~0U : 0, unit_if_unscaled(&args->b)};
     UNROLL
     for (int each = 0; each < 3 * count; each++) {
         uint32_t *offset = &scales.offset[each / 3][each % 3];
-        *offset = args->b.scaling == BLOCK_SCALED && FORMAT_BITS(format) == 8 << each % 3
+        *offset = args->b.scaling == BLOCK_SCALED && format_bits(format) == 8 << each % 3
                       ? offset_of_half(args, tile, first + each / 3)
                       : BUFFER_REACH;
         HOLD(*offset);

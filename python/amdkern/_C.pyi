@@ -17,6 +17,7 @@ def ask(
     """The fields of _api.operations.Answer."""
 
 def wvsplitk_variants() -> tuple[str, ...]: ...
+def weight_formats() -> list[str]: ...
 def target_named(name: str | None, /) -> str | None:
     """The target that serves a card, a chip or a target, however it is spelt."""
 

@@ -71,6 +71,41 @@ def test_operands_that_are_not_stored_along_k(backend, transposed):
     assert_close(wvsplitk_gemm(x, weight), x, weight)
 
 
+def stored_by_k(backend, weight):
+    """As [K, N], with NaNs between its rows."""
+    return backend.place_aligned(weight.T).T
+
+
+def test_a_transposed_weight_is_exact_at_the_edges_of_its_tile(backend, dtype):
+    for tokens, features, k, splits in [
+        (129, 4, 8, 1),
+        (33, 132, 72, 1),
+        (128, 128, 320, 1),
+        (17, 12, 456, 3),
+    ]:
+        x, weight = (
+            backend.place_aligned(integers(tokens, k, dtype=dtype)),
+            integers(features, k, dtype=dtype),
+        )
+        weight, bias = stored_by_k(backend, weight), backend.place(integers(features, dtype=dtype))
+        out = backend.blank((tokens, features), dtype, (features + 8, 1))
+        assert not backend.is_gpu or "variant transposed_128x128" in explain(wvsplitk_gemm, x, weight)
+        variant = f"transposed_128x128_split{splits}" if backend.is_gpu else None
+        wvsplitk_gemm(x, weight, bias, out=out, variant=variant)
+        assert_exact(out, x, weight, bias)
+        assert_nothing_else_written(out)
+
+
+@pytest.mark.parametrize(("features", "k", "offset"), [(6, 16, 0), (8, 12, 0), (8, 16, 2)])
+def test_a_transposed_weight_that_is_no_whole_blocks_takes_another_kernel(backend, features, k, offset):
+    x = backend.place_aligned(integers(33, k, dtype=BF16))
+    weight = backend.place(integers(features, k, dtype=BF16), (1, 16), offset)
+    assert_exact(wvsplitk_gemm(x, weight), x, weight)
+    if backend.is_gpu:
+        with pytest.raises(ValueError, match=r"needs a weight stored as \[K, N\]"):
+            wvsplitk_gemm(x, weight, variant="transposed_128x128")
+
+
 def test_nans_and_infinities_reach_only_their_own_outputs(backend):
     x, weight = integers(35, 75, dtype=BF16).abs() + 1, integers(6, 75, dtype=BF16)
     x[34, 74], weight[2, 71], weight[5, 0] = torch.nan, torch.inf, torch.nan
@@ -99,7 +134,7 @@ def test_split_k_keeps_its_partial_sums_whole_in_a_dirty_workspace(backend, spli
 
 
 def test_many_tiles_are_each_computed_once(backend):
-    """More rows than one band of tiles, and a count of tiles that the dies do not share evenly."""
+    """More rows than one raster group, and a count of tiles that the dies do not share evenly."""
     x, weight = backend.place(integers(2090, 8, dtype=BF16)), backend.place(integers(72, 8, dtype=BF16))
     out = backend.blank((2090, 72), BF16)
     wvsplitk_gemm(x, weight, out=out, variant="tile_64x64" if backend.is_gpu else None)

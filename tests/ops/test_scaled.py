@@ -216,7 +216,7 @@ def test_one_extreme_block_or_nan_touches_only_its_own_outputs(backend, tokens):
 
 
 @pytest.mark.parametrize("kind", ["e4m3", "e5m2", "e2m1"])
-def test_the_widening_pass_takes_a_long_row_in_batches(backend, kind):
+def test_the_dequantising_pass_takes_a_long_row_in_several_trips(backend, kind):
     """Only the blocks with a NaN go its slow way."""
     a, b = mx(backend, (2, 8192 + 96), kind), mx(backend, (1, 8192 + 96))
     scale = a.scale.cpu()

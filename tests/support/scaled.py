@@ -169,7 +169,7 @@ def _variant_of(kernel, target):
         kinds = {"a": a, "b": constants["B_FORMAT"].lower(), "shuffled": constants.get("B_DIRECT") == "1"}
     if constants.get("AS_IS") == "1" and target.name == "gfx942":
         kinds |= {"a": "e4m3fnuz", "b": "e4m3fnuz"}
-    is_mx = constants.get("PROMOTES") != "1" and constants.get("SCALING") != "BLOCK_SCALED"
+    is_mx = constants["SCALING"] != "BLOCK_SCALED"
     tokens, rows, stages = (int(constants[side]) for side in ("TILE_M", "TILE_N", "STAGES"))
     if not stages:
         return Variant(name, is_mx, **kinds, rows=rows, step=128 * int(constants["WAVES_N"]), stages=1)

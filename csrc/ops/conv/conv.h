@@ -33,8 +33,8 @@ Conv conv_fold(const ConvCall *call, const Tensor *out);
 // The same convolution, on a view of only those pixels that a strided filter of one tap sees.
 Conv without_skipped_input(const Conv *conv);
 
-// A convolution that outgrows the device's reach, its grid or a fair workspace runs a box of outputs at a
-// time.
+// A convolution that outgrows the device's reach, its grid or a fair workspace runs a part of its outputs at
+// a time.
 enum { GROUPS, FILTERS, IMAGES, PIXELS, PART_AXES = PIXELS + CONV_AXES };
 typedef struct {
     int64_t along[PART_AXES];
@@ -79,7 +79,7 @@ Text conv_plan_text(const Conv *conv, const Device *device, const ConvPlan *plan
 const char *narrow_variant_name(ConvPath path);
 TileProblem conv_tile_problem(Extent extent, const ConvPlan *plan);
 
-// Finds the largest box for a plan whose path and packing are set. False if its windows reach too far.
+// Finds the largest part for a plan whose path and packing are set. False if its windows reach too far.
 bool fit_part(const Conv *conv, const Device *device, ConvPlan *plan);
 double packed_input_bytes(const Conv *conv, const ConvPlan *plan);
 double packed_weight_bytes(const ConvPlan *plan);

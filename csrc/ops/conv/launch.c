@@ -1,8 +1,6 @@
 // The arguments and the grid of each of convolution's kernels, for one part.
-#include <stdlib.h>
-
 #include "conv/args.h"
-#include "ops/conv/conv.h"
+#include "ops/sm90/conv.h"
 
 static bool view_rows(const Conv *part, ImageView image, PixelView *view) {
     PixelAxis axes[1 + CONV_AXES] = {{part->images, image.outer}};
@@ -14,13 +12,13 @@ static bool view_rows(const Conv *part, ImageView image, PixelView *view) {
 bool describe_output(const Conv *part, Output *out) {
     *out = (Output){.bias = part->bias,
                     .scale = part->weight_scale,
-                    .tail = {.input_scale = part->input_scale,
-                             .residual_type = part->residual_type,
-                             .activation = part->activation},
+                    .input_scale = part->input_scale,
+                    .activation.kind = part->activation,
+                    .residual_type = part->residual_type,
                     .type = part->out_type,
                     .bias_type = part->bias_type,
                     .scale_format = part->scale_format};
-    if (!view_rows(part, part->out, &out->view) || !view_rows(part, part->residual, &out->tail.residual))
+    if (!view_rows(part, part->out, &out->view) || !view_rows(part, part->residual, &out->residual))
         return false;
     *out = with_store_order(*out, (TileProblem){1, pixel_count(part), part->groups * part->filters, 0});
     return true;
@@ -46,10 +44,17 @@ static Windows windows_of(const Conv *part) {
     return input;
 }
 
+// The groups are A's batch. B needs none, as columns are counted across all groups.
+static TileArgs operands_of(const Conv *part) {
+    const ImageView input = part->input, weight = part->weight;
+    return (TileArgs){
+        .a = plain_operand(input.data, part->type, 0, input.channel, part->channels * input.channel),
+        .b = plain_operand(weight.data, part->type, weight.outer, 1, 0)};
+}
+
 static ConvArgs tile_args(const Conv *part, const ConvPlan *plan) {
     ConvArgs args = {.input = windows_of(part),
-                     .weight = part->weight.data,
-                     .filter_bytes = bytes_of(part->weight.outer),
+                     .tile = operands_of(part),
                      .walk = {.tap_pieces = divisor_of(plan->tap_channels / PIECE_ELEMENTS),
                               .line_taps = divisor_of(part->axes[WIDTH].taps),
                               .slice_taps = divisor_of(part->axes[HEIGHT].taps * part->axes[WIDTH].taps)}};
@@ -62,43 +67,18 @@ static ConvArgs tile_args(const Conv *part, const ConvPlan *plan) {
         covered = along.taps.value * tap_bytes;
         args.padding_bytes += (uint32_t)along.padding * along.bytes;
     }
+    args.tile.a.codes.data = (const char *)((uintptr_t)part->input.data - args.padding_bytes);
     return args;
 }
 
 static FirstLayerArgs first_layer_args(const Conv *part) {
     const bool is_inner = has_channels_inner(part);
     return (FirstLayerArgs){.input = windows_of(part),
-                            .weight = part->weight.data,
-                            .group_bytes = part->channels * part->input.channel * 2,
-                            .filter_bytes = bytes_of(part->weight.outer),
+                            .tile = operands_of(part),
                             .inner = divisor_of(is_inner ? part->channels : tap_count(part)),
                             .k = (int32_t)(tap_count(part) * part->channels),
                             .has_channels_inner = is_inner,
                             .type = part->type};
-}
-
-// None unless each step of K lies in one tap and one group, and the windows suit the copy engine's few bits.
-// Nor for a tall tile, whose threads copy as fast, and fill in padding faster.
-static TmaTensor windows_for_tma(const Conv *part, const ConvPlan *plan) {
-    enum { MOST_ROWS = 64, MOST_MARGIN = 15, MOST_STRIDE = 8 };
-    TmaTensor source = {.data = part->input.data,
-                        .rank = MAX_TMA_AXES,
-                        .has_windows = true,
-                        .axes = {{part->groups * plan->tap_channels * 2, 1, STEP_PIECES * PIECE_BYTES}}};
-    bool suits = plan->tiles.shape->rows <= MOST_ROWS &&
-                 (plan->tap_channels % STEP_ELEMENTS == 0 || part->groups * tap_count(part) == 1);
-    for (int axis = 0; axis < CONV_AXES; axis++) {
-        const ConvAxis along = part->axes[axis];
-        const int64_t last_start = (along.outputs - 1) * along.stride - along.padding - (along.size - 1);
-        suits &= llabs(along.padding) <= MOST_MARGIN && llabs(last_start) <= MOST_MARGIN &&
-                 (along.taps - 1) * along.dilation <= 2L * MOST_MARGIN && along.stride <= MOST_STRIDE;
-        source.axes[CONV_AXES - axis] =
-            (TmaAxis){along.size, part->input.along[axis] * 2, plan->tiles.shape->rows};
-        source.starts[CONV_AXES - axis] =
-            (WindowStarts){(int)-along.padding, (int)last_start, (int)along.stride};
-    }
-    source.axes[1 + CONV_AXES] = (TmaAxis){.size = part->images, .stride = part->input.outer * 2};
-    return suits && is_mappable(&source) ? source : (TmaTensor){0};
 }
 
 static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, char *partial_sums,
@@ -119,11 +99,7 @@ static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, cha
                          .args_bytes =
                              plan->path != FIRST_LAYER ? sizeof args.tiles : sizeof args.first_layer,
                          .partial_sums = partial_sums};
-    if (plan->tiles.shape->persistent) {
-        launch.a = windows_for_tma(part, plan);
-        launch.b = rows_for_tma(part->weight.data, part->groups * part->filters, plan->filter_elements * 2,
-                                part->weight.outer * 2, plan->tiles.shape->columns);
-    }
+    if (plan->tiles.shape->persistent) describe_conv_for_tma(part, plan, &launch);
     return launch_tiles(&launch, queue, error);
 }
 

@@ -4,7 +4,7 @@
 
 enum { ELEMENT_BYTES = 2 };
 
-static bool is_16_bit(Format format) { return FORMAT_BITS(format) == 16; }
+static bool is_16_bit(Format format) { return format_bits(format) == 16; }
 
 // Buffer offsets are unsigned.
 static bool runs_forward(ImageView view) {
@@ -18,7 +18,7 @@ static bool is_in_pieces(ImageView view, int64_t unit_stride, int64_t other_stri
 
 static bool has_channel_pieces(ImageView view) { return is_in_pieces(view, view.channel, view.along[WIDTH]); }
 
-// Slices, lines or pixels that lie very far apart would leave room for only a few in each box.
+// Slices, lines or pixels that lie very far apart would leave room for only a few in each part.
 static bool is_near(const Conv *conv, const Device *device) {
     enum { OUTPUTS = 8, SHARES = 4 };
     bool near = is_16_bit(conv->input_format) &&

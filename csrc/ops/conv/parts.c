@@ -1,5 +1,5 @@
-// How large a box of outputs one launch can take. Sizes here are doubles, which cannot overflow and are exact
-// up to the limits.
+// How large a part of the outputs one launch can take. Sizes here are doubles, which cannot overflow and are
+// exact up to the limits.
 #include <math.h>
 
 #include "conv/args.h"
@@ -26,7 +26,7 @@ double packed_input_bytes(const Conv *conv, const ConvPlan *plan) {
     return plan->packs_input ? bytes : 0;
 }
 
-// From the corner of a box's first window to the end of its last. A tile's base is its own group's.
+// From the corner of a part's first window to the end of its last. A tile's base is its own group's.
 static double input_span_bytes(const Conv *conv, const ConvPlan *plan) {
     const int64_t *extent = plan->extent.along;
     const bool packs = plan->packs_input;
@@ -48,7 +48,7 @@ static ConvPlan with_one_window(ConvPlan plan) {
     return plan;
 }
 
-// A huge window is allowed more workspace, or each of very many boxes would pack nearly the same pixels.
+// A huge window is allowed more workspace, or each of very many parts would pack nearly the same pixels.
 static bool input_fits(const Conv *conv, const Device *device, const ConvPlan *plan) {
     if (plan->path == DIRECT) return true;
     const double packed = packed_input_bytes(conv, plan);
@@ -116,7 +116,7 @@ bool fit_part(const Conv *conv, const Device *device, ConvPlan *plan) {
     while (!columns_fit(device, plan) && (halve(&plan->extent, GROUPS) || halve(&plan->extent, FILTERS)))
         continue;
     if (grid_fits(device, plan) && input_fits(conv, device, plan)) return true;
-    // A window that takes most of the reach would leave a box only a few outputs.
+    // A window that takes most of the reach would leave a part only a few outputs.
     const ConvPlan least = with_one_window(*plan);
     if (plan->path != DIRECT && 2 * input_span_bytes(conv, &least) > (double)device->reach) return false;
     while (shrink_rows(conv, device, plan))

@@ -19,7 +19,7 @@ bool parse_activation(const char *name, ActivationKind *kind, Error *error) {
 
 static bool is_fp8(const Tensor *tensor) {
     Format format = AS_BF16;
-    return format_of(tensor->dtype, &format) && is_quantized(format) && format != E2M1;
+    return format_of(tensor->dtype, &format) && codec_of(format) == FP8;
 }
 
 ElementType product_type(const ConvCall *call) {

@@ -43,7 +43,8 @@ static bool check_weights(MoeCall *call, Error *error) {
                     w1->rows, rows, w2->k, call->is_gated ? "gated" : "not gated");
     if (call->quantizing && !(is_quantized(w1->format) && is_quantized(w2->format)))
         return FAIL(error, VALUE_ERROR, "quantize_activations is set, but needs w1 and w2 to be quantised");
-    return true;
+    return !call->quantizing || (check_takes_quantized_x(w1, "quantize_activations is set", error) &&
+                                 check_takes_quantized_x(w2, "quantize_activations is set", error));
 }
 
 bool moe_check(MoeCall *call, Platform platform, Tensor *result, Error *error) {

@@ -3,13 +3,15 @@
 
 #include <math.h>
 
+#include "ops/sm90/cost.h"
+
 enum { FAR = BUFFER_REACH / 2 };
 
 // A gated tile reaches from its gates to their ups, and an interleaved one over twice the rows.
 static bool has_loadable_experts(const ExpertGemms *gemms) {
     const Operand *b = &gemms->gemm.b;
     const int64_t rows = gemms->activation.up_rows + (LARGEST_TILE_SIDE << gemms->activation.row_shift);
-    return gemms->strides.codes % PIECE_BYTES == 0 && b->codes.group_stride / SHUFFLE_ROWS <= FAR / rows &&
+    return b->codes.batch_stride % PIECE_BYTES == 0 && b->codes.group_stride / SHUFFLE_ROWS <= FAR / rows &&
            b->scales.group_stride / SHUFFLE_ROWS <= FAR / rows;
 }
 
@@ -47,15 +49,6 @@ bool has_native_experts(const ExpertGemms *gemms, const Device *device) {
     return has_native_variant(&problem, device);
 }
 
-// Finding a tile takes as long as some 2048 of K, but each workgroup needs several runs to even out their
-// costs.
-static int tile_run(TileProblem problem, const TileShape *shape, const Device *device) {
-    enum { LEAST_K = 2048, LEAST_RUNS = 8 };
-    const int64_t across = ceil_div(problem.columns, shape->columns);
-    const int64_t most = problem.groups * across / ((int64_t)LEAST_RUNS * shape->persistent * device->units);
-    return (int)larger(smaller(smaller(LEAST_K / larger(problem.k, 1), most), across), 1);
-}
-
 bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant,
                   ExpertsPlan *plan, Error *error) {
     const ScaledGemm *gemm = &gemms->gemm;
@@ -89,22 +82,23 @@ void describe_experts(Text *text, const ExpertsPlan *plan) {
 
 bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *plan, const Queue *queue,
                     Error *error) {
-    ScaledArgs args = {
-        .a = gemms->gemm.a, .groups = groups, .activation = gemms->activation, .given_a = gemms->gemm.a};
-    args.groups.strides = gemms->strides;
-    TileLaunch launch = scaled_launch(&gemms->gemm, plan->variant, plan->tiles, &args);
+    const Operand a = gemms->gemm.a;
+    ScaledArgs args = {.tile = {.a = a, .groups = groups, .given_a = a}};
+    TileLaunch launch = scaled_launch(&gemms->gemm, gemms->activation, plan->variant, plan->tiles, &args);
+    launch.out.scale_batch_stride = gemms->row_scale_stride;
+    launch.out.bias_batch_stride = gemms->bias_stride;
     launch.counter = gemms->counter;
     const int width = (int)tile_columns(&launch), seam = seam_of(gemms);
-    args.groups.seam = seam % width ? seam : 0;
-    const int64_t rows = tile_rows(&launch), columns = tiled_columns(gemms, width, args.groups.seam),
+    args.tile.groups.seam = seam % width ? seam : 0;
+    const int64_t rows = tile_rows(&launch), columns = tiled_columns(gemms, width, args.tile.groups.seam),
                   grid = queue->device.max_grid;
     const int64_t slots = groups.ends.view.data ? groups.rows / rows + groups.count : groups.rows;
     const int64_t launch_columns = smaller(larger(columns, 1), grid * width);
     const int64_t launch_slots = grid / ceil_div(launch_columns, width);
     for (int64_t column = 0; column < columns; column += launch_columns)
         for (int64_t slot = 0; slot < slots; slot += launch_slots) {
-            args.groups.first_slot = (int32_t)slot;
-            args.groups.first_column = (int32_t)column;
+            args.tile.groups.first_slot = (int32_t)slot;
+            args.tile.groups.first_column = (int32_t)column;
             launch.first_column = column;
             launch.problem = (TileProblem){1, smaller(slots - slot, launch_slots) * rows,
                                            smaller(columns - column, launch_columns), gemms->gemm.k};

@@ -49,7 +49,7 @@ bool check_expert_weights(ExpertWeights *weights, const Tensor *x, int64_t k, Er
     if (k >= 0 && operand->k != k)
         return FAIL(error, VALUE_ERROR,
                     "%s has %" PRId64 " elements in a row, but must have %" PRId64 " like x%s", codes->name,
-                    operand->k, k, operand->format == E2M1 ? "; a uint8 holds two fp4" : "");
+                    operand->k, k, is_packed(operand->format) ? "; a uint8 holds two fp4" : "");
     return !weights->bias || check_bias(weights->bias, codes->shape[0], operand->rows, error);
 }
 
@@ -70,10 +70,10 @@ ExpertGemms fold_expert_weights(const ExpertWeights *weights, ElementType type) 
         .bias_type = bias ? checked_type(bias) : type,
         .out_type = type,
         .is_shuffled = operand->is_shuffled};
-    const ExpertStrides strides = {expert_stride(operand->codes),
-                                   row_scale ? 0 : expert_stride(operand->scales), expert_stride(row_scale),
-                                   expert_stride(bias)};
-    return (ExpertGemms){.gemm = gemm, .strides = strides, .experts = (int32_t)operand->codes->shape[0]};
+    return (ExpertGemms){.gemm = gemm,
+                         .row_scale_stride = expert_stride(row_scale),
+                         .bias_stride = expert_stride(bias),
+                         .experts = (int32_t)operand->codes->shape[0]};
 }
 
 IndexView index_view(const Tensor *indices) {

@@ -14,7 +14,10 @@ static bool check_scaled_types(ScaledCall *call, Platform platform, DLDataType *
     const bool is_mx = call->operation == WVSPLITK_GEMM ? call->b.description.format && is_mx_weight(&call->b)
                                                         : call->operation == MXFP8_GEMM;
     if (!(is_mx ? check_mx_activations : check_fp8_activations)(&call->a, platform, error) ||
-        !(is_mx ? check_mx_weight : check_fp8_weight)(&call->b, 0, error))
+        !(is_mx ? check_mx_weight : check_float_scaled_weight)(&call->b, 0, error))
+        return false;
+    if (is_quantized(call->a.format) &&
+        !check_takes_quantized_x(&call->b, "the activations are quantised", error))
         return false;
     ElementType type =
         call->operation == WVSPLITK_GEMM && !is_quantized(call->a.format) ? TYPE_OF(call->a.format) : BF16;
@@ -40,7 +43,7 @@ static bool check_k(const ScaledCall *call, Error *error) {
         return FAIL(error, VALUE_ERROR,
                     "%s has %" PRId64 " elements in a row, but must have %" PRId64 " like %s, of shape %s%s",
                     b->codes->name, b->k, a->k, a->codes->name, shape_text(a->codes).chars,
-                    a->format == E2M1 || b->format == E2M1 ? "; a uint8 holds two fp4" : "");
+                    is_packed(a->format) || is_packed(b->format) ? "; a uint8 holds two fp4" : "");
     return a->k <= MAX_TILED_K || FAIL(error, VALUE_ERROR, "K is %" PRId64 ", but may be 2^29 at most", a->k);
 }
 

@@ -6,8 +6,16 @@
 #include "core/integers.h"
 #include "ops/checks.h"
 
-static bool is_fp8(const Tensor *tensor, Format *format) {
-    return format_of(tensor->dtype, format) && is_quantized(*format) && *format != E2M1;
+static bool refuse_type(const GivenOperand *weight, Error *error) {
+    return FAIL(error, TYPE_ERROR, "%s is %s, which is not how %s is stored", weight->codes->name,
+                dtype_text(weight->codes->dtype).chars, weight->description.format);
+}
+
+bool check_takes_quantized_x(const GivenOperand *weight, const char *what, Error *error) {
+    const CodecInfo *codec = &codecs[codec_of(weight->format)];
+    return codec->takes_any_x ||
+           FAIL(error, TYPE_ERROR, "%s, but %s is %s, which takes only activations that are not quantised",
+                what, weight->codes->name, codec->name);
 }
 
 bool check_no_scales(const GivenOperand *operand, Error *error) {
@@ -34,7 +42,7 @@ static bool check_matrices(GivenOperand *weight, int leading, Tensor *plain, Err
         memcpy(plain->shape + leading, weight->shuffled_shape, sizeof weight->shuffled_shape);
     if (!make_contiguous(plain, error)) return false;
     weight->rows = plain->shape[leading];
-    weight->k = plain->shape[leading + 1] * (weight->format == E2M1 ? 2 : 1);
+    weight->k = plain->shape[leading + 1] * (is_packed(weight->format) ? 2 : 1);
     weight->scale_format = AS_FP32;
     weight->scaling = UNSCALED;
     weight->has_row_scales = weight->restarts_blocks = false;
@@ -63,15 +71,23 @@ static bool has_mx_block(const Description *told) {
     return told->block[0] == 1 && told->block[1] == MX_BLOCK;
 }
 
+// Null for a bare tensor. The binding has checked the name.
+static const CodecInfo *named_codec(const Description *told) {
+    return told->format ? codec_named(told->format) : NULL;
+}
+
 static bool names_mx(const Description *told) {
-    return told->format && (after_prefix(told->format, "mx") || has_mx_block(told));
+    const CodecInfo *codec = named_codec(told);
+    return codec && *codec->mx_name && (strcmp(told->format, codec->mx_name) == 0 || has_mx_block(told));
 }
 
 static bool check_mx_description(const GivenOperand *weight, Error *error) {
     const Description *told = &weight->description;
-    if (told->format && (weight->format == E2M1) != (strcmp(told->format, "mxfp4") == 0))
-        return FAIL(error, TYPE_ERROR, "%s is %s, which is not how %s is stored", weight->codes->name,
-                    dtype_text(weight->codes->dtype).chars, told->format);
+    const CodecInfo *codec = named_codec(told);
+    if (codec && !*codec->mx_name)
+        return FAIL(error, VALUE_ERROR, "%s is %s, which has no MX scales", weight->codes->name,
+                    told->format);
+    if (codec && codec->codec != codec_of(weight->format)) return refuse_type(weight, error);
     return !told->block[0] || has_mx_block(told) ||
            FAIL(error, VALUE_ERROR, "%s has block=(%" PRId64 ", %" PRId64 "), but MX scales have (1, 32)",
                 weight->codes->name, told->block[0], told->block[1]);
@@ -95,15 +111,18 @@ bool check_mx_weight(GivenOperand *weight, int leading, Error *error) {
                  weight->codes->name, weight->rows, weight->k / MX_BLOCK));
 }
 
-bool check_fp8_weight(GivenOperand *weight, int leading, Error *error) {
+bool check_float_scaled_weight(GivenOperand *weight, int leading, Error *error) {
     const Tensor *codes = weight->codes;
     Tensor plain;
-    if (!is_fp8(codes, &weight->format))
-        return FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type of e4m3 or e5m2", codes->name,
-                    dtype_text(codes->dtype).chars);
+    const CodecInfo *codec = named_codec(&weight->description);
     if (names_mx(&weight->description))
         return FAIL(error, VALUE_ERROR, "%s has MX scales, which blockscale_gemm does not take", codes->name);
-    return check_matrices(weight, leading, &plain, error) && check_fp8_scales(weight, leading, error);
+    if (!format_in_codec(codes->dtype, codec ? codec->codec : FP8, &weight->format))
+        return codec && codec->codec != FP8
+                   ? refuse_type(weight, error)
+                   : FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type of e4m3 or e5m2",
+                          codes->name, dtype_text(codes->dtype).chars);
+    return check_matrices(weight, leading, &plain, error) && check_float_scales(weight, leading, error);
 }
 
 // The scales decide what fp8 is. Where their shape could be of both kinds, K is 32 and they mean the same.
@@ -118,6 +137,7 @@ static bool has_mx_scales(const GivenOperand *weight) {
 bool is_mx_weight(const GivenOperand *weight) {
     const Description *told = &weight->description;
     Format format = AS_BF16;
+    if (told->format && !*named_codec(told)->mx_name) return false;
     return names_mx(told) || (!told->block[0] && has_mx_scales(weight)) ||
            (!told->format && format_of(weight->codes->dtype, &format) && format == E2M1);
 }
@@ -127,7 +147,7 @@ bool check_any_weight(GivenOperand *weight, int leading, Error *error) {
     const bool is_known = format_of(weight->codes->dtype, &format);
     if (!weight->description.format && (is_known ? !is_quantized(format) : !weight->scales))
         return check_unscaled_weight(weight, leading, error);
-    return (is_mx_weight(weight) ? check_mx_weight : check_fp8_weight)(weight, leading, error);
+    return (is_mx_weight(weight) ? check_mx_weight : check_float_scaled_weight)(weight, leading, error);
 }
 
 const Tensor *with_whole_rows(const Tensor *weight, Tensor *merged) {
@@ -169,7 +189,7 @@ bool check_mx_activations(GivenOperand *x, Platform platform, Error *error) {
 bool check_fp8_activations(GivenOperand *x, Platform platform, Error *error) {
     if (!check_activations(x, platform, error)) return false;
     if (!is_quantized(x->format)) return true;
-    if (x->format == E2M1)
+    if (codec_of(x->format) != FP8)
         return FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type, bfloat16 or float16",
                     x->codes->name, dtype_text(x->codes->dtype).chars);
     x->scaling = BLOCK_SCALED;

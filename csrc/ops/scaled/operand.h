@@ -1,8 +1,10 @@
-// One side of a scaled product, from the caller's tensors to a Factor.
+// One side of a scaled product, from the caller's tensors to an Operand.
 #pragma once
 
 #include "common/operand.h"
 #include "core/tensor.h"
+#include "formats/minifloat.h"
+#include "ops/scaled/codecs.h"
 
 // What a Quantized says of a weight. All zeros for a bare tensor.
 typedef struct {
@@ -33,7 +35,7 @@ typedef struct {
 
 // A weight's codes have the axes [..., rows, K], and `leading` of the first kind.
 bool check_mx_weight(GivenOperand *weight, int leading, Error *error);
-bool check_fp8_weight(GivenOperand *weight, int leading, Error *error);
+bool check_float_scaled_weight(GivenOperand *weight, int leading, Error *error);
 bool check_unscaled_weight(GivenOperand *weight, int leading, Error *error);
 
 // Whichever of those three its description, types and shapes suggest.
@@ -41,10 +43,13 @@ bool check_any_weight(GivenOperand *weight, int leading, Error *error);
 bool is_mx_weight(const GivenOperand *weight);
 
 // For a weight whose rows and K are known.
-bool check_fp8_scales(GivenOperand *weight, int leading, Error *error);
+bool check_float_scales(GivenOperand *weight, int leading, Error *error);
 
 // gpt-oss stores fp4 as [E, N, K / 32, 16]. Returns `weight`, or `merged` with those last two axes as one.
 const Tensor *with_whole_rows(const Tensor *weight, Tensor *merged);
+
+// That the weight's format can meet activations which are quantised. `what` says why they are.
+bool check_takes_quantized_x(const GivenOperand *weight, const char *what, Error *error);
 
 // For activations that hold K elements in a row.
 bool check_mx_activations(GivenOperand *x, Platform platform, Error *error);
@@ -60,10 +65,10 @@ enum { SCALE_RUN_LOG2 = 2 };
 // The view of a tensor's last two axes, whose rows are `row_stride` elements apart.
 ItemView view_of_items(const Tensor *tensor, int64_t row_stride, int run_log2);
 
-// Of the first matrix, if there are leading axes.
+// A leading axis is its batch.
 Operand weight_operand(const GivenOperand *weight);
 
-// The shapes that preshuffle gives: [..., bands, runs, 16, items in a run].
+// The shapes that preshuffle gives: [..., groups of rows, runs, 16, items in a run].
 bool describe_shuffled_codes(Tensor *result, const Tensor *like, int leading, Format format, int64_t rows,
                              int64_t k, Error *error);
 bool describe_shuffled_scales(Tensor *result, const Tensor *like, int leading, int64_t rows, int64_t k,

@@ -2,10 +2,11 @@
 #include <math.h>
 
 #include "ops/scaled/scaled.h"
-#include "ops/tile/cost.h"
+#include "ops/sm90/cost.h"
 #include "ops/workspace.h"
 
-// What one grid and the workspace can take. A part of the weight keeps to its bands and its blocks of scales.
+// What one grid and the workspace can take. A part of the weight keeps to its preshuffle groups and its
+// blocks of scales.
 static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPlan *plan) {
     const ScaledVariant *variant = plan->variant;
     const int64_t tile_tokens = variant->kind == TILED ? SMALLEST_TILE_SIDE : DECODE_TOKENS / 2;
@@ -99,7 +100,7 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     if (dequantizes_in_producer(one_launch(gemm, plan), device, plan->tiles)) plan->dequantizes = false;
     plan_workspace(gemm, plan);
     if (plan->workspace_bytes <= MAX_SCALED_WORKSPACE) return true;
-    plan->tiles.splits = 1; // they were the plan's own idea, and the widened tokens leave them no room
+    plan->tiles.splits = 1; // they were the plan's own idea, and the dequantised tokens leave them no room
     plan->tiles = plan_tiles(one_launch(gemm, plan), device, plan->tiles);
     plan_workspace(gemm, plan);
     return true;
@@ -117,7 +118,7 @@ Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const 
     else
         describe_tiles(&text, one_launch(gemm, plan), plan->tiles);
     if (plan->dequantizes)
-        append(&text, ", after widening %" PRId64 " tokens at a time", plan->launch_tokens);
+        append(&text, ", after dequantising %" PRId64 " tokens at a time", plan->launch_tokens);
     describe_repeats(&text, &problem->repeats);
     return text;
 }

@@ -1,10 +1,10 @@
 #include "core/log.h"
-#include "ops/scaled/sources.h"
+#include "ops/sm90/scaled.h"
 
 // Offsets count elements.
 static void advance_tokens(ScaledGemm *gemm, TokenAxis offsets) {
     if (offsets.x) gemm->a.codes.data += offsets.x * (PIECE_BYTES >> gemm->a.codes.run_log2);
-    if (offsets.scale) gemm->a.scales.data += offsets.scale * (FORMAT_BITS(gemm->a.scale_format) / 8);
+    if (offsets.scale) gemm->a.scales.data += offsets.scale * (format_bits(gemm->a.scale_format) / 8);
     advance(&gemm->bias, gemm->bias_type, offsets.bias);
     advance(&gemm->out, gemm->out_type, offsets.out);
 }
@@ -26,7 +26,7 @@ static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
     advance_operand(&gemm.b, row);
     if (gemm.row_scale.data)
         gemm.row_scale.data = (char *)gemm.row_scale.data +
-                              row * gemm.row_scale.column_stride * (FORMAT_BITS(gemm.row_scale_format) / 8);
+                              row * gemm.row_scale.column_stride * (format_bits(gemm.row_scale_format) / 8);
     advance(&gemm.bias, gemm.bias_type, row * gemm.bias.column_stride);
     advance(&gemm.out, gemm.out_type, row * gemm.out.column_stride);
     gemm.rows = smaller(gemm.rows - row, most);
@@ -45,10 +45,10 @@ static bool dequantize_tokens(const ScaledGemm *gemm, bool is_aligned, const Sca
                            .row_pieces = (int32_t)row_pieces,
                            .workgroups = (int32_t)smaller(gemm->tokens, queue->device.max_grid),
                            .is_aligned = is_aligned};
-    args->a.codes = plain_view(workspace, row_pieces * PIECE_BYTES, 2, code_run_log2(AS_BF16));
-    if (is_quantized(gemm->a.format)) args->a.format = AS_BF16;
-    args->flagged_rows = gemm->a.scaling == MX_SCALED ? pass.flagged_rows : NULL;
-    const Launch launch = {.kernel = "scaled_widen",
+    args->tile.a.codes = plain_view(workspace, row_pieces * PIECE_BYTES, 2, code_run_log2(AS_BF16));
+    if (is_quantized(gemm->a.format)) args->tile.a.format = AS_BF16;
+    args->tile.flagged_rows = gemm->a.scaling == MX_SCALED ? pass.flagged_rows : NULL;
+    const Launch launch = {.kernel = "scaled_dequantize",
                            .grid = {(unsigned)pass.workgroups, 1},
                            .threads = (unsigned)(DEQUANTIZE_WAVES * queue->device.target->wave_size),
                            .args = &pass,
@@ -56,16 +56,17 @@ static bool dequantize_tokens(const ScaledGemm *gemm, bool is_aligned, const Sca
     return launch_spread(launch, queue, error);
 }
 
-TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles,
-                         ScaledArgs *args) {
+TileLaunch scaled_launch(const ScaledGemm *gemm, Activation activation, const ScaledVariant *variant,
+                         TilePlan tiles, ScaledArgs *args) {
     const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm->tokens, gemm->out.row_stride}};
-    args->b = gemm->b;
+    args->tile.b = gemm->b;
     args->waves = group_waves(tiles);
     TileLaunch launch = {.plan = tiles,
                          .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
                          .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),
                                  .bias = gemm->bias,
                                  .scale = gemm->row_scale,
+                                 .activation = activation,
                                  .type = gemm->out_type,
                                  .bias_type = gemm->bias_type,
                                  .scale_format = gemm->row_scale_format},
@@ -73,18 +74,15 @@ TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, T
                          .args_bytes = sizeof *args,
                          .halves_rows =
                              variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format),
-                         .halves_columns = args->activation.up_rows != 0,
-                         .is_grouped = args->groups.count != 0};
-    if (tiles.shape->persistent) {
-        launch.a = tokens_for_tma(gemm, variant, tiles.shape, args);
-        launch.b = weights_for_tma(gemm, variant, tiles.shape, args);
-    }
+                         .halves_columns = activation.up_rows != 0,
+                         .is_grouped = args->tile.groups.count != 0};
+    if (tiles.shape->persistent) describe_scaled_for_tma(gemm, variant, &launch);
     return launch;
 }
 
 static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args,
                      const Queue *queue, Error *error) {
-    TileLaunch launch = scaled_launch(gemm, plan->variant, plan->tiles, args);
+    TileLaunch launch = scaled_launch(gemm, (Activation){0}, plan->variant, plan->tiles, args);
     launch.problem = (TileProblem){1, gemm->tokens, gemm->rows, gemm->k};
     launch.partial_sums = workspace ? workspace + plan->partial_offset : NULL;
     // About what memory can deliver in the gap between two kernels.
@@ -97,7 +95,7 @@ static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan
                        const Queue *queue, Error *error) {
     for (int64_t token = 0; token < gemm->tokens; token += plan->launch_tokens) {
         const ScaledGemm tokens = tokens_from(*gemm, token, plan->launch_tokens);
-        ScaledArgs args = {.a = tokens.a, .given_a = tokens.a};
+        ScaledArgs args = {.tile = {.a = tokens.a, .given_a = tokens.a}};
         if (plan->dequantizes &&
             !dequantize_tokens(&tokens, is_aligned, plan, workspace, &args, queue, error))
             return false;

@@ -31,7 +31,7 @@ typedef struct {
     bool is_grouped;          // so that `a` must be taken as it is
     bool is_unsorted;         // and each route streams its expert
     bool needs_gather;        // for a reason that `gemm` does not show
-    bool cuts_shuffle_groups; // a gated tile's halves are not whole bands of the weight's rows
+    bool cuts_shuffle_groups; // a gated tile's halves are not whole preshuffle groups
     bool streams_best;        // the tokens are few enough for a decode kernel
 } ScaledProblem;
 
@@ -61,11 +61,12 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TilePro
 // Whether rows have unit stride, start at whole pieces and lie within a buffer's reach.
 bool has_loadable_codes(const ScaledProblem *problem, const Operand *operand);
 
-// Whether the variant needs the widening pass, and whether the chip has one that takes `a` as codes.
+// Whether the variant needs the dequantising pass, and whether the chip has a variant that takes `a` as
+// codes.
 bool needs_dequantizing_pass(const ScaledProblem *problem, const ScaledVariant *variant);
 bool has_native_variant(const ScaledProblem *problem, const Device *device);
 
-// Whether a low resident tile could do without the pass after all.
+// Whether a low persistent tile could do without the pass after all.
 bool suits_dequantizing_producer(const ScaledProblem *problem, const ScaledVariant *variant);
 
 // The one shape of a kernel that is not TILED.
@@ -75,8 +76,8 @@ const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device)
 int stream_waves(int64_t workgroups, int64_t k, const TileShape *shape, const Device *device);
 
 // All but the tile engine's problem, and the partial sums.
-TileLaunch scaled_launch(const ScaledGemm *gemm, const ScaledVariant *variant, TilePlan tiles,
-                         ScaledArgs *args);
+TileLaunch scaled_launch(const ScaledGemm *gemm, Activation activation, const ScaledVariant *variant,
+                         TilePlan tiles, ScaledArgs *args);
 
 enum { MAX_SPLIT_K = 8, MAX_SCALED_WORKSPACE = 255 << 20 };
 

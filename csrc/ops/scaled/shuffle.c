@@ -39,17 +39,17 @@ static bool run_job(ShuffleArgs job, const Queue *queue, Error *error) {
 bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Error *error) {
     if (is_empty(to)) return true;
     const int leading = from->rank - 2;
-    const int64_t *bands = to->shape + leading, bytes = item_bytes(from);
+    const int64_t *shape = to->shape + leading, bytes = item_bytes(from);
     ShuffleArgs job = {.from =
-                           view_of_items(from, stride_from_end(from, 2), __builtin_ctzll((uint64_t)bands[3])),
+                           view_of_items(from, stride_from_end(from, 2), __builtin_ctzll((uint64_t)shape[3])),
                        .rows = from->shape[leading],
                        .items = from->shape[leading + 1],
-                       .row_runs = bands[1],
-                       .runs = bands[0] * bands[1] * SHUFFLE_ROWS,
+                       .row_runs = shape[1],
+                       .runs = shape[0] * shape[1] * SHUFFLE_ROWS,
                        .item_bytes = (int32_t)bytes};
     for (int64_t matrix = 0; matrix < (leading ? from->shape[0] : 1); matrix++) {
         job.from.data = from->data + matrix * stride_from_end(from, 3) * bytes;
-        job.to = to->data + matrix * job.runs * bands[3] * bytes;
+        job.to = to->data + matrix * job.runs * shape[3] * bytes;
         if (!run_job(job, queue, error)) return false;
     }
     return finish_queue(queue, error);

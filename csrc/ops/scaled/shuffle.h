@@ -1,4 +1,4 @@
-// preshuffle: a weight, and its scales if they are MX, put into bands.
+// preshuffle: a weight, and its scales if they are MX, put into groups of rows.
 #pragma once
 
 #include "ops/queue.h"

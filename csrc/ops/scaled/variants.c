@@ -3,51 +3,38 @@
 
 #include "ops/scaled/scaled.h"
 
-#define WORK_OF(product, promotes)                                                                           \
-    ((product) == PLAIN         ? MULTIPLIES                                                                 \
-     : (product) != DEQUANTIZED ? MULTIPLIES_FP8                                                             \
-     : (promotes)               ? DEQUANTIZES_AND_PROMOTES                                                   \
-                                : DEQUANTIZES_WEIGHTS)
-#define TILE_VARIANT(name, tiles, types, product, promotes, b_format, cluster)                               \
-    {"scaled",                                                                                               \
-     #name,                                                                                                  \
-     tiles,                                                                                                  \
-     sizeof(types) > 1,                                                                                      \
-     (product) >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS,                                                  \
-     SCALE_BLOCK,                                                                                            \
-     cluster,                                                                                                \
-     WORK_OF(product, promotes),                                                                             \
-     FORMAT_BITS(b_format)}
+#define WORK_OF(product, scaling)                                                                            \
+    ((product) == PLAIN          ? MULTIPLIES                                                                \
+     : (product) != DEQUANTIZED  ? MULTIPLIES_FP8                                                            \
+     : (scaling) == BLOCK_SCALED ? DEQUANTIZES_AND_PROMOTES                                                  \
+                                 : DEQUANTIZES_WEIGHTS)
+#define TILE_VARIANT(name, tiles, types, step_k, work, b_format, cluster)                                    \
+    {"scaled", #name, tiles, sizeof(types) > 1, step_k, SCALE_BLOCK, cluster, work, BITS_OF(b_format)}
 
 const ScaledVariant scaled_variants[] = {
-#define VARIANT(name, body, tiles, types, b_format, scaling)                                                 \
-    {TILE_VARIANT(name, tiles, types, DEQUANTIZED, false, b_format, 1),                                      \
-     STREAMED,                                                                                               \
-     DEQUANTIZED,                                                                                            \
-     AS_BF16,                                                                                                \
-     b_format,                                                                                               \
-     scaling,                                                                                                \
-     false,                                                                                                  \
-     false,                                                                                                  \
-     false},
+#define VARIANT(name, body, tiles, types, format, scaling)                                                   \
+    {.tile = TILE_VARIANT(name, tiles, types, SCALE_BLOCK, DEQUANTIZES_WEIGHTS, format, 1),                  \
+     .kind = STREAMED,                                                                                       \
+     .product = DEQUANTIZED,                                                                                 \
+     .b_format = (format),                                                                                   \
+     .b_scaling = (scaling)},
 #include "scaled/decode_variants.def"
 #undef VARIANT
-#define VARIANT(name, body, tiles, types, product, a_format, b_format, promotes, b_direct, scales_direct,    \
+#define VARIANT(name, body, tiles, types, product, a_format, b_format, scaling, b_direct, scales_direct,     \
                 cluster, as_is)                                                                              \
-    {TILE_VARIANT(name, tiles, types, product, promotes, b_format, cluster),                                 \
+    {TILE_VARIANT(name, tiles, types, (product) >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS,                 \
+                  WORK_OF(product, scaling), b_format, cluster),                                             \
      TILED,                                                                                                  \
      product,                                                                                                \
      a_format,                                                                                               \
      b_format,                                                                                               \
-     (promotes)           ? BLOCK_SCALED                                                                     \
-     : (product) == PLAIN ? UNSCALED                                                                         \
-                          : MX_SCALED,                                                                       \
+     scaling,                                                                                                \
      b_direct,                                                                                               \
      scales_direct,                                                                                          \
      as_is},
 #include "scaled/variants.def"
 #undef VARIANT
-    {.tile = TILE_VARIANT(gather, "", "", DEQUANTIZED, false, AS_BF16, 1), .kind = GATHERED},
+    {.tile = TILE_VARIANT(gather, "", "", MX_BLOCK, DEQUANTIZES_WEIGHTS, AS_BF16, 1), .kind = GATHERED},
 };
 const int scaled_variant_count = sizeof scaled_variants / sizeof *scaled_variants;
 
@@ -99,7 +86,7 @@ static bool has_scales_in_words(const ScaledProblem *problem) {
                0;
 }
 
-// A box takes a preshuffled weight in whole bands.
+// It takes a preshuffled weight in whole groups of rows.
 static bool fits_tdm_feed(const ScaledVariant *variant, const ScaledProblem *problem) {
     const ScaledGemm *gemm = &problem->gemm;
     return fits_tdm(&gemm->a, gemm->tokens) &&
@@ -129,8 +116,9 @@ static bool multiplies_natively(const ScaledVariant *variant, const ScaledProble
 }
 
 static bool has_its_scaling(const ScaledVariant *variant, const ScaledGemm *gemm) {
+    if (variant->b_scaling == UNSCALED) return gemm->b.scaling == UNSCALED && gemm->a.scaling == UNSCALED;
     if ((variant->b_scaling == MX_SCALED) == (gemm->b.scaling == MX_SCALED)) return true;
-    // With no scales to apply along K, a widening tile takes them for ones.
+    // With no scales to apply along K, a dequantising tile takes them for ones.
     return variant->kind == TILED && variant->b_scaling == MX_SCALED && gemm->b.scaling == UNSCALED &&
            gemm->a.scaling == UNSCALED;
 }
@@ -158,7 +146,7 @@ static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem,
     const ScaledGemm *gemm = &problem->gemm;
     if (variant->kind == GATHERED) return true;
     if (!gemm->k || problem->needs_gather || !is_loadable(problem, &gemm->b) ||
-        FORMAT_BITS(gemm->b.format) != FORMAT_BITS(variant->b_format) || !has_its_scaling(variant, gemm))
+        codec_of(gemm->b.format) != codec_of(variant->b_format) || !has_its_scaling(variant, gemm))
         return false;
     if (!smallest_tile(&variant->tile, device) || (variant->tile.cluster > 1 && device->lacks_multicast))
         return false;
@@ -166,7 +154,7 @@ static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem,
     if (problem->is_grouped && (is_experiment(variant) || needs_dequantizing_pass(problem, variant)))
         return false;
     if (is_native(variant)) return multiplies_natively(variant, problem, device->target);
-    // The widening pass takes any strides, but leaves block scales where they are.
+    // The dequantising pass takes any strides, but leaves block scales where they are.
     return is_in_reach(2 * round_up(gemm->k, MX_BLOCK)) &&
            (gemm->a.scaling != BLOCK_SCALED || has_loadable_scales(&gemm->a));
 }
@@ -192,8 +180,8 @@ static bool has_larger_tile_through_lds(const ScaledVariant *direct, const Scale
     return false;
 }
 
-// A resident tile of few rows also reads each weight once, and overlaps the ends of K, where a decode kernel
-// idles. That does not outweigh a pass over the tokens.
+// A persistent tile of few rows also reads each weight once, and overlaps the ends of K, where a decode
+// kernel idles. That does not outweigh a pass over the tokens.
 static bool persistent_streams_better(const ScaledProblem *problem, const Device *device) {
     const ScaledGemm *gemm = &problem->gemm;
     if (problem->is_grouped ? problem->is_unsorted : !is_quantized(gemm->b.format)) return false;
@@ -216,7 +204,7 @@ static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, T
         GATHERS,
         STREAMS_AGAIN,
         PROMOTES,
-        WIDENS,
+        DEQUANTIZES,
         DIRECT_AGAIN,
         NATIVE,
         AS_IS,
@@ -228,7 +216,7 @@ static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, T
     if (variant->kind == STREAMED)
         return problem->streams_best && !persistent_streams_better(problem, device) ? STREAMS_ONCE
                                                                                     : STREAMS_AGAIN;
-    if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : WIDENS;
+    if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : DEQUANTIZES;
     if (!variant->b_direct) return variant->as_is ? AS_IS : NATIVE;
     return has_larger_tile_through_lds(variant, problem, size, device) ? DIRECT_AGAIN : DIRECT;
 }

@@ -5,16 +5,21 @@
 #include "ops/tokens.h"
 
 ItemView plain_view(const char *data, int64_t row_stride, int64_t item_stride, int run_log2) {
-    // Unsigned, since these may overflow where there is no second band or run to step to.
-    return (ItemView){data,        (int64_t)((uint64_t)row_stride * SHUFFLE_ROWS),
-                      row_stride,  (int64_t)((uint64_t)item_stride << run_log2),
-                      item_stride, run_log2};
+    // Unsigned, since these may overflow where there is no second group or run to step to.
+    return (ItemView){data,
+                      (int64_t)((uint64_t)row_stride * SHUFFLE_ROWS),
+                      row_stride,
+                      (int64_t)((uint64_t)item_stride << run_log2),
+                      item_stride,
+                      run_log2,
+                      0};
 }
 
 ItemView shuffled_view(const char *data, int64_t row_runs, int64_t item_bytes, int run_log2) {
     const int64_t run_bytes = item_bytes << run_log2;
     return (ItemView){
-        data, row_runs * SHUFFLE_ROWS * run_bytes, run_bytes, SHUFFLE_ROWS * run_bytes, item_bytes, run_log2};
+        data, row_runs * SHUFFLE_ROWS * run_bytes, run_bytes, SHUFFLE_ROWS * run_bytes, item_bytes, run_log2,
+        0};
 }
 
 int code_run_log2(Format format) { return format == AS_FP32 ? 2 : is_quantized(format) ? 4 : 3; }
@@ -26,9 +31,12 @@ ItemView view_of_items(const Tensor *tensor, int64_t row_stride, int run_log2) {
 }
 
 static ItemView weight_view(const Tensor *tensor, bool is_shuffled, int run_log2) {
-    return is_shuffled
-               ? shuffled_view(tensor->data, tensor->shape[tensor->rank - 3], item_bytes(tensor), run_log2)
-               : view_of_items(tensor, stride_from_end(tensor, 2), run_log2);
+    ItemView view = is_shuffled ? shuffled_view(tensor->data, tensor->shape[tensor->rank - 3],
+                                                item_bytes(tensor), run_log2)
+                                : view_of_items(tensor, stride_from_end(tensor, 2), run_log2);
+    if (!is_empty(tensor))
+        view.batch_stride = stride_from_end(tensor, is_shuffled ? 5 : 3) * item_bytes(tensor);
+    return view;
 }
 
 Operand weight_operand(const GivenOperand *weight) {
@@ -63,7 +71,7 @@ static bool describe_shuffled(Tensor *result, const Tensor *like, int leading, c
 
 bool describe_shuffled_codes(Tensor *result, const Tensor *like, int leading, Format format, int64_t rows,
                              int64_t k, Error *error) {
-    const int64_t step_runs = SCALE_BLOCK * FORMAT_BITS(format) / 8 / PIECE_BYTES;
+    const int64_t step_runs = SCALE_BLOCK * format_bits(format) / 8 / PIECE_BYTES;
     const int64_t shape[] = {ceil_div(rows, SHUFFLE_ROWS), ceil_div(k, SCALE_BLOCK) * step_runs, SHUFFLE_ROWS,
                              1 << code_run_log2(format)};
     return describe_shuffled(result, like, leading, shape, error);

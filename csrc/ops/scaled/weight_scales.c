@@ -1,5 +1,5 @@
-// What the scales of an fp8 weight stand for: the tensor, a row or a block. Their shape says so, and where it
-// allows two meanings the caller's Quantized does.
+// What the scales of a weight stand for, where they are not MX's: the tensor, a row or a block. Their shape
+// says so, and where it allows two meanings the caller's Quantized does.
 #include <inttypes.h>
 #include <string.h>
 
@@ -36,11 +36,13 @@ typedef struct {
 static Meanings open_meanings(const GivenOperand *weight) {
     const Description *told = &weight->description;
     const bool any = !told->block[0], spans_k = told->block[1] >= weight->k;
-    const bool by_block = any || (told->block[0] == SCALE_BLOCK && told->block[1] == SCALE_BLOCK);
+    const int kinds = codecs[codec_of(weight->format)].float_scales;
+    const bool by_block =
+        kinds & BY_BLOCK && (any || (told->block[0] == SCALE_BLOCK && told->block[1] == SCALE_BLOCK));
     const bool halves_differ = weight->is_paired && weight->rows / 2 % SCALE_BLOCK;
     const bool told_so = told->restarts == 1 && 2 * told->restart_row == weight->rows;
-    return (Meanings){.by_tensor = any || (told->block[0] >= weight->rows && spans_k),
-                      .by_row = any || (told->block[0] == 1 && spans_k),
+    return (Meanings){.by_tensor = kinds & BY_TENSOR && (any || (told->block[0] >= weight->rows && spans_k)),
+                      .by_row = kinds & BY_ROW && (any || (told->block[0] == 1 && spans_k)),
                       .by_block = by_block && !told->restarts,
                       .by_restarted_block = by_block && halves_differ && (!told->format || told_so)};
 }
@@ -59,7 +61,8 @@ static Text wanted_shapes(const GivenOperand *weight, int leading) {
     if (open.by_row)
         append(&text, "%s[%s%" PRId64 "] for each row", *text.chars ? ", " : "", each.chars, weight->rows);
     if (open.by_tensor) append(&text, "%s[%s1]", *text.chars ? ", or " : "", each.chars);
-    if (leading && weight->k % MX_BLOCK == 0 && !weight->description.block[0])
+    if (leading && weight->k % MX_BLOCK == 0 && !weight->description.block[0] &&
+        *codecs[codec_of(weight->format)].mx_name)
         append(&text, "; or for MX, E8M0 of shape [%s%" PRId64 ", %" PRId64 "]", each.chars, weight->rows,
                weight->k / MX_BLOCK);
     return text;
@@ -68,7 +71,9 @@ static Text wanted_shapes(const GivenOperand *weight, int leading) {
 static bool refuse_shape(const GivenOperand *weight, int leading, Error *error) {
     const Description *told = &weight->description;
     const Meanings open = open_meanings(weight);
-    if (told->restarts && !open.by_restarted_block && weight->scales->rank == leading + 2)
+    const CodecInfo *codec = &codecs[codec_of(weight->format)];
+    if (codec->float_scales & BY_BLOCK && told->restarts && !open.by_restarted_block &&
+        weight->scales->rank == leading + 2)
         return FAIL(error, VALUE_ERROR,
                     "%s has a part that ends within a block, at row %" PRId64
                     ", but only the gates of moe_gemm's w1 may",
@@ -76,10 +81,11 @@ static bool refuse_shape(const GivenOperand *weight, int leading, Error *error) 
     const Text wanted = wanted_shapes(weight, leading);
     if (!*wanted.chars)
         return FAIL(error, VALUE_ERROR,
-                    "%s has block=(%" PRId64 ", %" PRId64 ")%s, but must have (128, 128), a row or the whole "
-                    "matrix; or (1, 32) with E8M0 scales",
+                    "%s has block=(%" PRId64 ", %" PRId64 ")%s, but must have %sa row or the whole matrix%s",
                     weight->codes->name, told->block[0], told->block[1],
-                    told->restarts ? " and parts that end within blocks" : "");
+                    told->restarts ? " and parts that end within blocks" : "",
+                    codec->float_scales & BY_BLOCK ? "(128, 128), " : "",
+                    *codec->mx_name ? "; or (1, 32) with E8M0 scales" : "");
     return FAIL(error, VALUE_ERROR, "%s has shape %s, but must be %s", weight->scales_name,
                 shape_text(weight->scales).chars, wanted.chars);
 }
@@ -92,7 +98,7 @@ static bool refuse_to_guess(const GivenOperand *weight, const char *meanings, co
         weight->scales_name, shape_text(weight->scales).chars, meanings, weight->codes->name, choice);
 }
 
-bool check_fp8_scales(GivenOperand *weight, int leading, Error *error) {
+bool check_float_scales(GivenOperand *weight, int leading, Error *error) {
     const Tensor *scales = weight->scales;
     if (scales && is_e8m0(scales->dtype))
         weight->scale_format = E8M0;

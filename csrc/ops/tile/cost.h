@@ -11,8 +11,9 @@ static inline int64_t tile_count(TileProblem problem, const TileShape *shape) {
     return problem.groups * ceil_div(problem.rows, shape->rows) * ceil_div(problem.columns, shape->columns);
 }
 
-// Whether the plan does better without the pass that widens its rows.
-bool dequantizes_in_producer(TileProblem problem, const Device *device, TilePlan plan);
+static inline double partial_sums_of_unit(TileProblem problem, const Device *device, TilePlan plan) {
+    return (double)output_count(problem) * plan.splits / device->units;
+}
 
 // In cycles of a nominal CU. They only rank the plans of one variant on one device.
 double estimated_cycles(TileProblem problem, const Device *device, TilePlan plan);

@@ -6,7 +6,7 @@ PackJob pack_job(PackSource source, int64_t padded_channels, ElementType type, v
     if (!rows) return (PackJob){0};
     const PixelView from = view_of(source.data, source.axes, source.channel_stride);
     const int64_t group_pieces = padded_channels / PIECE_ELEMENTS, row_pieces = source.groups * group_pieces;
-    const bool transposes = FORMAT_BITS(source.format) == 16 && has_runs_along_rows(&from) &&
+    const bool transposes = !is_quantized(source.format) && has_runs_along_rows(&from) &&
                             source.images.stride % PIECE_ELEMENTS == 0;
     return (PackJob){.from = from,
                      .image_rows = divisor_of(image_rows),

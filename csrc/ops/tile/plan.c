@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ops/tile/cost.h"
+#include "ops/sm90/cost.h"
 
 static const TileShape shapes[] = {
 #define TILE(family, rows, columns, waves_m, waves_n, stages, persistent, sets)                              \
@@ -15,14 +15,25 @@ static const TileShape *const shapes_end = shapes + sizeof shapes / sizeof *shap
 
 enum { MAX_SPLITS = 32 };
 
-static bool is_built(const TileShape *shape, const TileVariant *variant, const Device *device) {
-    return shape->family == device->target->family && has_word(shape->sets, variant->tiles) &&
-           (device->target->fp8 != NO_FP8 || !after_prefix(variant->tiles, "fp8"));
+static bool is_in_set(const TileShape *shape, Family family, const TileVariant *variant) {
+    return shape->family == family && has_word(shape->sets, variant->tiles);
+}
+
+// Whose tiles the variant is built with. buildlib/tables.py follows the same rules.
+static Family family_for(const TileVariant *variant, const Device *device) {
+    const Target *target = device->target;
+    if (after_prefix(variant->tiles, "fp8")) return target->fp8 != NO_FP8 ? target->family : NO_FAMILY;
+    if (after_prefix(variant->tiles, "mx")) return target->has_mx ? target->family : NO_FAMILY;
+    if (!target->borrows) return target->family;
+    for (const TileShape *shape = shapes; shape < shapes_end; shape++)
+        if (is_in_set(shape, target->family, variant)) return target->family;
+    return target->borrows;
 }
 
 const TileShape *smallest_tile(const TileVariant *variant, const Device *device) {
+    const Family family = family_for(variant, device);
     for (const TileShape *shape = shapes; shape < shapes_end; shape++)
-        if (is_built(shape, variant, device)) return shape;
+        if (is_in_set(shape, family, variant)) return shape;
     return NULL;
 }
 
@@ -38,11 +49,12 @@ static bool parse_splits(const char *suffix, int *splits) {
 }
 
 bool parse_tile_variant(const char *name, const TileVariant *variant, const Device *device, TilePlan *plan) {
+    const Family family = family_for(variant, device);
     const char *tile = after_prefix(after_prefix(name, variant->name), "_");
     for (const TileShape *shape = shapes; shape < shapes_end; shape++) {
         const char *suffix = after_prefix(tile, shape->name);
         int splits = 0;
-        if (!suffix || !is_built(shape, variant, device) || !parse_splits(suffix, &splits)) continue;
+        if (!suffix || !is_in_set(shape, family, variant) || !parse_splits(suffix, &splits)) continue;
         *plan = (TilePlan){.variant = variant, .shape = shape, .splits = splits};
         return true;
     }
@@ -50,8 +62,9 @@ bool parse_tile_variant(const char *name, const TileVariant *variant, const Devi
 }
 
 void list_tile_variants(Text *names, const TileVariant *variant, const Device *device) {
+    const Family family = family_for(variant, device);
     for (const TileShape *shape = shapes; shape < shapes_end; shape++)
-        if (is_built(shape, variant, device))
+        if (is_in_set(shape, family, variant))
             append(names, "%s%s_%s", *names->chars ? ", " : "", variant->name, shape->name);
 }
 
@@ -66,10 +79,11 @@ static TilePlan with_splits(TileProblem problem, const Device *device, TilePlan 
 }
 
 static TilePlan cheapest_plan(TileProblem problem, const Device *device, TilePlan plan) {
+    const Family family = family_for(plan.variant, device);
     TilePlan best = plan;
     double least = INFINITY;
     for (const TileShape *shape = shapes; shape < shapes_end; shape++) {
-        if (plan.shape ? shape != plan.shape : !is_built(shape, plan.variant, device)) continue;
+        if (plan.shape ? shape != plan.shape : !is_in_set(shape, family, plan.variant)) continue;
         // K is split only up to a few workgroups a CU, which also bounds the partial sums' memory.
         const int64_t slots = (shape->persistent ? 4L : 2L) * device->units;
         const int64_t room = larger(smaller(slots / tile_count(problem, shape), MAX_SPLITS), 1);
@@ -78,7 +92,8 @@ static TilePlan cheapest_plan(TileProblem problem, const Device *device, TilePla
             const TilePlan tried = with_splits(
                 problem, device,
                 (TilePlan){.variant = plan.variant, .shape = shape, .has_mx_rows = plan.has_mx_rows}, splits);
-            const double cycles = estimated_cycles(problem, device, tried);
+            const double cycles =
+                (shape->persistent ? persistent_cycles : estimated_cycles)(problem, device, tried);
             if (cycles >= least) continue;
             best = tried;
             least = cycles;
@@ -119,5 +134,5 @@ void describe_tiles(Text *text, TileProblem problem, TilePlan plan) {
     if (plan.shape->name) append(text, "_%s", plan.shape->name);
     if (plan.splits > 1) append(text, "_split%d", plan.splits);
     append(text, ", %" PRId64 " %s of %d waves", tile_count(problem, plan.shape) * plan.splits,
-           plan.shape->persistent ? "tiles for resident workgroups" : "workgroups", group_waves(plan));
+           plan.shape->persistent ? "tiles for persistent workgroups" : "workgroups", group_waves(plan));
 }

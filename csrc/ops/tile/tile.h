@@ -1,13 +1,13 @@
 // The host's side of the tile engine, for any operation: which tile, how many splits, and the launches.
 #pragma once
 
-#include "arch/sm90/tensor_maps.h"
 #include "core/integers.h"
 #include "ops/queue.h"
-#include "tile/args.h"
+#include "tile/pass_args.h"
+#include "tile/sm90/args.h"
 
-// Bounds on tiles.def, for sizing a launch before its tile is chosen. sm_90a has tiles with fewer rows, and
-// CUDA a grid far wider than `max_grid`. Kernels count K in 32 bits.
+// Bounds on tiles.def, for sizing a launch before its tile is chosen. Only persistent tiles have fewer rows,
+// and their runtime allows a grid far wider than `max_grid`. Kernels count K in 32 bits.
 enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 };
 
 // A row of kernels/tile/tiles.def; or, with no name, the one shape of some other kernel.
@@ -17,7 +17,8 @@ typedef struct {
     int rows, columns, waves, stages, persistent;
 } TileShape;
 
-// One launch, with at most `max_grid` groups, and as many of the smallest tiles in each.
+// One launch of a batch of `groups` products, with at most `max_grid` groups, and as many of the smallest
+// tiles in each.
 typedef struct {
     int64_t groups, rows, columns, k;
 } TileProblem;
@@ -50,15 +51,15 @@ typedef struct {
     const TileShape *shape;
     int splits, split_k;
     int waves;        // of a workgroup, if a decode kernel has fewer than its shape
-    int run;          // see TileArgs; zero stands for one
-    bool has_mx_rows; // that a resident workgroup's loader could widen, in place of a pass
+    int run;          // see Schedule; zero stands for one
+    bool has_mx_rows; // that a producer could dequantise, in place of a pass
 } TilePlan;
 
 static inline int group_waves(TilePlan plan) {
     return plan.waves ? plan.waves : plan.shape->waves + (plan.shape->persistent ? PRODUCER_WAVES : 0);
 }
 
-// Those of resident workgroups add each other's sums, and others leave them in memory for a second kernel.
+// The splits of a persistent tile add each other's sums, and others leave them in memory for a second kernel.
 static inline bool splits_in_cluster(TilePlan plan) {
     enum { LARGEST_CLUSTER = 8 };
     return plan.splits > 1 && plan.splits <= LARGEST_CLUSTER && plan.shape->persistent;
@@ -95,15 +96,16 @@ typedef struct {
     TileProblem problem; // no larger than the one that was planned
     TilePlan plan;
     ElementType type;
-    Output out;     // launch_tiles() works out how to store it
-    TileArgs *args; // the start of the operation's argument struct, for launch_tiles() to fill
+    Output out; // launch_tiles() works out how to store it
+    TileArgs
+        *args; // the start of the operation's arguments; launch_tiles() fills all but operands and groups
     size_t args_bytes;
     void *partial_sums;
-    uint32_t *counter;                // see TileArgs
+    uint32_t *counter;                // see Schedule
     bool halves_rows, halves_columns; // where two of a tile's make one of the output's
     bool is_grouped;                  // so that a tile may start at any row
     int64_t first_column;             // of the problem, in `out`
-    TmaTensor a, b;                   // for a resident workgroup
+    TmaTensor a, b;                   // for a persistent tile
 } TileLaunch;
 
 static inline int tile_rows(const TileLaunch *launch) {
@@ -116,19 +118,11 @@ static inline int tile_columns(const TileLaunch *launch) {
 // Sets `along_rows` and `in_pieces`.
 Output with_store_order(Output out, TileProblem problem);
 
-// Whether the copy engine can address it.
-bool is_mappable(const TmaTensor *source);
-
-// Rows that start at whole pieces, of which a box takes one step.
-TmaTensor rows_for_tma(const void *data, int64_t rows, int64_t row_bytes, int64_t stride, int copy_rows);
-
-// For those of so many rows that whole boxes leave, or none.
-TmaTensor edge_for_tma(TmaTensor source, int64_t rows);
-
-// None, unless it has 16-bit elements in whole pieces and room for a box.
-TmaTensor output_for_tma(const Output *out, int64_t rows, int64_t columns);
-
 bool launch_tiles(const TileLaunch *launch, const Queue *queue, Error *error);
+
+// A 16-bit operand of a kernel that is not scaled. Strides count elements.
+Operand plain_operand(const void *data, ElementType type, int64_t row_stride, int64_t k_stride,
+                      int64_t batch_stride);
 
 // What a pack job reads: `images` of three axes each, whose pixels have `groups` runs of `channels`.
 typedef struct {

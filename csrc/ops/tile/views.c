@@ -41,3 +41,13 @@ bool has_runs_along_rows(const PixelView *view) {
                    PIECE_ELEMENTS ==
                0;
 }
+
+// Unsigned, since the stride of an axis of size 1 may be any.
+Operand plain_operand(const void *data, ElementType type, int64_t row_stride, int64_t k_stride,
+                      int64_t batch_stride) {
+    const ItemView codes = {.data = data,
+                            .row_stride = (int64_t)((uint64_t)row_stride * 2),
+                            .item_stride = (int64_t)((uint64_t)k_stride * 2),
+                            .batch_stride = (int64_t)((uint64_t)batch_stride * 2)};
+    return (Operand){.codes = codes, .format = (Format)type};
+}

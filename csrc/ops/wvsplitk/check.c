@@ -5,7 +5,7 @@
 
 static bool check_not_fp8(const Tensor *weight, Error *error) {
     Format format = AS_BF16;
-    return !format_of(weight->dtype, &format) || !is_quantized(format) || format == E2M1 ||
+    return !format_of(weight->dtype, &format) || codec_of(format) != FP8 ||
            FAIL(error, TYPE_ERROR,
                 "weight is %s, but weight_scale is None: an fp8 weight needs one value, or [N]",
                 dtype_text(weight->dtype).chars);

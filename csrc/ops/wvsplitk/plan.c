@@ -19,39 +19,24 @@ const WvsplitkVariant wvsplitk_variants[] = {
 };
 const int wvsplitk_variant_count = sizeof wvsplitk_variants / sizeof *wvsplitk_variants;
 
-static const TileVariant dense =
-#define VARIANT(name, body, tiles) PLAIN_VARIANT("dense", name, tiles, true, STEP_ELEMENTS)
-#include "dense/variants.def"
-#undef VARIANT
-    ;
-
 // Each 16 tokens stream the weight again. On the CPU, twice is still cheaper than packing it.
 enum { MAX_GPU_SKINNY_TOKENS = 16, MAX_CPU_SKINNY_TOKENS = 32 };
 
-// A lane's offset in a buffer spans fewer rows than these, which leaves room for a chunk of K.
-enum { SKINNY_WINDOW_ROWS = 64, DENSE_WINDOW_ROWS = 2 * LARGEST_TILE_SIDE };
+// A lane's offset in a buffer spans fewer rows than this, which leaves room for a chunk of K.
+enum { WINDOW_ROWS = 64 };
 
-static bool has_aligned_rows(MatrixView matrix, int window_rows) {
-    return matrix.column_stride == 1 && (uintptr_t)matrix.data % PIECE_BYTES == 0 &&
-           matrix.row_stride % PIECE_ELEMENTS == 0 && matrix.row_stride >= 0 &&
-           matrix.row_stride <= BUFFER_REACH / 2 / (unsigned)window_rows;
-}
-
-static bool all_rows_are_aligned(const WvsplitkProblem *problem, int window_rows) {
+static bool repeats_keep_alignment(const WvsplitkProblem *problem) {
     for (int i = 0; i < problem->repeats.count; i++)
         if (problem->repeats.axes[i].x % PIECE_ELEMENTS) return false;
-    return has_aligned_rows(problem->gemm.x, window_rows) &&
-           has_aligned_rows(problem->gemm.weight, window_rows);
+    return true;
 }
 
+// Or has none to load.
 static bool loads_whole_pieces(const WvsplitkProblem *problem) {
-    return problem->gemm.k < PIECE_ELEMENTS ||
-           all_rows_are_aligned(problem, SKINNY_WINDOW_ROWS); // or has none
-}
-
-static bool suits_tiles(const WvsplitkProblem *problem) {
-    return problem->gemm.k && problem->gemm.k <= MAX_TILED_K &&
-           all_rows_are_aligned(problem, DENSE_WINDOW_ROWS);
+    const Gemm *gemm = &problem->gemm;
+    return gemm->k < PIECE_ELEMENTS ||
+           (repeats_keep_alignment(problem) && has_aligned_rows(gemm->x, WINDOW_ROWS) &&
+            has_aligned_rows(gemm->weight, WINDOW_ROWS));
 }
 
 static int choose_variant(const WvsplitkProblem *problem, const Device *device) {
@@ -59,7 +44,7 @@ static int choose_variant(const WvsplitkProblem *problem, const Device *device) 
     if (!loads_whole_pieces(problem)) return strided;
     if (gemm->tokens <= 1) return lanes_t1;
     if (gemm->tokens <= 2) return lanes_t2;
-    // Without dot2, widening and multiplying for four tokens takes longer than the weights take to arrive.
+    // Without dot2, converting and multiplying for four tokens takes longer than the weights take to arrive.
     if (gemm->tokens <= 4 && device->target->dot2_types & 1 << gemm->type) return lanes_t4;
     if (gemm->tokens <= wvsplitk_variants[matrix_t8].tokens) return matrix_t8;
     // The wide tile reads x half as often, but keeps little in flight, so a CU needs several of them.
@@ -69,28 +54,25 @@ static int choose_variant(const WvsplitkProblem *problem, const Device *device) 
     return groups / WIDE_GROUPS_PER_UNIT >= device->units ? matrix_wide : matrix_narrow;
 }
 
-static bool refuse_operands(const char *name, const char *needs, Error *error) {
-    return FAIL(error, VALUE_ERROR,
-                "variant '%s' needs x and weight with unit-stride K and 16-byte-aligned rows %s", name,
-                needs);
-}
-
+// `fitting` is the dense variant that the operands allow, if any.
 static bool find_variant(const WvsplitkProblem *problem, const Device *device, const char *name,
-                         WvsplitkPlan *plan, Error *error) {
-    plan->is_dense = parse_tile_variant(name, &dense, device, &plan->tiles);
-    if (plan->is_dense)
-        return suits_tiles(problem) ||
-               refuse_operands(name, "at most 4 MiB apart, and K from 1 to 2^29", error);
+                         const TileVariant *fitting, WvsplitkPlan *plan, Error *error) {
+    plan->is_dense = false;
     Text names = {""};
     for (const WvsplitkVariant *variant = wvsplitk_variants;
          variant < wvsplitk_variants + wvsplitk_variant_count; variant++) {
         plan->variant = variant;
         if (strcmp(variant->name, name) == 0)
             return variant->strided || loads_whole_pieces(problem) ||
-                   refuse_operands(name, "at most 32 MiB apart", error);
+                   FAIL(error, VALUE_ERROR,
+                        "variant '%s' needs x and weight with unit-stride K and 16-byte-aligned rows at most "
+                        "32 MiB apart",
+                        name);
         append(&names, "%s%s", *names.chars ? ", " : "", variant->name);
     }
-    list_tile_variants(&names, &dense, device);
+    TilePlan *tiles = &plan->dense.tiles;
+    plan->is_dense = parse_dense_variant(name, device, tiles, &names);
+    if (plan->is_dense) return tiles->variant == fitting || refuse_dense_variant(name, tiles->variant, error);
     return FAIL(error, VALUE_ERROR, "variant is '%.64s', but on a GPU must be one of %s", name, names.chars);
 }
 
@@ -121,32 +103,28 @@ static void plan_skinny(const Gemm *gemm, const Device *device, WvsplitkPlan *pl
     plan_prefetch(gemm, device, plan);
 }
 
-static TileProblem dense_launch(const Gemm *gemm, const WvsplitkPlan *plan) {
-    return (TileProblem){1, plan->launch_tokens, plan->launch_rows, gemm->k};
-}
-
-static void plan_dense(const Gemm *gemm, const Device *device, WvsplitkPlan *plan) {
-    enum { SIDE = SMALLEST_TILE_SIDE };
-    plan->launch_rows = smaller(larger(gemm->rows, 1), smaller(device->max_grid, 4096) * SIDE);
-    plan->launch_tokens =
-        smaller(larger(gemm->tokens, 1), device->max_grid / ceil_div(plan->launch_rows, SIDE) * SIDE);
-    plan->tiles = plan_tiles(dense_launch(gemm, plan), device, plan->tiles);
-    plan->workspace_bytes =
-        gemm->tokens && gemm->rows ? partial_sums_bytes(dense_launch(gemm, plan), plan->tiles) : 0;
+static void plan_many_tokens(const Gemm *gemm, const Device *device, WvsplitkPlan *plan) {
+    plan->dense = plan_dense(gemm, device, plan->dense.tiles);
+    plan->launch_tokens = plan->dense.launch_tokens;
+    plan->launch_rows = plan->dense.launch_rows;
+    plan->workspace_bytes = gemm->tokens && gemm->rows
+                                ? partial_sums_bytes(dense_launch(gemm, &plan->dense), plan->dense.tiles)
+                                : 0;
 }
 
 bool wvsplitk_plan(const WvsplitkProblem *problem, const Device *device, const char *variant,
                    WvsplitkPlan *plan, Error *error) {
     const Gemm *gemm = &problem->gemm;
-    *plan =
-        (WvsplitkPlan){.is_dense = gemm->tokens > MAX_CPU_SKINNY_TOKENS && gemm->k, .tiles.variant = &dense};
+    *plan = (WvsplitkPlan){.is_dense = gemm->tokens > MAX_CPU_SKINNY_TOKENS && gemm->k};
     if (device->target->platform == CPU)
         return plan_cpu((double)gemm->tokens * (double)gemm->rows * (double)gemm->k, device, variant,
                         &plan->cpu, error);
-    plan->is_dense = gemm->tokens > MAX_GPU_SKINNY_TOKENS && suits_tiles(problem);
+    const TileVariant *fitting = repeats_keep_alignment(problem) ? dense_variant_for(gemm) : NULL;
+    plan->dense.tiles.variant = fitting;
+    plan->is_dense = gemm->tokens > MAX_GPU_SKINNY_TOKENS && fitting;
     plan->variant = &wvsplitk_variants[choose_variant(problem, device)];
-    if (variant && !find_variant(problem, device, variant, plan, error)) return false;
-    (plan->is_dense ? plan_dense : plan_skinny)(gemm, device, plan);
+    if (variant && !find_variant(problem, device, variant, fitting, plan, error)) return false;
+    (plan->is_dense ? plan_many_tokens : plan_skinny)(gemm, device, plan);
     return true;
 }
 
@@ -160,7 +138,7 @@ Text wvsplitk_plan_text(const WvsplitkProblem *problem, const Device *device, co
     if (plan->cpu.kernels)
         describe_cpu(&text, plan->cpu);
     else if (plan->is_dense)
-        describe_tiles(&text, dense_launch(gemm, plan), plan->tiles);
+        describe_tiles(&text, dense_launch(gemm, &plan->dense), plan->dense.tiles);
     else
         append(&text,
                "variant %s, %" PRId64 " x %" PRId64

@@ -1,5 +1,4 @@
 #include "core/log.h"
-#include "dense/args.h"
 #include "ops/wvsplitk/wvsplitk.h"
 #include "wvsplitk/args.h"
 
@@ -46,29 +45,6 @@ static bool launch_skinny(Gemm gemm, const WvsplitkPlan *plan, const Queue *queu
     return queue_launch(queue, &launch, error);
 }
 
-static bool launch_dense(Gemm gemm, const WvsplitkPlan *plan, char *workspace, const Queue *queue,
-                         Error *error) {
-    DenseArgs args = {.a = gemm.x.data,
-                      .b = gemm.weight.data,
-                      .a_row_bytes = (uint32_t)gemm.x.row_stride * 2,
-                      .b_row_bytes = (uint32_t)gemm.weight.row_stride * 2};
-    const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm.tokens, gemm.out.row_stride}};
-    const TileLaunch launch = {
-        .problem = {1, gemm.tokens, gemm.rows, gemm.k},
-        .plan = plan->tiles,
-        .type = gemm.type,
-        .out = {.view = view_of(gemm.out.data, tokens, gemm.out.column_stride),
-                .bias = gemm.bias,
-                .type = gemm.out_type,
-                .bias_type = gemm.bias_type},
-        .args = &args.tile,
-        .args_bytes = sizeof args,
-        .partial_sums = workspace,
-        .a = rows_for_tma(args.a, gemm.tokens, 2 * gemm.k, args.a_row_bytes, plan->tiles.shape->rows),
-        .b = rows_for_tma(args.b, gemm.rows, 2 * gemm.k, args.b_row_bytes, plan->tiles.shape->columns)};
-    return launch_tiles(&launch, queue, error);
-}
-
 // One launch, unless the GEMM outgrows the largest grid.
 static bool run_gemm(const Gemm *gemm, const WvsplitkPlan *plan, char *workspace, const Queue *queue,
                      Error *error) {
@@ -76,7 +52,7 @@ static bool run_gemm(const Gemm *gemm, const WvsplitkPlan *plan, char *workspace
     for (int64_t row = 0; row < gemm->rows; row += plan->launch_rows)
         for (int64_t token = 0; token < gemm->tokens; token += plan->launch_tokens) {
             const Gemm part = slice(*gemm, token, plan->launch_tokens, row, plan->launch_rows);
-            if (!(plan->is_dense ? launch_dense(part, plan, workspace, queue, error)
+            if (!(plan->is_dense ? launch_dense(part, &plan->dense, workspace, queue, error)
                                  : launch_skinny(part, plan, queue, error)))
                 return false;
         }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/cpu.h"
-#include "ops/tile/tile.h"
+#include "ops/dense/dense.h"
 #include "ops/tokens.h"
 
 typedef struct {
@@ -32,13 +32,13 @@ typedef struct {
 extern const WvsplitkVariant wvsplitk_variants[];
 extern const int wvsplitk_variant_count;
 
-// On a GPU, a few tokens have a `variant` and many have `tiles`.
+// On a GPU, a few tokens have a `variant` and many are `dense`.
 typedef struct {
     bool is_dense;
     CpuPlan cpu;
     const WvsplitkVariant *variant;
     int group_rows, early_groups, early_pieces; // as in WvsplitkArgs
-    TilePlan tiles;
+    DensePlan dense;
     int64_t launch_tokens, launch_rows; // the most that one grid takes
     int64_t workspace_bytes;
 } WvsplitkPlan;

@@ -1,5 +1,18 @@
-// What all AMD families share. A family's header defines WAVE_SIZE and BUFFER_FLAGS first.
+// What all AMD families share.
 #pragma once
+
+#include "arch/basics.h"
+
+// The last word of a buffer's descriptor, and the cache policy for data that is used once.
+#if defined(__GFX9__)
+enum { WAVE_SIZE = 64, BUFFER_FLAGS = 0x00020000, CACHE_NON_TEMPORAL = 2 };
+#elif defined(__gfx1250__)
+enum { WAVE_SIZE = 32, BUFFER_FLAGS = 0, CACHE_NON_TEMPORAL = 1 };
+#elif defined(__GFX12__)
+enum { WAVE_SIZE = 32, BUFFER_FLAGS = 0x31004000, CACHE_NON_TEMPORAL = 1 };
+#else
+enum { WAVE_SIZE = 32, BUFFER_FLAGS = 0x31004000, CACHE_NON_TEMPORAL = 2 };
+#endif
 
 #ifdef __HIP__ // the lane model, which compiles kernels for the host, brings its own
 #define KERNEL(name, threads, Args)                                                                          \
@@ -39,10 +52,6 @@ __attribute__((device)) void wait_dscnt(uint16_t left) __asm("llvm.amdgcn.s.wait
 
 #define KERNEL_SHARING_CU(name, threads, workgroups, Args)                                                   \
     KERNEL(name, threads, Args) // registers allow it anyway
-
-#define LARGE_SHARED(Type, name)                                                                             \
-    SHARED Type name##_itself;                                                                               \
-    Type *const name = &name##_itself /* NOLINT(bugprone-macro-parentheses) */
 
 #define VECTOR(length) __attribute__((ext_vector_type(length)))
 #define BIT_CAST(Type, value) __builtin_bit_cast(Type, value)
@@ -120,6 +129,9 @@ INLINE void lds_barrier(void) {
 }
 
 INLINE void keep_order(void) { __builtin_amdgcn_sched_barrier(0); }
+INLINE void pin_loads(void) {} // keep_order() has seen to that
+
+enum { HAS_SMALL_CODE_CACHE = false };
 
 // A buffer's base and its offsets are apart as they are.
 INLINE uint32_t opaque_offset(uint32_t offset) { return offset; }
@@ -133,6 +145,9 @@ INLINE float for_broadcast(float value) {
 #endif
     return value;
 }
+
+INLINE Piece read_slice_piece(const char *place) { return *(const Piece *)place; }
+INLINE Piece as_slice_piece(Piece piece) { return piece; }
 
 INLINE void raise_priority(void) { __builtin_amdgcn_s_setprio(1); }
 INLINE void lower_priority(void) { __builtin_amdgcn_s_setprio(0); }

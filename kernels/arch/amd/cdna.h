@@ -1,8 +1,6 @@
 // gfx90a, gfx942 and gfx950: wave64 and MFMA.
 #pragma once
 
-enum { WAVE_SIZE = 64, BUFFER_FLAGS = 0x00020000, CACHE_NON_TEMPORAL = 2 };
-
 #include "arch/amd/amd.h"
 
 INLINE float wave_sum(float value) {
@@ -121,7 +119,7 @@ INLINE void copy_row_at_cursor(Piece *first, Cursor from, const uint32_t *offset
     copy_at_cursor(first, from, *offset);
 }
 
-// Lane l fills first[l] with one byte, widened.
+// Lane l fills first[l] with one byte, extended to a word.
 INLINE void copy_byte_at_cursor(uint32_t *first, Cursor from, uint32_t offset) {
     buffer_load_lds(from, (IN_LDS void *)first, 1, offset, 0, 0, CACHE_DEFAULT);
 }
@@ -129,8 +127,7 @@ INLINE void copy_byte_at_cursor(uint32_t *first, Cursor from, uint32_t offset) {
 // s_waitcnt's fields: the count of loads is split in two, and all ones in a field wait for nothing.
 #define LEAVE_LOADS(count) (0x0F70 | (count) % 16 | (count) / 16 << 14)
 
-#define AWAIT_COPIES(batches_left, batch_size)                                                               \
-    __builtin_amdgcn_s_waitcnt(LEAVE_LOADS((batches_left) * (batch_size)))
+#define AWAIT_COPIES(left) __builtin_amdgcn_s_waitcnt(LEAVE_LOADS(left))
 
 // A workgroup's fence would also wait for every copy in flight. A wave's only holds the compiler back.
 INLINE void copy_barrier(void) {

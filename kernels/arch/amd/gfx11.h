@@ -1,8 +1,6 @@
 // RDNA3 and 3.5: a WMMA whose operands must be the same in both halves of the wave.
 #pragma once
 
-enum { BUFFER_FLAGS = 0x31004000, CACHE_NON_TEMPORAL = 2 };
-
 #include "arch/amd/wave32.h"
 
 typedef short Short16 VECTOR(16);

@@ -1,8 +1,6 @@
 // RDNA4: a WMMA over 16 of K, one piece a lane.
 #pragma once
 
-enum { BUFFER_FLAGS = 0x31004000, CACHE_NON_TEMPORAL = 1 };
-
 #include "arch/amd/wave32.h"
 
 typedef short Short8 VECTOR(8);

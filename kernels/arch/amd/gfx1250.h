@@ -1,8 +1,6 @@
 // gfx1250: a WMMA over 32 of K, two pieces a lane.
 #pragma once
 
-enum { BUFFER_FLAGS = 0, CACHE_NON_TEMPORAL = 1 };
-
 #include "arch/amd/wave32.h"
 
 typedef __bf16 Bfloat16 VECTOR(16);
@@ -72,7 +70,10 @@ INLINE void advance_cursor(Cursor *cursor, uint32_t bytes) {
 
 #define HAS_MASKED_BY_BIT
 
-// The bit comes spread over a word, which is what copy_to_lds() chooses an address with.
+INLINE uint32_t mask_bit(int index) { return 1U << index; }
+
+// The bit comes spread over a word, which is what copy_to_lds() chooses an address with. The instruction
+// takes the index modulo 32.
 INLINE uint32_t masked_by_bit(uint32_t offset, uint32_t bits, uint32_t index) {
     return offset % BUFFER_REACH | (__builtin_amdgcn_sbfe(bits, index, 1) & BUFFER_REACH);
 }
@@ -112,7 +113,7 @@ INLINE void copy_row_at_cursor(Piece *first, Cursor from, uint32_t *offset) {
                                                    (IN_LDS Int4 *)(first + lane_id()), 0, CACHE_DEFAULT);
 }
 
-#define AWAIT_COPIES(batches_left, batch_size) __builtin_amdgcn_s_wait_asynccnt((batches_left) * (batch_size))
+#define AWAIT_COPIES(left) __builtin_amdgcn_s_wait_asynccnt(left)
 
 INLINE void copy_barrier(void) { lds_barrier(); }
 

@@ -1,6 +1,8 @@
 // gfx950's instructions for scaled formats.
 #pragma once
 
+#include "arch/amd/amd.h"
+
 #define HAS_MX
 #define HAS_AGPRS
 #define HAS_SCALED_CONVERSION

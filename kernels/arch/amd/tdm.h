@@ -1,6 +1,8 @@
-// gfx1250's tensor data mover, which copies a box of bytes to LDS on one wave's order, and the barriers round
-// it.
+// gfx1250's tensor data mover (TDM), which copies a rectangle of bytes to LDS on one wave's order, and the
+// barriers round it.
 #pragma once
+
+#include "arch/amd/amd.h"
 
 #define HAS_TDM
 
@@ -8,11 +10,11 @@
 enum { LDS_SEGMENT_BYTES = 64 * 1024 };
 
 typedef struct {
-    int width, height;             // of the box; `width` is a multiple of 4 bytes
-    int valid_width, valid_height; // at least 1; the rest of the box is filled with zeros, and not read
+    int width, height;             // `width` is a multiple of 4 bytes
+    int valid_width, valid_height; // at least 1; the rest is filled with zeros, and not read
     uint32_t row_stride;
     int run, padding; // in LDS each `run` bytes, a power of two from 16, are followed by so many, or by none
-    int multicast;    // a bit for each workgroup of the cluster that asks for the same box, or 0
+    int multicast;    // a bit for each workgroup of the cluster that asks for the same bytes, or 0
 } TdmShape;
 
 // Every argument must be the same in all lanes.

@@ -1,7 +1,5 @@
-// What gfx11 and later share. A family's header defines BUFFER_FLAGS and CACHE_NON_TEMPORAL first.
+// What gfx11 and later share.
 #pragma once
-
-enum { WAVE_SIZE = 32 };
 
 #include "arch/amd/amd.h"
 

@@ -1,5 +1,7 @@
-// sm_90a: warps of 32 and mma.sync.
+// What an NVIDIA chip has without the instructions that are Hopper's own: warps of 32, and mma.sync.
 #pragma once
+
+#include "arch/basics.h"
 
 #define KERNEL(name, threads, Args)                                                                          \
     extern "C" __attribute__((global, launch_bounds(threads))) void name(const Args args)
@@ -12,7 +14,14 @@
 #define HOLD_SCALAR(value) ((void)0)
 #define READ_AFRESH(args) (&(args)) // instructions read them in place
 
-enum { WAVE_SIZE = 32, FRAGMENT_PIECES = 2, FRAGMENT_ROW_PAD = 4, ACC_VALUES = 8, ACC_COLUMNS = 2 };
+enum {
+    WAVE_SIZE = 32,
+    FRAGMENT_PIECES = 2,
+    FRAGMENT_ROW_PAD = 4,
+    ACC_VALUES = 8,
+    ACC_COLUMNS = 2,
+    ACC_RUN = 2
+};
 
 typedef struct __attribute__((aligned(PIECE_BYTES))) {
     uint32_t x, y, z, w;
@@ -40,6 +49,14 @@ INLINE const char *opaque_address(const char *address) {
 }
 
 INLINE void keep_order(void) {} // the loads are volatile, which orders them
+
+INLINE void wave_barrier(void) { asm volatile("bar.warp.sync -1;" : : : "memory"); }
+INLINE void pin_loads(void) { wave_barrier(); } // which ptxas respects too
+
+#define LOADS_CROSS_BRANCHES
+enum { HAS_SMALL_CODE_CACHE = true, DIES = 1 };
+
+INLINE uint32_t lds_address(const void *pointer) { return (uint32_t)__cvta_generic_to_shared(pointer); }
 
 typedef const char *Buffer;
 
@@ -96,14 +113,11 @@ INLINE uint32_t item_or_zero(const void *base, uint32_t offset, int bytes) {
     return item;
 }
 
-// Programmatic dependent launch. A prefetch is safe while the previous kernel may still write the data,
-// because it only fills the L2, where those writes land.
-INLINE void prefetch_pieces(const void *first, int count) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(first), "r"(count * PIECE_BYTES));
-}
-
-INLINE void await_previous_kernel(void) { asm volatile("griddepcontrol.wait;" : : : "memory"); }
-INLINE void admit_next_kernel(void) { asm volatile("griddepcontrol.launch_dependents;"); }
+#ifndef LAUNCHES_EARLY
+INLINE void prefetch_pieces(const void *first, int count) {}
+INLINE void await_previous_kernel(void) {}
+INLINE void admit_next_kernel(void) {}
+#endif
 
 INLINE uint32_t from_place_in_eight(uint32_t value, int place) {
     asm volatile("shfl.sync.idx.b32 %0, %0, %1, 0x181F, -1;" : "+r"(value) : "r"(place));
@@ -243,8 +257,8 @@ INLINE int fragment_swizzle(int row, int piece) { return piece; } // padding kee
 INLINE int acc_row(int lane, int i) { return 8 * (i / 4) + 2 * (lane % 4) + i % 2; }
 INLINE int acc_column(int lane, int i) { return lane / 4 + 8 * (i / 2 % 2); }
 
-#define MMA_16X8X16(type, acc, a0, a1, a2, a3, b0, b1)                                                       \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                                       \
+#define MMA(depth, type, acc, a0, a1, a2, a3, b0, b1)                                                        \
+    asm("mma.sync.aligned.m16n8" depth ".row.col.f32." type "." type ".f32 "                                 \
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                    \
         : "+f"((acc)[0]), "+f"((acc)[1]), "+f"((acc)[2]), "+f"((acc)[3])                                     \
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1))
@@ -255,11 +269,11 @@ INLINE int acc_column(int lane, int i) { return lane / 4 + 8 * (i / 2 % 2); }
 INLINE void half_matrix_step(ElementType type, Piece rows, Fragment b, float *quad) {
     const Piece top = b.piece[0], bottom = b.piece[1];
     if (type == FP16) { // NOLINT(bugprone-branch-clone): it does not read the assembly
-        MMA_16X8X16("f16", quad, top.x, bottom.x, top.y, bottom.y, rows.x, rows.y);
-        MMA_16X8X16("f16", quad, top.z, bottom.z, top.w, bottom.w, rows.z, rows.w);
+        MMA("k16", "f16", quad, top.x, bottom.x, top.y, bottom.y, rows.x, rows.y);
+        MMA("k16", "f16", quad, top.z, bottom.z, top.w, bottom.w, rows.z, rows.w);
     } else {
-        MMA_16X8X16("bf16", quad, top.x, bottom.x, top.y, bottom.y, rows.x, rows.y);
-        MMA_16X8X16("bf16", quad, top.z, bottom.z, top.w, bottom.w, rows.z, rows.w);
+        MMA("k16", "bf16", quad, top.x, bottom.x, top.y, bottom.y, rows.x, rows.y);
+        MMA("k16", "bf16", quad, top.z, bottom.z, top.w, bottom.w, rows.z, rows.w);
     }
 }
 
@@ -267,9 +281,3 @@ INLINE void matrix_step(ElementType type, Fragment a, Fragment b, Accumulator *a
     half_matrix_step(type, a.piece[0], b, acc->value);
     half_matrix_step(type, a.piece[1], b, acc->value + 4);
 }
-
-#include "arch/sm90/wgmma.h"
-
-#include "arch/sm90/warpgroups.h"
-
-#include "arch/sm90/tma.h"

@@ -1,9 +1,9 @@
-// The second parameter of sm_90a's resident kernels: what its copy engine knows of their operands.
+// The second parameter of the persistent kernels: what the TMA knows of their operands.
 #pragma once
 
 #include "common/element.h"
 
-// The engine is slow to fill a box past a tensor's last row, so the last tile has lower boxes of its own.
+// The TMA is slow to fill a box past a tensor's last row, so the last tile has maps with lower boxes.
 enum { MAP_OF_A, MAP_OF_B, MAP_OF_OUT, EDGE_MAP_OF_A, EDGE_MAP_OF_B, TENSOR_MAPS };
 
 // The driver's encoding of a strided tensor, and of the box that one copy takes.

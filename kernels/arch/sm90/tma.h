@@ -1,8 +1,10 @@
-// sm_90a's copy engine, which moves a box between memory and swizzled LDS on one lane's order. What lies
-// outside the tensor arrives as zeros. Corners are given innermost axis first, and that one counts bytes.
+// The tensor memory accelerator (TMA), which moves a box between memory and swizzled LDS on one lane's order.
+// What lies outside the tensor arrives as zeros. Corners are given innermost axis first, and that one counts
+// bytes.
 #pragma once
 
 #include "arch/sm90/tensor_maps.h"
+#include "arch/sm90/warpgroups.h"
 
 #define KERNEL_WITH_MAPS(name, threads, workgroups, Args)                                                    \
     extern "C" __attribute__((global, launch_bounds(threads, workgroups))) void name(                        \
@@ -17,11 +19,11 @@ INLINE bool is_elected(void) {
 
 INLINE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" : : "l"(map)); }
 
-// The signal then also waits until boxes of so many bytes have landed.
-INLINE void arrive_and_expect_bytes(Mbarrier *signal, int bytes) {
+// The barrier then also waits until so many bytes have landed.
+INLINE void arrive_and_expect_bytes(Mbarrier *barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                  :
-                 : "r"(lds_address(signal)), "r"(bytes)
+                 : "r"(lds_address(barrier)), "r"(bytes)
                  : "memory");
 }
 

@@ -1,6 +1,13 @@
-// What lets sm_90a's warpgroups take different roles: copies to LDS that signal their end, barriers of one
-// warpgroup and of a cluster, and registers that move from one to another.
+// What lets warpgroups take different roles: mbarriers, barriers of one warpgroup and of a cluster, and
+// registers that move from one warpgroup to another.
 #pragma once
+
+#include "arch/arch.h"
+
+enum { WARPGROUP_WAVES = 4, WARPGROUP_THREADS = WARPGROUP_WAVES * WAVE_SIZE };
+
+// Once the compiler knows that all lanes agree, it keeps descriptors in uniform registers.
+INLINE int warpgroup_id(void) { return same_in_wave(wave_id() / WARPGROUP_WAVES); }
 
 // The thread's place in its warpgroup. What follows from it is worked out here, and does not wait in
 // registers through the loops around.
@@ -10,71 +17,57 @@ INLINE int thread_afresh(void) {
     return (int)(thread % WARPGROUP_THREADS);
 }
 
-// Zeros, if the offset has the bit BUFFER_REACH.
-INLINE void copy_piece(Piece *to, const char *base, uint32_t offset) {
-    asm volatile(
-        "{ .reg .pred p; setp.lt.s32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
-        :
-        : "r"(lds_address(to)), "l"(base + offset), "r"(offset)
-        : "memory");
-}
-
-INLINE void copy_word(uint32_t *to, const char *from) {
+INLINE void cp_async_word(uint32_t *to, const char *from) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" : : "r"(lds_address(to)), "l"(from) : "memory");
 }
 
-INLINE void commit_copies(void) { asm volatile("cp.async.commit_group;" : : : "memory"); }
 INLINE void await_all_copies(void) { asm volatile("cp.async.wait_all;" : : : "memory"); }
 
-#define AWAIT_COPY_GROUPS(left) asm volatile("cp.async.wait_group %0;" : : "n"((int)(left)) : "memory")
-
-// In LDS. Each time that it has been given as often as it was opened for, its phase flips.
+// In LDS. Each time that `count` arrivals have come, its phase flips.
 typedef uint64_t Mbarrier;
 
-INLINE void init_mbarrier(Mbarrier *signal, int count) {
+INLINE void init_mbarrier(Mbarrier *barrier, int count) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
                  :
-                 : "r"(lds_address(signal)), "r"(count)
+                 : "r"(lds_address(barrier)), "r"(count)
                  : "memory");
 }
 
-INLINE void arrive(Mbarrier *signal) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(lds_address(signal)) : "memory");
+INLINE void arrive(Mbarrier *barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" : : "r"(lds_address(barrier)) : "memory");
 }
 
-INLINE void wave_barrier(void) { asm volatile("bar.warp.sync -1;" : : : "memory"); }
-
-// Its lanes must have met since they last read what this gives away, as they do when they await products.
-INLINE void arrive_for_wave(Mbarrier *signal, bool does) {
+// Its lanes must have met since they last read what this releases, as they do when they await products.
+INLINE void arrive_for_wave(Mbarrier *barrier, bool does) {
     asm volatile("{ .reg .pred p; elect.sync _|p, -1; setp.ne.and.b32 p, %1, 0, p; "
                  "@p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
                  :
-                 : "r"(lds_address(signal)), "r"((int)does)
+                 : "r"(lds_address(barrier)), "r"((int)does)
                  : "memory");
 }
 
 // For what a thread has written itself, if arrive_after_copies() is to cover that too.
 INLINE void fence_writes(void) { asm volatile("fence.acq_rel.cta;" : : : "memory"); }
 
-// Returns at once.
-INLINE void arrive_after_copies(Mbarrier *signal) {
+// Arrives once the thread's copies have landed, but returns at once.
+INLINE void arrive_after_copies(Mbarrier *barrier) {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
                  :
-                 : "r"(lds_address(signal))
+                 : "r"(lds_address(barrier))
                  : "memory");
 }
 
-// Its phase does not flip until the thread's copies have landed, however often it is given.
-INLINE void expect_copies(Mbarrier *signal) {
-    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" : : "r"(lds_address(signal)) : "memory");
+// Its phase does not flip until the thread's copies have landed, however many arrive.
+INLINE void expect_copies(Mbarrier *barrier) {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" : : "r"(lds_address(barrier)) : "memory");
 }
 
 // Until the phase is another than this. It is 0 at first.
-INLINE void await_phase(Mbarrier *signal, uint32_t phase) {
+INLINE void await_phase(Mbarrier *barrier, uint32_t phase) {
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
         :
-        : "r"(lds_address(signal)), "r"(phase)
+        : "r"(lds_address(barrier)), "r"(phase)
         : "memory");
 }
 
@@ -83,12 +76,12 @@ INLINE void warpgroup_barrier(int warpgroup) {
     asm volatile("bar.sync %0, 128;" : : "r"(warpgroup) : "memory");
 }
 
-// For all of those, which are so many.
+// For all the warpgroups but the first, which are so many.
 INLINE void consumers_barrier(int count) {
     asm volatile("bar.sync 15, %0;" : : "r"(count * WARPGROUP_THREADS) : "memory");
 }
 
-// Two warpgroups pass one turn back and forth. Each has a barrier, at which it waits and the other does not.
+// Ping-pong between two warpgroups. Each has a barrier, at which it waits and the other does not.
 INLINE void await_ping(int warpgroup) { asm volatile("bar.sync %0, 256;" : : "r"(8 + warpgroup) : "memory"); }
 INLINE void ping(int warpgroup) { asm volatile("bar.arrive %0, 256;" : : "r"(8 + warpgroup) : "memory"); }
 

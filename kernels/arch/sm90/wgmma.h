@@ -1,32 +1,25 @@
-// sm_90a's products for the tile engine: wgmma, from 128-byte-swizzled rows.
+// wgmma, the asynchronous matrix instruction of a whole warpgroup, on rows with the 128-byte swizzle.
 #pragma once
 
-#define HAS_WARPGROUPS
+#include "arch/sm90/warpgroups.h"
 
-// Past 48 KB, shared memory must be dynamic. The swizzle follows address bits, so it needs the alignment.
+// Dynamic shared memory, of the size that the launch asks for. The swizzle follows address bits, so it needs
+// the alignment.
 #define LARGE_SHARED(Type, name)                                                                             \
     extern SHARED __attribute__((aligned(1024))) char name##_bytes[];                                        \
     Type *const name = (Type *)name##_bytes /* NOLINT(bugprone-macro-parentheses) */
 
-enum { DIES = 1, ACC_RUN = 2, WARPGROUP_WAVES = 4, WARPGROUP_THREADS = WARPGROUP_WAVES * WAVE_SIZE };
-
-INLINE int row_swizzle(int row) { return row % 8; }
-
-INLINE uint32_t lds_address(const void *pointer) { return (uint32_t)__cvta_generic_to_shared(pointer); }
-
-// wgmma and the copy engine read through another proxy than the one that threads write through.
+// wgmma and the TMA read through another proxy than the one that threads write through.
 INLINE void fence_async_proxy(void) { asm volatile("fence.proxy.async.shared::cta;" : : : "memory"); }
-
-// Once the compiler knows that all lanes agree, it keeps descriptors in uniform registers.
-INLINE int warpgroup_id(void) { return same_in_wave(wave_id() / WARPGROUP_WAVES); }
 
 INLINE void wgmma_fence(void) { asm volatile("wgmma.fence.sync.aligned;" : : : "memory"); }
 INLINE void wgmma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;" : : : "memory"); }
 
-#define WGMMA_WAIT(batches_left)                                                                             \
-    asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"((int)(batches_left)) : "memory")
+#define WGMMA_WAIT(groups_left)                                                                              \
+    asm volatile("wgmma.wait_group.sync.aligned %0;" : : "n"((int)(groups_left)) : "memory")
 
-// The compiler does not know that sums change until the wait. This keeps its own uses of them outside.
+// The compiler does not know that accumulators change until the wait. This keeps its own uses of them
+// outside.
 INLINE void hold_float(float *value) { asm volatile("" : "+f"(*value) : : "memory"); }
 
 INLINE void hold_accumulators(Accumulator *acc, int count) {
@@ -63,7 +56,7 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
 #define ACC_12(s) ACC_8(s), ACC_4((s) + 8)
 #define ACC_16(s) ACC_8(s), ACC_8((s) + 8)
 
-// For each count of blocks: the numbers of the sums' operands, and those of the seven that follow.
+// For each count of blocks: the numbers of the accumulators' operands, and those of the seven that follow.
 #define TEN(tens)                                                                                            \
     ",%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" #tens "6,%" #tens           \
     "7,%" #tens "8,%" #tens "9"
@@ -87,8 +80,8 @@ INLINE uint64_t matrix_descriptor(const Piece *rows, int pieces_on) {
 #define A_IS_HELD(acc, adds, b, a, x, y, z, w)                                                               \
     "{" acc "}, {%" #x ", %" #y ", %" #z ", %" #w "}, %" #b ", %" #adds ", 1, 1, 0"
 
-// 64 rows of `a` by 16 * `blocks` rows of `b`, over two pieces of K. It is added to the sums, or takes their
-// place.
+// 64 rows of `a` by 16 * `blocks` rows of `b`, over two pieces of K. It is added to the accumulators, or
+// takes their place.
 typedef struct {
     int blocks, adds; // constants
     uint64_t a, b;    // descriptors

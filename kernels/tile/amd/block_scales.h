@@ -1,9 +1,11 @@
-// The block scales of one step, which go from memory straight to registers.
+// Promotion: a step's block scales go from memory straight to registers, and multiply its products.
 #pragma once
 
+#include "tile/amd/recode.h"
+#include "tile/steps.h"
 #include "tile/weight_scales.h"
 
-enum { HALVES = WAVES_N == 1 ? 2 : 1 }; // of the tile, that a wave has sums in
+enum { HALVES = WAVES_N == 1 ? 2 : 1 }; // of the tile, that a wave has blocks in
 
 enum { LANE_ROWS = STRIPS * ACC_COLUMNS };
 
@@ -12,10 +14,10 @@ typedef struct {
     WeightScales b;
 } BlockScales;
 
-// What a lane's sums of one step are multiplied by.
+// What a lane's products of one step are multiplied by.
 typedef struct {
     float of[STRIPS][ACC_COLUMNS];
-    float of_half[HALVES]; // if there are two; else it is in the others already
+    float of_half[HALVES]; // B's, if there are two; a single one is already in `of`
 } StepScales;
 
 INLINE void fetch_block_scales(BlockScales *scales, const Steps *steps, int step) {
@@ -28,7 +30,7 @@ INLINE void fetch_block_scales(BlockScales *scales, const Steps *steps, int step
     fetch_weight_scales(&scales->b, HALVES, block_scale_base(&steps->b.scales, index));
 }
 
-// Starts the loads for turn 0.
+// Starts the loads for iteration 0.
 INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
     BlockScales scales = {
         {0},
@@ -46,7 +48,7 @@ INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
     return scales;
 }
 
-INLINE float recoding_gain(const Operand *factor) { return RECODES && factor->format == E4M3 ? 2 : 1; }
+INLINE float recoding_gain(const Operand *operand) { return is_recoded(operand) ? 2 : 1; }
 
 INLINE StepScales step_scales_of(const BlockScales *scales, const Steps *steps) {
     StepScales step_scales = {{{0}}, {0}};

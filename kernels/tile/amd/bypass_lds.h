@@ -1,12 +1,15 @@
-// What skips LDS in the loop for MFMA and WMMA: a preshuffled B, and MX scales.
+// What loop_hold_b.h loads straight into the registers of a matrix instruction: a preshuffled B, and MX
+// scales.
 #pragma once
+
+#include "tile/amd/fragments.h"
 
 enum {
     FETCHES_A_SCALES = PRODUCT == NATIVE_MX && !A_SCALES_IN_LDS,
     FETCHES_B_SCALES = PRODUCT == NATIVE_MX && !B_SCALES_IN_LDS,
 };
 
-// A lane's offsets, and what it has loaded for the next turn.
+// A lane's offsets, and what it has loaded for the next iteration.
 typedef struct {
     uint32_t b_offset[BLOCKS], b_scale_offset[BLOCKS], a_scale_offset[STRIPS];
     StepFragment b[BLOCKS];
@@ -18,7 +21,7 @@ INLINE uint32_t lane_scale_offset(const ItemView *scales, TileRow at) {
                      scale_offset(scales, at.row, MX_SCALE_BYTES == 1 ? lane_id() / MATRIX_SIDE : 0));
 }
 
-// The plan vouches that these operands hold whole steps, so the tail needs no mask.
+// The plan vouches that these operands hold whole steps, so the remainder needs no mask.
 INLINE void fetch_direct(Direct *direct, const Steps *steps, int step) {
     UNROLL
     for (int block = 0; block < BLOCKS; block++) {
@@ -37,7 +40,7 @@ INLINE void fetch_direct(Direct *direct, const Steps *steps, int step) {
                                               direct->a_scale_offset[strip], MX_SCALE_BYTES);
 }
 
-// Starts the loads for turn 0.
+// Starts the loads for iteration 0.
 INLINE Direct start_direct(const Steps *steps, int wave) {
     Direct direct = {{0}, {0}, {0}, {{{{0}}, 0}}, {0}};
     const int row = lane_id() % MATRIX_SIDE;

@@ -1,6 +1,8 @@
-// Feeds the main loop by the tensor data mover. Each wave orders one part of each step, and its edges and
-// padding cost no instruction.
+// The feed by gfx1250's tensor data mover (TDM). Each wave orders one part of each step, and edges and
+// padding cost it no instruction.
 #pragma once
+
+#include "tile/amd/stage.h"
 
 enum { PREFETCH_DISTANCE = STAGES, STEP_LOADS = 1 + A_SCALES_IN_LDS };
 
@@ -10,31 +12,31 @@ static_assert(WAVES_M * WAVES_N == 4 && STAGES >= 3, "a wave has a part, and kee
 typedef struct {
     const char *next; // the step to copy
     TdmShape shape;
-} Source;
+} TdmSource;
 
 typedef struct {
     const Steps *steps;
-    Source codes, scales;
+    TdmSource codes, scales;
     char *to; // in stage 0
     int wave;
     bool in_groups;
     uint32_t flags;
 } Feed;
 
-INLINE void copy_source(char *to, Source source, int steps_on, int step_k) {
+INLINE void copy_source(char *to, TdmSource source, int steps_on, int step_k) {
     source.shape.valid_width = source.shape.width * step_k / STEP_K;
     tdm_load(to, source.next + (uint32_t)(steps_on * source.shape.width), source.shape);
 }
 
 INLINE void copy_step(const Feed *feed, int steps_on, int step_k, int stage) {
     if (B_DIRECT && feed->wave >= PARTS) return;
-    char *to = feed->to + (uint32_t)(stage * STAGE_BYTES);
+    char *to = feed->to + (uint32_t)stage;
     const int valid_k = feed->in_groups ? (int)STEP_K : step_k; // preshuffling pads with zeros
     copy_source(to, feed->codes, steps_on, valid_k);
     if (A_SCALES_IN_LDS) copy_source(to + PART_SCALES, feed->scales, steps_on, valid_k);
 }
 
-INLINE void advance(Source *source, int steps) {
+INLINE void advance(TdmSource *source, int steps) {
     source->next += (uint32_t)(steps * source->shape.width);
     HOLD_SCALAR(source->next); // or the compiler keeps a second sum for each stage
 }
@@ -52,10 +54,10 @@ typedef struct {
     int multicast;
 } Part;
 
-// Sources disagree on a box with no rows, so a part past the edge loads the tile's first row, and nothing
-// stores its sums.
+// AMD's documents disagree on a load with no rows, so a part past the edge loads the tile's first row, and
+// nothing stores its sums.
 INLINE Part part_of(const Steps *steps, int wave) {
-    const Activation *activation = &steps->args->activation;
+    const Activation *activation = &steps->args->out.activation;
     const bool is_b = wave >= 2, is_up = is_b && activation->up_rows && wave % 2;
     const int height = (is_b ? TILE_N : TILE_M) / 2, place = is_up ? 0 : wave % 2 * height;
     const int rows = (is_b ? steps->tile.columns : steps->tile.rows) - place;
@@ -69,8 +71,8 @@ INLINE Part part_of(const Steps *steps, int wave) {
     return part;
 }
 
-// `width` is a row's bytes in a step. A band is one row of a box.
-INLINE Source source_of(Part part, ItemView view, int width, bool pads) {
+// `width` is a row's bytes in a step. To the TDM, a preshuffle group is one row.
+INLINE TdmSource source_of(Part part, ItemView view, int width, bool pads) {
     const int merged_log2 = part.in_groups ? __builtin_ctz(SHUFFLE_ROWS) : 0;
     const TdmShape shape = {width << merged_log2,
                             part.height >> merged_log2,
@@ -81,7 +83,7 @@ INLINE Source source_of(Part part, ItemView view, int width, bool pads) {
                             part.in_groups ? (int)GROUP_RUN : width,
                             pads * (part.in_groups ? (int)GROUP_RUN_PADDING : (int)PIECE_BYTES),
                             part.multicast};
-    const Source source = {item_at(&view, part.top, 0), shape};
+    const TdmSource source = {item_at(&view, part.top, 0), shape};
     return source;
 }
 
@@ -105,7 +107,6 @@ INLINE Feed feed_of(const Steps *steps, Lds *lds) {
     return feed;
 }
 
-// Returns when turn 0 is in stage 0 for all to read.
 INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     Feed feed = feed_of(steps, lds);
     if (CLUSTER > 1) cluster_barrier(feed.wave); // every workgroup has started
@@ -114,7 +115,7 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     if (A_SCALES_IN_LDS) advance(&feed.scales, steps->first);
     UNROLL
     for (int iteration = 1; iteration < STAGES; iteration++)
-        if (iteration < steps->count) copy_next_step(&feed, iteration);
+        if (iteration < steps->count) copy_next_step(&feed, nth_stage(iteration));
     prefetch_instructions();
     if (steps->count >= STAGES)
         AWAIT_TDM_LOADS((STAGES - 1) * STEP_LOADS);
@@ -124,23 +125,24 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
     return feed;
 }
 
-INLINE void release_b(Feed *feed, int stage, int iteration, bool refill) {}
-INLINE void refill_beside(Feed *feed, int stage, int iteration, int quarter, int product) {}
+INLINE void release_b(Feed *feed, int stage, bool refills) {}
+INLINE void refill_beside(Feed *feed, int stage, int quarter, int product) {}
 
-// Only while every turn refills is the count of boxes in flight known.
-INLINE void release_stage(Feed *feed, int stage, int iteration, bool refill) {
-    if (refill)
+// The barrier is split, so that the loop can multiply between its halves. Only while every iteration refills
+// is the count of loads in flight known.
+INLINE void release_stage(Feed *feed, int stage, int iteration, bool refills) {
+    if (refills)
         AWAIT_TDM_LOADS((STAGES - 2) * STEP_LOADS);
     else
         AWAIT_TDM_LOADS(0);
     arrive_at_barrier();
 }
 
-INLINE void acquire_next_stage(Feed *feed, bool refill) {
+INLINE void acquire_next_stage(Feed *feed, bool refills) {
     await_barrier(); // every wave has read this stage, and has its part of the next
 }
 
 INLINE void refill_stage(Feed *feed, int stage, int iteration) {
-    if (CLUSTER > 1) cluster_barrier(feed->wave); // and so have the workgroups that share B
+    if (CLUSTER > 1) cluster_barrier(feed->wave); // the workgroups that share B have read it too
     copy_next_step(feed, stage);
 }

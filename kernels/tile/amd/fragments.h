@@ -1,9 +1,12 @@
-// The operands of MFMA and WMMA, on their way from LDS to registers.
+// A lane's operands on their way from LDS to a matrix instruction, for the loops that hold B. A step is read
+// in one phase, or in two.
 #pragma once
+
+#include "tile/amd/stage.h"
 
 enum {
     // Two phases take half the registers, but each is promoted. That pays where a lane holds whole rows.
-    PHASES = IS_NATIVE || TAKES_QUARTERS || (PROMOTES && (int)SLICE_LANE_PIECES < (int)SLICE_PIECES) ? 1 : 2,
+    PHASES = IS_NATIVE || IS_HUGE_TILE || (PROMOTES && (int)SLICE_LANE_PIECES < (int)SLICE_PIECES) ? 1 : 2,
     SLICES = STEP_PIECES / SLICE_PIECES / PHASES,
 };
 
@@ -25,7 +28,7 @@ enum { MX_SCALE_BYTES = 1 };
 // Where a wave's first rows are in a stage. What follows from there is constant, and so costs no arithmetic.
 typedef struct {
     int rows, scales;
-    bool in_groups;
+    bool is_preshuffled;
 } Places;
 
 INLINE Places places_of(const Steps *steps, Side side, int wave_row) {
@@ -37,11 +40,7 @@ INLINE Places places_of(const Steps *steps, Side side, int wave_row) {
 }
 
 INLINE int own_place(Places places, Side side, int i) {
-    const int row = lane_id() % MATRIX_SIDE, piece = fragment_piece(lane_id(), i);
-#ifdef FEEDS_BY_TDM
-    if (places.in_groups) return place_in_shuffle_group(row, piece);
-#endif
-    return lane_place(side, row, piece);
+    return read_place(side, lane_id() % MATRIX_SIDE, fragment_piece(lane_id(), i), places.is_preshuffled);
 }
 
 INLINE void read_fragment(StepFragment *fragment, const char *stage, Side side, Places places, int phase,
@@ -50,13 +49,14 @@ INLINE void read_fragment(StepFragment *fragment, const char *stage, Side side, 
     UNROLL
     for (int i = 0; i < pieces; i++)
         fragment->piece[i] =
-            *(const Piece *)(stage + places.rows + own_place(places, side, phase * pieces + i) +
+            read_slice_piece(stage + places.rows + own_place(places, side, phase * pieces + i) +
                              (row_place(side, row) - row_place(side, 0)));
     if (side == OF_A ? (bool)A_SCALES_IN_LDS : (bool)B_SCALES_IN_LDS)
         fragment->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) +
                                               (scale_row_place(side, row) - scale_row_place(side, 0)));
 }
 
+// B is the instruction's first operand, so that a lane's neighbouring values are neighbouring columns.
 INLINE void add_product(Accumulator *acc, const StepFragment *a, const StepFragment *b) {
 #if PRODUCT == NATIVE_MX
     MX_STEP(B_FORMAT, b->piece, b->scale, A_FORMAT, a->piece, a->scale, acc);

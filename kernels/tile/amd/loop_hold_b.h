@@ -1,23 +1,24 @@
-// The main loop for MFMA and WMMA. One instruction may span a whole step, so a wave holds all of its B for a
-// phase of the step and streams A past it a strip at a time. Each block of B is replaced as soon as the last
-// strip has used it.
+// The usual main loop for scaled operands. One instruction may span a whole step, so a wave holds all of its
+// B for a phase of the step and streams A past it a strip at a time. Each block of B is replaced as soon as
+// the last strip has used it.
 #pragma once
 
+#include "tile/amd/block_scales.h"
+#include "tile/amd/bypass_lds.h"
+#include "tile/amd/feed.h"
 #include "tile/amd/fragments.h"
 
-#include "tile/amd/bypass_lds.h"
-
 enum {
-    // Where loads into registers share a counter with copies, a wait before the last strip would cut theirs
-    // short.
-    ACQUIRES_LATE = B_DIRECT || (PROMOTES && COPIES_PIECES),
-    // There they also go ahead of the copies. Elsewhere they go last, as a branch after them would wait for
-    // them.
-    FETCHES_FIRST = ACQUIRES_LATE && COPIES_PIECES,
-    // With a turn for each stage in one trip, no address in LDS takes any arithmetic. That gains little
-    // beside widening or promotion, and beside boxes a direct B has no registers to spare for it.
+    // Where loads into registers share a counter with copies, acquiring the next stage before the last strip
+    // would wait for those loads too soon.
+    ACQUIRES_LATE = B_DIRECT || (PROMOTES && COPIES_TO_LDS),
+    // There they also start ahead of the copies. Elsewhere they start last, as a branch after them would wait
+    // for them.
+    FETCHES_FIRST = ACQUIRES_LATE && COPIES_TO_LDS,
+    // With an iteration for each stage in one trip, no address in LDS takes any arithmetic. That gains little
+    // beside dequantising or promotion, and with the TDM a direct B has no registers to spare for it.
     UNROLLS_STAGES =
-        STAGES > 1 && TILE_M == 128 && PRODUCT != DEQUANTIZED && !PROMOTES && (COPIES_PIECES || !B_DIRECT),
+        STAGES > 1 && TILE_M == 128 && PRODUCT != DEQUANTIZED && !PROMOTES && (COPIES_TO_LDS || !B_DIRECT),
 };
 
 static_assert(STRIPS >= 2, "a stage is released one strip before the next is read");
@@ -26,9 +27,9 @@ static_assert(STRIPS >= 2, "a stage is released one strip before the next is rea
 typedef struct {
     Direct direct;
     BlockScales block_scales;
-} Fetched;
+} Bypassed;
 
-// What a wave keeps from one turn to the next.
+// What a wave keeps from one iteration to the next.
 typedef struct {
     const Steps *steps;
     Lds *lds;
@@ -37,7 +38,7 @@ typedef struct {
     uint32_t a_scale[STRIPS];
     Accumulator unpromoted;
     StepScales step_scales;
-    Fetched next;
+    Bypassed next;
 } Wave;
 
 INLINE void read_strip(StepFragment *fragment, const Wave *own, int stage, int phase, int strip) {
@@ -49,8 +50,8 @@ INLINE void read_block(Wave *own, int stage, int phase, int block) {
                   block * MATRIX_SIDE);
 }
 
-// Copies now what a load has filled. Left alone, the compiler would copy after the next load, and wait for
-// that.
+// Moves now what a load has filled. Left alone, the compiler would move it after the next load into the same
+// register had started, and wait for that.
 #define TAKE(to, from)                                                                                       \
     do {                                                                                                     \
         (to) = (from);                                                                                       \
@@ -58,7 +59,7 @@ INLINE void read_block(Wave *own, int stage, int phase, int block) {
         HOLD(from);                                                                                          \
     } while (0)
 
-INLINE void take_registers(Wave *own, Feed *feed, Fetched *fetched) {
+INLINE void take_registers(Wave *own, Feed *feed, Bypassed *fetched) {
     UNROLL
     for (int block = 0; block < BLOCKS; block++) {
         UNROLL
@@ -66,7 +67,12 @@ INLINE void take_registers(Wave *own, Feed *feed, Fetched *fetched) {
             TAKE(own->b[block].piece[i], fetched->direct.b[block].piece[i]);
         if (FETCHES_B_SCALES) TAKE(own->b[block].scale, fetched->direct.b[block].scale);
     }
-    if (B_DIRECT && RECODES && own->steps->b.format == E4M3) {
+    UNROLL
+    for (int i = 0; i < B_DIRECT * BLOCKS * lane_pieces(B_PIECES); i++) {
+        Piece *piece = &own->b[i % BLOCKS].piece[i / BLOCKS];
+        *piece = as_slice_piece(*piece);
+    }
+    if (B_DIRECT && is_recoded(&own->steps->b)) {
         UNROLL
         for (int i = 0; i < BLOCKS * SLICES; i++)
             own->b[i / SLICES].piece[i % SLICES] =
@@ -85,7 +91,7 @@ INLINE void fetch_registers(Wave *own, int step) {
     keep_order();
 }
 
-// Takes what was fetched for a turn, and starts the same for `next_step`.
+// Takes what was fetched for an iteration, and starts the same for `next_step`.
 INLINE void renew_registers(Wave *own, Feed *feed, int next_step) {
     take_registers(own, feed, &own->next);
     fetch_registers(own, next_step);
@@ -139,7 +145,7 @@ INLINE void change_phase(Accumulators *acc, Wave *own, bool multiplies, int stag
     own->a = ahead;
 }
 
-INLINE void iterate(Accumulators *acc, Wave *own, Feed *feed, int stage, int iteration, bool refill) {
+INLINE void iterate(Accumulators *acc, Wave *own, Feed *feed, int stage, int iteration, bool refills) {
     raise_priority();
     UNROLL
     for (int phase = 0; phase < PHASES; phase++) {
@@ -150,28 +156,28 @@ INLINE void iterate(Accumulators *acc, Wave *own, Feed *feed, int stage, int ite
             read_strip(&ahead, own, stage, phase, strip + 1);
             multiply_blocks(acc, own, strip, 0, BLOCKS / 2);
             if (is_last && strip == STRIPS - 2 && !ACQUIRES_LATE)
-                release_stage(feed, stage, iteration, refill);
+                release_stage(feed, stage, iteration, refills);
             multiply_blocks(acc, own, strip, BLOCKS / 2, BLOCKS);
-            if (is_last && strip == 0) release_b(feed, stage, iteration, refill);
+            if (is_last && strip == 0) release_b(feed, stage, refills);
             own->a = ahead;
         }
         if (!is_last) change_phase(acc, own, true, stage, phase + 1);
     }
     if (ACQUIRES_LATE) {
         multiply_blocks(acc, own, STRIPS - 1, 0, BLOCKS);
-        release_stage(feed, stage, iteration, refill);
+        release_stage(feed, stage, iteration, refills);
     }
     lower_priority();
-    acquire_next_stage(feed, refill);
-    // While turns refill, no load can pass the end, and addresses then advance by additions.
-    const int next_step = refill ? own->steps->first + iteration + 1 : step_at(own->steps, iteration + 2);
+    acquire_next_stage(feed, refills);
+    // While iterations refills, no load can pass the end, and addresses then advance by additions.
+    const int next_step =
+        refills ? step_at(own->steps, iteration + 2) : bounded_step_at(own->steps, iteration + 2);
     if (FETCHES_FIRST) renew_registers(own, feed, next_step);
-    if (refill) refill_stage(feed, stage, iteration);
+    if (refills) refill_stage(feed, stage, iteration);
     change_phase(acc, own, !ACQUIRES_LATE, next_stage(stage), 0);
     if (!FETCHES_FIRST) renew_registers(own, feed, next_step);
 }
 
-// Adds the tile's range of K. Returns the thread's marks.
 INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
     const int wave = wave_id();
     Wave own = {
@@ -185,21 +191,22 @@ INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
         {{{0}}, {0}},
         {start_direct(steps, wave), start_block_scales(steps, wave)}};
     // The compiler counts a wait for the worse of the ways into the loop. So fetches go ahead of copies here
-    // too, or every turn would wait for all of its copies.
-    Fetched first = own.next;
-    if (FETCHES_FIRST) fetch_registers(&own, step_at(steps, 1));
+    // too, or every iteration would wait for all of its copies.
+    Bypassed first = own.next;
+    if (FETCHES_FIRST) fetch_registers(&own, bounded_step_at(steps, 1));
     Feed feed = start_feed(steps, lds);
     if (FETCHES_FIRST)
         take_registers(&own, &feed, &first);
     else
-        renew_registers(&own, &feed, step_at(steps, 1));
+        renew_registers(&own, &feed, bounded_step_at(steps, 1));
     change_phase(acc, &own, false, 0, 0);
     int iteration = 0, stage = 0;
     NO_UNROLL
     for (; UNROLLS_STAGES && iteration < steps->count - PREFETCH_DISTANCE - (STAGES - 1);
          iteration += STAGES) {
         UNROLL
-        for (int each = 0; each < STAGES; each++) iterate(acc, &own, &feed, each, iteration + each, true);
+        for (int each = 0; each < STAGES; each++)
+            iterate(acc, &own, &feed, nth_stage(each), iteration + each, true);
     }
     NO_UNROLL
     for (; iteration + PREFETCH_DISTANCE < steps->count; iteration++, stage = next_stage(stage))

@@ -1,21 +1,22 @@
-// The main loop for a wave whose sums are so many that it has a SIMD to itself, and no other wave to cover
-// its stalls. It holds all of its B for a step, and streams A past it a quarter at a time. B is replaced
-// during the last quarter, as soon as that has used it.
+// The main loop for a scaled tile whose accumulators are so many that a wave has a SIMD to itself, and no
+// other wave to cover its stalls. It holds all of its B for a step, and streams A past it a quarter at a
+// time. B is replaced during the last quarter, as soon as that has used it.
 #pragma once
 
+#include "tile/amd/feed.h"
 #include "tile/amd/fragments.h"
 
 enum { QUARTER_STRIPS = STRIPS / 4, LAST = 3 };
 
 static_assert(PHASES == 1 && !PROMOTES, "a step has one product for each block");
 static_assert(B_DIRECT + SCALES_DIRECT == 0, "its operands all come from LDS");
-static_assert(QUARTER_STRIPS == 2 && BLOCKS % 2 == 0, "bands go in pairs, whose scales take one read");
+static_assert(QUARTER_STRIPS == 2 && BLOCKS % 2 == 0, "fragments go in pairs, whose scales take one read");
 
 typedef struct {
     StepFragment of[2];
 } Pair;
 
-// What a wave keeps from one turn to the next.
+// What a wave keeps from one iteration to the next.
 typedef struct {
     Feed feed;
     Lds *lds;
@@ -24,11 +25,11 @@ typedef struct {
 } Wave;
 
 typedef struct {
-    int index, stage;
+    int stage;
     bool refills;
 } Iteration;
 
-// The band that is multiplied first is read last, so that one wait serves both.
+// The fragment that is multiplied first is read last, so that one wait serves both.
 INLINE Pair read_pair(const Wave *own, Side side, int stage, int index) {
     Pair pair = {{{{{0}}, 0}}};
     UNROLL
@@ -38,7 +39,7 @@ INLINE Pair read_pair(const Wave *own, Side side, int stage, int index) {
     return pair;
 }
 
-// A strip at a time, as its sums mostly share one of gfx1250's banks of registers.
+// A strip at a time, as its accumulators mostly share one of gfx1250's banks of registers.
 INLINE void multiply_blocks(Accumulators *acc, Wave *own, Iteration iteration, int quarter, int first,
                             int count) {
     keep_order();
@@ -47,21 +48,20 @@ INLINE void multiply_blocks(Accumulators *acc, Wave *own, Iteration iteration, i
         const int strip = i / count, block = first + i % count;
         add_product(&acc->of[2 * quarter + strip][block], &own->a.of[strip],
                     &own->b[block / 2].of[block % 2]);
-        if (iteration.refills)
-            refill_beside(&own->feed, iteration.stage, iteration.index, quarter, 2 * first + i);
+        if (iteration.refills) refill_beside(&own->feed, iteration.stage, quarter, 2 * first + i);
         keep_order();
     }
 }
 
 INLINE void iterate(Accumulators *acc, Wave *own, int index, int stage, bool refills) {
-    const Iteration iteration = {index, stage, refills};
+    const Iteration iteration = {stage, refills};
     UNROLL
     for (int quarter = 0; quarter < LAST; quarter++) {
         const Pair ahead = read_pair(own, OF_A, stage, quarter + 1);
         multiply_blocks(acc, own, iteration, quarter, 0, BLOCKS / 2);
         if (quarter == LAST - 1) release_stage(&own->feed, stage, index, refills);
         multiply_blocks(acc, own, iteration, quarter, BLOCKS / 2, BLOCKS / 2);
-        if (quarter == 0) release_b(&own->feed, stage, index, refills);
+        if (quarter == 0) release_b(&own->feed, stage, refills);
         own->a = ahead;
     }
     acquire_next_stage(&own->feed, refills);
@@ -75,8 +75,8 @@ INLINE void iterate(Accumulators *acc, Wave *own, int index, int stage, bool ref
     own->a = ahead;
 }
 
-// Sums that fill a whole file of registers must have one to themselves, or the compiler moves operands there
-// instead.
+// Accumulators that fill a whole file of registers must have one to themselves, or the compiler moves
+// operands there instead.
 INLINE void hold_in_agprs(Accumulators *acc) {
 #ifdef HAS_AGPRS
     UNROLL
@@ -84,7 +84,6 @@ INLINE void hold_in_agprs(Accumulators *acc) {
 #endif
 }
 
-// Adds the tile's range of K. Returns the thread's marks.
 INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
     const int wave = wave_id();
     Wave own = {
@@ -98,11 +97,11 @@ INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
     for (int i = 0; i < BLOCKS / 2; i++) own.b[i] = read_pair(&own, OF_B, 0, i);
     hold_in_agprs(acc);
     int iteration = 0, stage = 0;
-    // With a turn for each stage in one trip, no address in LDS takes any arithmetic.
+    // With an iteration for each stage in one trip, no address in LDS takes any arithmetic.
     NO_UNROLL
     for (; iteration < steps->count - PREFETCH_DISTANCE - (STAGES - 1); iteration += STAGES) {
         UNROLL
-        for (int each = 0; each < STAGES; each++) iterate(acc, &own, iteration + each, each, true);
+        for (int each = 0; each < STAGES; each++) iterate(acc, &own, iteration + each, nth_stage(each), true);
     }
     hold_in_agprs(acc);
     NO_UNROLL
@@ -114,5 +113,5 @@ INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
         iterate(acc, &own, iteration, stage, false);
     hold_in_agprs(acc);
     lds_barrier(); // every wave has done with LDS
-    return 0;
+    return own.feed.flags;
 }

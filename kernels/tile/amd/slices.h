@@ -1,6 +1,8 @@
-// Where a lane's operands for MFMA and WMMA are in LDS. A step is cut into slices, each one matrix
-// instruction deep.
+// Where a lane's 16-bit operands are in LDS, for the loops that keep each address in a register. A step is
+// cut into slices, each one matrix instruction deep.
 #pragma once
+
+#include "tile/amd/stage.h"
 
 enum { SLICES = STEP_PIECES / SLICE_PIECES };
 
@@ -9,8 +11,8 @@ typedef struct {
     uint32_t a[SLICES][SLICE_LANE_PIECES], b[SLICES][SLICE_LANE_PIECES];
 } Places;
 
-INLINE uint32_t place_of(int stage, int first_row, int slot) {
-    uint32_t place = (uint32_t)(stage * STAGE_PIECES + first_row * STEP_PIECES + slot) * PIECE_BYTES;
+INLINE uint32_t held_place(int stage, Side side, int first_row, int row, int piece) {
+    uint32_t place = (uint32_t)(stage + row_place(side, first_row) + lane_place(side, row, piece));
     HOLD(place); // or the compiler keeps several registers for each, or works it out again in every trip
     return place;
 }
@@ -24,16 +26,25 @@ INLINE Places places_of(int wave, int stage) {
     for (int slice = 0; slice < SLICES; slice++) {
         UNROLL
         for (int i = 0; i < SLICE_LANE_PIECES; i++) {
-            const int slot = stage_slot((int)row, slice * SLICE_PIECES + slice_column(lane_id(), i));
-            places.a[slice][i] = place_of(stage, wave_first_row(wave), slot);
-            places.b[slice][i] = place_of(stage, TILE_M + wave_first_column(wave), slot);
+            const int piece = slice * SLICE_PIECES + slice_column(lane_id(), i);
+            places.a[slice][i] = held_place(stage, OF_A, wave_first_row(wave), (int)row, piece);
+            places.b[slice][i] = held_place(stage, OF_B, wave_first_column(wave), (int)row, piece);
         }
     }
     return places;
 }
 
-INLINE void read_rows(Piece *into, const Piece *stage, const uint32_t *places, int first_row) {
+INLINE void move_places(Places *places, int bytes) {
+    UNROLL
+    for (int each = 0; each < SLICES * SLICE_LANE_PIECES; each++) {
+        places->a[each % SLICES][each / SLICES] += (uint32_t)bytes;
+        places->b[each % SLICES][each / SLICES] += (uint32_t)bytes;
+    }
+}
+
+// A slice of the 16 rows that lie `rows_on` past those of `places`.
+INLINE void read_rows(Piece *into, const char *stage, const uint32_t *places, int rows_on) {
     UNROLL
     for (int i = 0; i < SLICE_LANE_PIECES; i++)
-        into[i] = *(const Piece *)((const char *)(stage + first_row * STEP_PIECES) + places[i]);
+        into[i] = read_slice_piece(stage + rows_on * STEP_PIECES * PIECE_BYTES + places[i]);
 }

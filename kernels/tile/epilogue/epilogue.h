@@ -1,39 +1,43 @@
-// From sums in registers to the output. They cross LDS, so that stores are wide.
+// The epilogue of every tile kernel. An engine leaves a subtile of fp32 sums in LDS, at sum_slot(), and this
+// takes them to the output by the quickest way that it allows.
 #pragma once
 
-#include "tile/epilogue/store.h"
+#include "tile/epilogue/gate.h"
+#include "tile/epilogue/store_fused.h"
 
-#if PERSISTENT
-#include "tile/sm90/cluster_split_k.h"
-#include "tile/sm90/store_tma.h"
-#else
-#include "tile/epilogue/through_lds.h"
-#endif
-
-// A loader ends its K early, or has none. Clusters that it admitted then would crowd onto the few free CUs.
-INLINE void admit_after_k(const TileArgs *args, const Lds *lds) {
-#if PERSISTENT
-    if (lds->loads && is_split_in_cluster(args)) return;
-#endif
-    admit_next_kernel();
+// A gated subtile has its gates in its left half, and their ups in its right.
+INLINE void store_gated(const Groups *groups, const Output *out, Tile subtile, const uint32_t *lds) {
+    enum { HALF = SUBTILE_COLUMNS / 2, AT_ONCE = 4 };
+    const int up = out->activation.up_rows ? HALF : 0, end = subtile.first_row + subtile.rows;
+    NO_UNROLL
+    for (int column = store_thread() % HALF; column < subtile.columns; column += HALF) {
+        const Channel channel = channel_of(out, subtile.first_column + column);
+        NO_UNROLL
+        for (int row = store_thread() / HALF * AT_ONCE; row < subtile.rows;
+             row += STORE_THREADS / HALF * AT_ONCE) {
+            float gates[AT_ONCE], ups[AT_ONCE];
+            UNROLL
+            for (int i = 0; i < AT_ONCE; i++) {
+                gates[i] = float_from_bits(lds[sum_slot(row + i, column)]);
+                ups[i] = float_from_bits(lds[sum_slot(row + i, column + up)]);
+            }
+            store_activated(groups, out, channel, subtile.first_row + row, end, subtile.first_column + column,
+                            gates, ups, AT_ONCE);
+        }
+    }
 }
 
-INLINE bool has_subtile(Tile tile, int top) { return top < (SUBTILE_ROWS < TILE_M ? tile.rows : 1); }
-
-INLINE void store_part(const Output out, Tile tile, const Accumulators *acc, Lds *lds) {
-#if PERSISTENT
-    if (store_narrowed(&out, false, tile, acc, lds)) return;
-#endif
-    const Columns columns = own_columns(&out, tile);
-    const int wave = wave_id();
-    EACH_SUBTILE
-    for (int top = 0; has_subtile(tile, top); top += SUBTILE_ROWS)
-        store_subtile(&out, pass_through_lds(tile, top, acc, wave, lds), &columns, lds->acc);
-}
-
-INLINE void store_tile(const TileArgs *args, Tile tile, Accumulators *acc, Lds *lds) {
-#if PERSISTENT
-    add_up_splits(args, &tile, acc, 0, lds);
-#endif
-    if (shrink_to_own_part(&tile, lds)) store_part(output_of_split(args, tile), tile, acc, lds);
+// `height` is a constant: the most rows that a subtile has.
+INLINE void store_subtile(const Groups *groups, const Output *out, Tile subtile, int height,
+                          const Columns *columns, const uint32_t *lds) {
+    if (EPILOGUE == GATED && out->activation.kind)
+        store_gated(groups, out, subtile, lds);
+    else if (EPILOGUE == FUSED && out->in_pieces && is_fused(out))
+        store_fused_pieces(out, subtile, height, columns->bias, lds);
+    else if (EPILOGUE != FUSED || out->in_pieces)
+        store_biased(out, subtile, columns, lds);
+    else if (is_fused(out) || out->type == FP32)
+        store_fused_elements(out, subtile, height, lds);
+    else
+        scatter_pieces(out, subtile, height, lds);
 }

@@ -1,31 +1,10 @@
-// From a batch of fp32 sums in LDS to the output, in stores of 16 bytes whichever axis memory follows.
+// From a subtile of fp32 sums in LDS to the output, scaled and biased, in stores of 16 bytes whichever axis
+// memory follows. So NCHW output needs no second pass.
 #pragma once
 
-#include "util/output.h"
-
-#if PERSISTENT // each warpgroup stores its own part
-enum {
-    STORE_THREADS = WARPGROUP_THREADS,
-    SUBTILE_COLUMNS = PART_COLUMNS,
-    SUBTILE_ROWS = LESSER(PATCH_ROWS, 64)
-};
-
-INLINE int store_thread(void) { return thread_afresh(); }
-INLINE int store_lane(void) { return store_thread() % WAVE_SIZE; }
-#else
-enum {
-    STORE_THREADS = THREADS,
-    SUBTILE_COLUMNS = TILE_N,
-    ROWS_THAT_FIT = sizeof(Lds) / sizeof(float) / TILE_N,
-    SUBTILE_ROWS = ROWS_THAT_FIT >= TILE_M       ? TILE_M
-                   : ROWS_THAT_FIT >= TILE_M / 2 ? TILE_M / 2
-                                                 : TILE_M / 4,
-};
-
-static_assert(SUBTILE_ROWS <= ROWS_THAT_FIT && SUBTILE_ROWS % STRIP_ROWS == 0, "LDS must hold whole strips");
-
-INLINE int store_thread(void) { return thread_id(); }
-#endif
+#include "tile/epilogue/output.h"
+#include "tile/geometry.h"
+#include "tile/scheduler.h"
 
 enum {
     ROW_PIECES = SUBTILE_COLUMNS / PIECE_ELEMENTS,
@@ -39,7 +18,7 @@ enum {
 static_assert(ROW_PIECES % 8 == 0, "the swizzle must stay within a row");
 
 // The two halves of each piece go to the two halves of a row, and the swizzle follows both a row and its
-// run of eight. That spreads the banks for the sums' own layout and for reads along either axis.
+// run of eight. That spreads the banks for the accumulators' own layout and for reads along either axis.
 INLINE int sum_slot(int row, int column) {
     const int half = column / 4 % 2, swizzle = (row ^ row / PIECE_ELEMENTS) % 8 ^ half * 4;
     return row * SUBTILE_COLUMNS + half * (SUBTILE_COLUMNS / 2) + (column / PIECE_ELEMENTS ^ swizzle) * 4 +
@@ -73,12 +52,12 @@ INLINE void store_pieces_along_columns(const Output *out, Tile subtile, const Co
     if (column >= subtile.columns) return;
     NO_UNROLL
     for (int row = store_thread() / ROW_PIECES; row < subtile.rows; row += STORE_THREADS / ROW_PIECES) {
-        Octet acc = octet_of(*(const Piece *)(lds + sum_slot(row, column)),
-                             *(const Piece *)(lds + sum_slot(row, column + 4)));
+        Octet sums = octet_of(*(const Piece *)(lds + sum_slot(row, column)),
+                              *(const Piece *)(lds + sum_slot(row, column + 4)));
         UNROLL
-        for (int i = 0; i < PIECE_ELEMENTS; i++) acc.value[i] = scaled_and_biased(acc.value[i], columns, i);
+        for (int i = 0; i < PIECE_ELEMENTS; i++) sums.value[i] = scaled_and_biased(sums.value[i], columns, i);
         store_octet(out->type, out->view.data,
-                    row_offset(&out->view, subtile.first_row + row) + subtile.first_column + column, acc);
+                    row_offset(&out->view, subtile.first_row + row) + subtile.first_column + column, sums);
     }
 }
 
@@ -92,13 +71,13 @@ INLINE void store_pieces_along_rows(const Output *out, Tile subtile, const Colum
             const int column = store_thread() / RUN_LANES + j * COLUMN_GAP;
             const float scale = SCALES_COLUMNS ? for_broadcast(columns->scale.value[j]) : 1,
                         bias = for_broadcast(columns->bias.value[j]);
-            Octet acc;
+            Octet sums;
             UNROLL
             for (int i = 0; i < PIECE_ELEMENTS; i++)
-                acc.value[i] = float_from_bits(lds[sum_slot(row + i, column)]) * scale + bias;
+                sums.value[i] = float_from_bits(lds[sum_slot(row + i, column)]) * scale + bias;
             if (column < subtile.columns)
                 store_octet(out->type, out->view.data,
-                            offset + (subtile.first_column + column) * out->view.column_stride, acc);
+                            offset + (subtile.first_column + column) * out->view.column_stride, sums);
         }
     }
 }
@@ -119,7 +98,7 @@ INLINE void store_elements(const Output *out, Tile subtile, const uint32_t *lds)
     }
 }
 
-INLINE void store_subtile(const Output *out, Tile subtile, const Columns *columns, const uint32_t *lds) {
+INLINE void store_biased(const Output *out, Tile subtile, const Columns *columns, const uint32_t *lds) {
     if (!out->in_pieces || (out->along_rows && (int)THREAD_COLUMNS > PIECE_ELEMENTS))
         store_elements(out, subtile, lds);
     else if (out->along_rows && (int)THREAD_COLUMNS <= PIECE_ELEMENTS)

@@ -1,8 +1,9 @@
-// Split-K with no second kernel. The splits of a resident tile are one cluster, whose workgroups can read
+// Split-K with no second kernel. The splits of a tile are one cluster, whose workgroups can read
 // each other's LDS. Each adds up a share of the rows, in the splits' own order, and stores it.
 #pragma once
 
-#include "tile/sm90/through_lds.h"
+#include "tile/sm90/pipeline.h"
+#include "util/octet.h"
 
 enum {
     STRIP_PIECES = ACC_VALUES * sizeof(float) / PIECE_BYTES,
@@ -10,9 +11,12 @@ enum {
     STRIPS_IN_FLIGHT = LESSER((STRIPS + 1) / 2, 4),
 };
 
-static_assert(FLAG_SLOTS + THREADS <= PIPELINE_STAGES * STAGE_PIECES, "the sums take the stages' place");
+static_assert(FLAG_SLOTS + THREADS <= PIPELINE_STAGES * STAGE_PIECES,
+              "the accumulators take the stages' place");
 
-INLINE bool is_split_in_cluster(const TileArgs *args) { return args->splits > 1 && !args->split_stride; }
+INLINE bool is_split_in_cluster(const TileArgs *args) {
+    return args->schedule.splits > 1 && !args->schedule.split_stride;
+}
 
 INLINE void add_strips(Accumulator *acc, const Piece *first, int rows, int splits) {
     UNROLL
@@ -29,10 +33,10 @@ INLINE void add_strips(Accumulator *acc, const Piece *first, int rows, int split
     }
 }
 
-// Leaves the workgroup's share in `tile` and its first strips, and any split's marks in all of them.
+// Leaves the workgroup's share in `tile` and its first strips, and every split's flags in `flags`.
 INLINE void add_up_splits(const TileArgs *args, Tile *tile, Accumulators *acc, uint32_t *flags,
                           const Lds *lds) {
-    if (lds->loads || !is_split_in_cluster(args)) return;
+    if (lds->is_producer || !is_split_in_cluster(args)) return;
     Piece *own = lds->pipeline->stages[0] + (lds->warpgroup - 1) * WARPGROUP_THREADS + thread_afresh();
     consumers_barrier(CONSUMERS); // the stages have been read
     UNROLL
@@ -41,7 +45,7 @@ INLINE void add_up_splits(const TileArgs *args, Tile *tile, Accumulators *acc, u
     if (flags) own[FLAG_SLOTS].x = *flags;
     arrive_in_cluster();
 
-    const int strips = ((tile->rows - 1) / MATRIX_SIDE + args->splits) / args->splits,
+    const int strips = ((tile->rows - 1) / MATRIX_SIDE + args->schedule.splits) / args->schedule.splits,
               first = tile->split * strips;
     *tile = rows_from(*tile, first * MATRIX_SIDE, strips * MATRIX_SIDE);
     tile->first_k = 0;
@@ -50,9 +54,9 @@ INLINE void add_up_splits(const TileArgs *args, Tile *tile, Accumulators *acc, u
     UNROLL
     for (int strip = 0; strip < (STRIPS + 1) / 2; strip += STRIPS_IN_FLIGHT)
         add_strips(acc->of[strip], own + (first + strip) * STRIP_PIECES * THREADS,
-                   tile->rows - strip * MATRIX_SIDE, args->splits);
+                   tile->rows - strip * MATRIX_SIDE, args->schedule.splits);
     NO_UNROLL
-    for (int split = 0; flags && split < args->splits; split++)
+    for (int split = 0; flags && split < args->schedule.splits; split++)
         *flags |= piece_in_cluster(own + FLAG_SLOTS, split, true).x;
-    arrive_in_cluster(); // kernel.h awaits the others, who may yet read this LDS
+    arrive_in_cluster(); // take_roles() awaits the others, who may yet read this LDS
 }

@@ -1,46 +1,55 @@
-// The main loop of a resident workgroup, in each of its roles.
+// The main loop for 16-bit operands with no scales, in each role.
 #pragma once
 
-INLINE void issue_tma_loads(const Operands *operands, int step, const Lds *lds) {
-    const Tile tile = lds->tile;
+#include "tile/operand.h"
+#include "tile/sm90/multiply.h"
+
+#if A_LAYOUT == GATHERED
+INLINE void tma_load_gathered(TmaCopy copy, const Steps *steps, int step); // the operation's
+#endif
+
+INLINE void issue_tma_loads(const Steps *steps, int step, const Lds *lds) {
+    const Tile tile = steps->tile;
+    const int byte = step * STEP_PIECES * PIECE_BYTES;
     const MapChoice a = choose_map(lds, MAP_OF_A, tile.rows, TILE_M),
                     b = choose_map(lds, MAP_OF_B, tile.columns, TILE_N);
     expect_tma_bytes(lds, (a.rows + b.rows) * STEP_PIECES * PIECE_BYTES);
-    tma_load_2d(tma_copy_to(lds, b.map, TILE_M * STEP_PIECES), (int)step_bytes(step), tile.first_column);
-#ifdef GATHERS_A
-    if (a.rows) tma_load_gathered(tma_copy_to(lds, a.map, 0), operands, tile, step);
+    tma_load_2d(tma_copy_to(lds, b.map, TILE_M * STEP_PIECES), byte, tile.first_column);
+#if A_LAYOUT == GATHERED
+    if (a.rows) tma_load_gathered(tma_copy_to(lds, a.map, 0), steps, step);
 #else
-    tma_load_2d(tma_copy_to(lds, a.map, 0), (int)step_bytes(step), tile.first_row);
+    tma_load_2d(tma_copy_to(lds, a.map, 0), byte, tile.first_row);
 #endif
 }
 
-// Only a convolution comes here, and its K ends at a whole piece.
-INLINE void copy_pieces_of_a(const Operands *operands, int step, int end_k, const Lds *lds) {
-    const Sources sources = sources_of(operands, step);
-    const uint32_t mask = step * STEP_ELEMENTS + own_piece() * PIECE_ELEMENTS < end_k ? 0 : BUFFER_REACH;
+// Only a gathered A comes here, and its K ends at a whole piece.
+INLINE void copy_pieces_of_a(const Steps *steps, int step, const Lds *lds) {
+    const Offsets none = {{0}};
+    const Source source = source_at(steps, OF_A, &none, step);
+    const uint32_t mask = mask_past(step * STEP_K + loaded_piece(OF_A) * PIECE_ELEMENTS, steps->tile.end_k);
     UNROLL
     for (int i = 0; i < A_LOADS; i++)
-        copy_piece(lds->pipeline->stages[lds->stage] + thread_id() + i * LOAD_THREADS, sources.a,
-                   sources.offset[i] | mask);
+        cp_async_piece(lds->pipeline->stages[lds->stage] + thread_id() + i * LOAD_THREADS, source.base,
+                       source.offsets.of[i] | mask);
 }
 
-INLINE void load_k(const Operands *operands, int first_k, int end_k, Lds *lds) {
-    const bool by_tma = is_tma_wave();
-    if (!by_tma && !threads_copy(lds->maps)) return;
+INLINE void load_k(const Steps *steps, Lds *lds) {
+    const bool issues_tma = is_tma_wave();
+    if (!issues_tma && !threads_copy(lds->maps)) return;
     NO_UNROLL
-    for (int step = (int)((uint32_t)first_k / STEP_ELEMENTS); step * STEP_ELEMENTS < end_k; step++) {
+    for (int step = steps->first; step * STEP_K < steps->tile.end_k; step++) {
         await_spent_stage(lds);
-        if (by_tma && is_elected()) issue_tma_loads(operands, step, lds);
-        if (threads_copy(lds->maps)) copy_pieces_of_a(operands, step, end_k, lds);
+        if (issues_tma && is_elected()) issue_tma_loads(steps, step, lds);
+        if (threads_copy(lds->maps)) copy_pieces_of_a(steps, step, lds);
         publish_stage(lds);
     }
 }
 
-INLINE void multiply_k(Accumulators *acc, const Operands *operands, int first_k, int end_k, Lds *lds) {
-    const int count = (int)((uint32_t)(end_k - first_k + STEP_ELEMENTS - 1) / STEP_ELEMENTS);
-    if (lds->loads) {
-        load_k(operands, first_k, end_k, lds);
-        return;
+INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
+    if (lds->is_producer) {
+        load_k(steps, lds);
+        return 0;
     }
-    WITH_STRIPS_FOR(acc->rows, multiply_stages, (Format)TYPE, acc, count, lds);
+    WITH_STRIPS_FOR(steps->tile.rows, multiply_stages, (Format)TYPE, acc, steps->count, lds);
+    return 0;
 }

@@ -1,24 +1,15 @@
-// The LDS of a resident workgroup: a ring of stages, which its first warpgroup fills and the others multiply.
-// The ring runs on from one tile to the next, so the loader fills it during the others' epilogue.
-//
-// Each of those warpgroups has a part of the tile: 64 columns, by all its rows. B is then wgmma's first
-// operand, which may come from registers, and the rows are its second, of which it can take few or many.
-//
-// The includer defines STAGE_PIECES, of which A_BYTES come first; STAGE_SCALE_WORDS; CONSUMERS_PING_PONG;
-// PATCH_ROWS, of a part's fp32 sums on their way out; and for each of A and B, whether it IS_BOXED in every
-// launch, and whether wgmma MULTIPLIES it IN_LDS.
+// The LDS of a persistent workgroup: a pipeline of stages, which the producer fills and the consumers
+// multiply. It runs on from one tile to the next, so the producer fills it during the consumers' epilogue.
 #pragma once
 
-#define LESSER(a, b) ((int)(a) < (int)(b) ? (int)(a) : (int)(b))
+#include "arch/sm90/tma.h"
+#include "arch/sm90/wgmma.h"
+#include "tile/sm90/stage.h"
 
 enum {
-    CONSUMERS = WAVES_N / WARPGROUP_WAVES,
-    PART_COLUMNS = WARPGROUP_WAVES * MATRIX_SIDE,
     PIPELINE_STAGES =
         LESSER(STAGES, (PERSISTENT_LDS_BYTES(PERSISTENT) - CONSUMERS * PATCH_ROWS * PART_COLUMNS * 4 - 64) /
                            (STAGE_PIECES * PIECE_BYTES + STAGE_SCALE_WORDS * 4 + 32)),
-    B_BYTES = STAGE_PIECES * PIECE_BYTES - A_BYTES,
-    SLICE_PIECES = 2, // of K in one product
 };
 
 static_assert(WAVES_M == 1 && BLOCKS == 1, "a wave has one block of each strip");
@@ -29,20 +20,19 @@ typedef struct {
     uint32_t patches[CONSUMERS][PATCH_ROWS * PART_COLUMNS];
     __attribute__((aligned(PIECE_BYTES))) uint32_t scales[PIPELINE_STAGES][STAGE_SCALE_WORDS / 4 * 4 + 4];
     Mbarrier filled[PIPELINE_STAGES], spent[PIPELINE_STAGES], posted, taken;
-    Tile tile; // see deal.h
+    Tile tile; // the next to compute; see scheduler.h
 } Pipeline;
 
 static_assert(sizeof(Pipeline) <= PERSISTENT_LDS_BYTES(PERSISTENT), "the launch asks for no more");
 
-// A wave's view of the ring.
+// A wave's view of the pipeline.
 typedef struct {
     Pipeline *pipeline;
-    bool loads; // a constant, so that each role is compiled without the other's work
+    bool is_producer; // a constant, so that each role is compiled without the other's work
     int warpgroup;
     bool issues_tma_stores; // for its warpgroup
     const TensorMaps *maps;
-    uint32_t *acc; // its patch
-    Tile tile;     // the loader's
+    uint32_t *patch;
     int stage;
     uint32_t lap; // odd or even
 } Lds;
@@ -52,14 +42,12 @@ INLINE bool has_map(const TensorMaps *maps, int operand) {
            maps->exists[operand];
 }
 
-INLINE bool finds_rows(const Lds *lds) { return lds->loads && !has_map(lds->maps, MAP_OF_A); }
-
-// One lane orders a stage's boxes, and all the loader's threads copy whatever else it has.
+// One lane issues a stage's TMA loads, and all the producer's threads copy whatever else it has.
 INLINE bool threads_copy(const TensorMaps *maps) {
     return STAGE_SCALE_WORDS || !has_map(maps, MAP_OF_A) || !has_map(maps, MAP_OF_B);
 }
 
-// The first wave has tiles to find, and the second may have scales to copy.
+// The producer's last, since its first has tiles to find and its second may have scales to copy.
 INLINE bool is_tma_wave(void) { return same_in_wave(wave_id()) == PRODUCER_WAVES - 1; }
 
 INLINE void open_pipeline(Pipeline *pipeline, const TensorMaps *maps) {
@@ -88,14 +76,14 @@ INLINE void go_to_next_stage(Lds *lds) {
 
 INLINE int stage_before(const Lds *lds) { return lds->stage ? lds->stage - 1 : PIPELINE_STAGES - 1; }
 
-// The next if it `exists`, and else the same again, which spares a loop that looks ahead a branch.
+// The next stage if it `exists`, and else the same again, which spares a loop that looks ahead a branch.
 INLINE Lds stage_ahead(const Lds *lds, bool exists) {
     Lds ahead = *lds;
     if (exists) go_to_next_stage(&ahead);
     return ahead;
 }
 
-// The loader's calls for each stage. In the first lap it does not wait.
+// The producer's calls for each stage. In the first lap it does not wait.
 INLINE Piece *await_spent_stage(const Lds *lds) {
     await_phase(&lds->pipeline->spent[lds->stage], lds->lap ^ 1);
     return lds->pipeline->stages[lds->stage];
@@ -105,8 +93,8 @@ INLINE void expect_tma_bytes(const Lds *lds, int bytes) {
     arrive_and_expect_bytes(&lds->pipeline->filled[lds->stage], bytes);
 }
 
-// The map for a box that has use for so many rows, and how many it brings. The others keep what they held,
-// and their sums are not stored.
+// The tensor map for a load that has use for so many rows, and how many it brings. The stage's other rows
+// keep what they held, and their sums are not stored.
 typedef struct {
     int map, rows;
 } MapChoice;
@@ -130,7 +118,7 @@ INLINE void publish_stage(Lds *lds) {
     go_to_next_stage(lds);
 }
 
-// And the others'.
+// A consumer's calls for each stage.
 INLINE const Piece *await_filled_stage(const Lds *lds) {
     await_phase(&lds->pipeline->filled[lds->stage], lds->lap);
     if ((MULTIPLIES_A_IN_LDS && !has_map(lds->maps, MAP_OF_A)) ||
@@ -146,8 +134,8 @@ INLINE void release_stage_before(const Lds *lds, bool exists) {
     arrive_for_wave(&lds->pipeline->spent[stage_before(lds)], exists);
 }
 
-// Where a part has other work between its products, two parts take turns to queue theirs. Left alone they
-// would fall into step, and both do that work while the matrix unit idles.
+// Where a consumer has other work between its products, two consumers queue theirs in ping-pong. Left alone
+// they would fall into step, and both do that work while the matrix unit idles.
 INLINE void await_ping_pong(const Lds *lds) {
     if (CONSUMERS_PING_PONG && CONSUMERS == 2) await_ping(lds->warpgroup);
 }
@@ -157,46 +145,3 @@ INLINE void pass_ping_pong(const Lds *lds) {
 }
 
 INLINE int part_first_column(const Lds *lds) { return (lds->warpgroup - 1) * PART_COLUMNS; }
-
-// Calls `function` with, as a constant last argument, the strips that hold so many rows, rounded up to four.
-#define WITH_STRIPS_FOR(rows, function, ...)                                                                 \
-    if (STRIPS > 4 && (rows) <= 4 * MATRIX_SIDE)                                                             \
-        function(__VA_ARGS__, LESSER(4, STRIPS));                                                            \
-    else if (STRIPS > 8 && (rows) <= 8 * MATRIX_SIDE)                                                        \
-        function(__VA_ARGS__, LESSER(8, STRIPS));                                                            \
-    else if (STRIPS > 12 && (rows) <= 12 * MATRIX_SIDE)                                                      \
-        function(__VA_ARGS__, LESSER(12, STRIPS));                                                           \
-    else                                                                                                     \
-        function(__VA_ARGS__, STRIPS)
-
-// 64 rows of `first` by some strips of `second`. Rows have 128 bytes.
-INLINE void start_step(Format format, bool adds, const Piece *first, const Piece *second, Accumulator *acc,
-                       int strips) {
-    wgmma_fence();
-    UNROLL
-    for (int piece = 0; piece < STEP_PIECES; piece += SLICE_PIECES)
-        start_product(format, strips, adds || piece, first, second, piece, piece, acc);
-    wgmma_commit();
-}
-
-// From a stage that has A's rows and then B's.
-INLINE void start_strips(Format format, bool adds, const Lds *lds, Accumulator *acc, int strips) {
-    const Piece *stage = lds->pipeline->stages[lds->stage];
-    start_step(format, adds, stage + (TILE_M + part_first_column(lds)) * STEP_PIECES, stage, acc, strips);
-}
-
-// The main loop for 16-bit operands. A step's products are queued while the last step's run.
-INLINE void multiply_stages(Format format, Accumulators *acc, int count, Lds *lds, int strips) {
-    hold_accumulators(acc->of[0], strips);
-    NO_UNROLL
-    for (int iteration = 0; iteration < count; iteration++) {
-        await_filled_stage(lds);
-        start_strips(format, true, lds, acc->of[0], strips);
-        WGMMA_WAIT(1);
-        release_stage_before(lds, iteration);
-        go_to_next_stage(lds);
-    }
-    WGMMA_WAIT(0);
-    hold_accumulators(acc->of[0], strips);
-    release_stage_before(lds, true);
-}

@@ -1,8 +1,9 @@
-// The quicker way out of a resident workgroup. A lane has only two columns, so it can often finish its sums
-// itself. They then cross LDS in 16 bits, and whole batches leave as boxes.
+// The quicker way out of a consumer. A lane has only two columns, so it can often apply the epilogue itself.
+// Its results then cross LDS in 16 bits, and whole subtiles leave by TMA while the next tile starts.
 #pragma once
 
-#include "tile/sm90/through_lds.h"
+#include "tile/epilogue/fused.h"
+#include "tile/sm90/pipeline.h"
 
 enum {
     NARROW_ROWS = TMA_STORE_SIDE,
@@ -11,7 +12,7 @@ enum {
     NARROW_BUFFERS = 2 * PATCH_ROWS / NARROW_ROWS, // in a patch, so that the next fills while the last leaves
 };
 
-// A lane's sums in NARROW_ROWS rows, by column.
+// A lane's accumulators in NARROW_ROWS rows, by column.
 typedef struct {
     float of[ACC_COLUMNS][COLUMN_VALUES];
 } ColumnAccumulators;
@@ -38,18 +39,18 @@ INLINE ColumnAccumulators column_accumulators(const Accumulators *acc, int top) 
 // A buffer has 64 lines of 64 elements, which follow the output's memory.
 INLINE int narrow_slot(int line, int piece) { return line * STEP_PIECES + (piece ^ row_swizzle(line)); }
 
-// For a tile's batch of that number. Returns when the warpgroup can write it.
+// For a tile's subtile of that number. Returns when the warpgroup can write it.
 INLINE Piece *free_buffer(int index, const Lds *lds) {
     if (TILE_M >= TMA_STORE_SIDE) AWAIT_TMA_STORES(NARROW_BUFFERS - 1);
-    warpgroup_barrier(lds->warpgroup); // its last batch has been read
-    return (Piece *)lds->acc + (uint32_t)index % NARROW_BUFFERS * NARROW_ROWS * STEP_PIECES;
+    warpgroup_barrier(lds->warpgroup); // its last subtile has been read
+    return (Piece *)lds->patch + (uint32_t)index % NARROW_BUFFERS * NARROW_ROWS * STEP_PIECES;
 }
 
 INLINE Piece squares_of(ElementType type, const float *acc) {
     return type == FP16 ? narrowed(FP16, acc) : narrowed(BF16, acc);
 }
 
-// Where in a buffer the lane puts its wave's squares of the part's eight columns from 8 * `octet` on.
+// Where in a buffer stmatrix puts the wave's squares of the part's eight columns from 8 * `octet` on.
 typedef struct {
     int slot[2]; // for 32 rows each
 } SquareSlots;
@@ -98,8 +99,8 @@ INLINE void store_lines(const Output *out, Tile subtile, Piece *buffer) {
                 buffer[narrow_slot(line, piece)];
 }
 
-// Where a part starts, and how many whole batches from there lie in one line of pixels, and so can be left to
-// the copy engine.
+// Where a part starts, and how many whole subtiles from there lie in one line of pixels, and so can be left
+// to the TMA.
 typedef struct {
     Pixel pixel;
     int column, count;
@@ -109,18 +110,18 @@ INLINE TmaStores tma_stores_in(const Output *out, Tile part, const Lds *lds) {
     const Pixel pixel = pixel_of(part.first_row, out->view.width, out->view.height);
     const bool has_room =
         TILE_M >= TMA_STORE_SIDE && has_map(lds->maps, MAP_OF_OUT) && part.columns >= TMA_STORE_SIDE;
-    const TmaStores by_tma = {
+    const TmaStores stores = {
         {opaque_offset(pixel.image), opaque_offset(pixel.y), opaque_offset(pixel.x)},
         part.first_column,
         has_room ? lesser(part.rows, (int)(out->view.width.value - pixel.x)) / TMA_STORE_SIDE : 0};
-    return by_tma;
+    return stores;
 }
 
 // The warpgroup goes on while it leaves.
-INLINE void store_by_tma(const Output *out, TmaStores by_tma, int index, const Piece *buffer,
+INLINE void store_by_tma(const Output *out, TmaStores stores, int index, const Piece *buffer,
                          const Lds *lds) {
-    const Pixel pixel = by_tma.pixel;
-    const int x = (int)pixel.x + index * TMA_STORE_SIDE, column = by_tma.column;
+    const Pixel pixel = stores.pixel;
+    const int x = (int)pixel.x + index * TMA_STORE_SIDE, column = stores.column;
     const int at[] = {2 * (out->along_rows ? x : column), out->along_rows ? column : x, (int)pixel.y,
                       (int)pixel.image};
     fence_async_proxy();
@@ -132,9 +133,9 @@ INLINE void store_by_tma(const Output *out, TmaStores by_tma, int index, const P
 }
 
 INLINE void store_narrowed_subtile(const Output *out, Tile subtile, Piece *buffer, const Lds *lds) {
-    const TmaStores by_tma = tma_stores_in(out, subtile, lds);
-    if (by_tma.count > 0) {
-        store_by_tma(out, by_tma, 0, buffer, lds);
+    const TmaStores stores = tma_stores_in(out, subtile, lds);
+    if (stores.count > 0) {
+        store_by_tma(out, stores, 0, buffer, lds);
         return;
     }
     if (TILE_M >= TMA_STORE_SIDE) commit_tma_stores(); // free_buffer() counts them
@@ -158,49 +159,48 @@ INLINE Piece *narrow_subtile(const Output *out, bool activates, LaneColumns colu
         UNROLL
         for (int i = 0; i < COLUMN_VALUES; i++)
             own.of[j][i] = own.of[j][i] * columns.scale[j] + columns.bias[j];
-        if (activates) apply_activation(out->tail.activation, 1, own.of[j], COLUMN_VALUES);
+        if (activates) apply_activation(out->activation.kind, 1, own.of[j], COLUMN_VALUES);
         write_narrowed(out, columns.slots[j], own.of[j], buffer);
     }
     return buffer;
 }
 
-// The matrix unit idles during the epilogue, so the common batches have short, straight code. `type` is a
+// The matrix unit idles during the epilogue, so the common subtiles have short, straight code. `type` is a
 // constant.
-INLINE void store_all_by_tma(Output out, ElementType type, TmaStores by_tma, LaneColumns columns,
+INLINE void store_all_by_tma(Output out, ElementType type, TmaStores stores, LaneColumns columns,
                              const Accumulators *acc, const Lds *lds) {
     out.type = type;
     UNROLL
     for (int i = 0; i < TILE_M / TMA_STORE_SIDE; i++)
-        if (i < by_tma.count)
-            store_by_tma(&out, by_tma, i, narrow_subtile(&out, false, columns, i * NARROW_ROWS, acc, lds),
+        if (i < stores.count)
+            store_by_tma(&out, stores, i, narrow_subtile(&out, false, columns, i * NARROW_ROWS, acc, lds),
                          lds);
 }
 
-// False if the output needs the other way. `is_convolved` is a constant.
-INLINE bool store_narrowed(const Output *out, bool is_convolved, Tile part, const Accumulators *acc,
-                           const Lds *lds) {
-    if (!out->in_pieces || out->type == FP32 || (is_convolved && out->tail.residual.data)) return false;
+// False if the output needs the shared epilogue.
+INLINE bool store_narrowed(const Output *out, Tile part, const Accumulators *acc, const Lds *lds) {
+    if (!out->in_pieces || out->type == FP32 || (EPILOGUE == FUSED && out->residual.data)) return false;
     LaneColumns columns;
     UNROLL
     for (int j = 0; j < ACC_COLUMNS; j++) {
         const int column =
             part.first_column +
             lesser(wave_in_part() * MATRIX_SIDE + acc_column(store_lane(), 2 * j), part.columns - 1);
-        columns.scale[j] = is_convolved     ? whole_scale(out, column)
-                           : SCALES_COLUMNS ? column_scale(out, column)
-                                            : 1;
+        columns.scale[j] = EPILOGUE == FUSED ? whole_scale(out, column)
+                           : SCALES_COLUMNS  ? column_scale(out, column)
+                                             : 1;
         columns.bias[j] = out->bias.data ? load_element(out->bias_type, out->bias, 0, column) : 0;
         columns.slots[j] = square_slots(out, ACC_COLUMNS * wave_in_part() + j);
     }
-    TmaStores by_tma = tma_stores_in(out, part, lds);
-    if (is_convolved && out->tail.activation) by_tma.count = 0;
+    TmaStores stores = tma_stores_in(out, part, lds);
+    if (EPILOGUE == FUSED && out->activation.kind) stores.count = 0;
     if (out->type == FP16)
-        store_all_by_tma(*out, FP16, by_tma, columns, acc, lds);
+        store_all_by_tma(*out, FP16, stores, columns, acc, lds);
     else
-        store_all_by_tma(*out, BF16, by_tma, columns, acc, lds);
+        store_all_by_tma(*out, BF16, stores, columns, acc, lds);
     NO_UNROLL
-    for (int top = by_tma.count * NARROW_ROWS; top < part.rows; top += NARROW_ROWS)
+    for (int top = stores.count * NARROW_ROWS; top < part.rows; top += NARROW_ROWS)
         store_narrowed_subtile(out, rows_from(part, top, NARROW_ROWS),
-                               narrow_subtile(out, is_convolved, columns, top, acc, lds), lds);
+                               narrow_subtile(out, EPILOGUE == FUSED, columns, top, acc, lds), lds);
     return true;
 }

@@ -11,7 +11,7 @@ from amdkern._api.operations import ask, operation
 # As csrc/binding/weights.h takes it: a preshuffled matrix's shape, and a Quantized's format, block and parts.
 Layout = tuple[tuple[int, int] | None, str | None, Sequence[int] | None, tuple[int, ...] | None]
 
-_FORMATS = ("fp8", "mxfp8", "mxfp4")
+_FORMATS = _C.weight_formats()
 
 
 def _check_sizes(name: str, sizes: Any, wanted: str, count: int | None = None) -> None:
@@ -27,9 +27,9 @@ class Quantized:
     """A weight's codes and scales, and what they mean. It copies nothing, and a call checks its tensors.
 
     Args:
-        data: [N, K] in fp8, or [N, K / 2] of packed fp4. A leading axis counts experts.
-        scale: What mxfp8_gemm or blockscale_gemm takes with such data.
-        format: "fp8", "mxfp8" or "mxfp4".
+        data: [N, K] of 8-bit codes, or [N, K / 2] of packed 4-bit ones. A leading axis counts experts.
+        scale: One for the matrix, for each row or for each block, as the format allows.
+        format: A name such as "fp8" or "mxfp4". docs/api.md lists them.
         block: The (rows, columns) under one scale. It may be left out where the shapes allow only one.
         parts: The row counts of matrices that were quantised apart and then stacked. Blocks restart at each.
     """

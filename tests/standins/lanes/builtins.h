@@ -51,7 +51,7 @@
 #define __builtin_amdgcn_exp2f __builtin_exp2f
 #define __builtin_amdgcn_rcpf(value) (1 / (value))
 #define __builtin_amdgcn_sbfe(bits, first, count)                                                            \
-    (uint32_t)((int)((bits) << (32 - (first) - (count))) >> (32 - (count)))
+    (uint32_t)((int)((bits) << (32 - (first) % 32 - (count))) >> (32 - (count)))
 #define __builtin_amdgcn_perm model_permute_bytes
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(...) model_widen_pair(MODEL_FP8, __VA_ARGS__)
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(...) model_widen_pair(MODEL_FP4, __VA_ARGS__)

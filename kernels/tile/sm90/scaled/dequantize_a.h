@@ -1,14 +1,14 @@
-// How a resident workgroup's loader widens a few MX tokens, which costs less than a pass before the kernel
-// would.
+// How the producer dequantises a few MX tokens, which costs less than a pass before the kernel would.
 #pragma once
 
-#include "tile/sm90/scaled/stage.h"
+#include "formats/dequantize.h"
+#include "tile/sm90/pipeline.h"
 
 INLINE bool producer_dequantizes(const Steps *steps) {
-    return PRODUCER_CAN_DEQUANTIZE(TILE_M, TILE_N) && HAS_MX_SCALES && FORMAT_BITS(steps->a.format) < 16;
+    return PRODUCER_CAN_DEQUANTIZE(TILE_M, TILE_N) && HAS_MX_SCALES && is_quantized(steps->a.format);
 }
 
-// A word for each of its waves, in a tile's last stage.
+// Its fallback flags: a word for each of its waves, in a tile's last stage.
 INLINE uint32_t *producer_flags(const Lds *lds, int stage) {
     return lds->pipeline->scales[stage] + STAGE_SCALE_WORDS;
 }
@@ -61,11 +61,10 @@ INLINE void fetch_runs(TokenRun *runs, const Steps *steps, TokenWalk *walk) {
 INLINE void write_run(const Steps *steps, TokenWalk *walk, bool is_e4m3, TokenRun run, Piece *stage) {
     const Piece half = {walk->is_second ? run.codes.z : run.codes.x,
                         walk->is_second ? run.codes.w : run.codes.y, 0, 0};
-    const Codec codec = codec_of(steps->a.format);
-    const Dequantized wide =
-        !is_e4m3 && codec.format == E2M1
-            ? dequantize_piece(codec, false, 4, half, true, run.scale, &walk->flags)
-            : dequantize_piece(codec, is_e4m3, 8, run.codes, true, run.scale, &walk->flags);
+    const Codes fp4 = {half, E2M1, false, true, run.scale},
+                fp8 = {run.codes, steps->a.format, is_e4m3, true, run.scale};
+    const Dequantized wide = !is_e4m3 && steps->a.format == E2M1 ? fp4_dequantize(fp4, &walk->flags)
+                                                                 : fp8_dequantize(fp8, &walk->flags);
     stage[walk->slot] = wide.piece[0];
     stage[walk->slot ^ 1] = wide.piece[1];
 }

@@ -1,16 +1,21 @@
-// The scaled GEMMs' epilogue, for each warpgroup's part of a resident workgroup's tile.
+// The scaled GEMMs' way out of a consumer.
 #pragma once
 
-#include "tile/epilogue/epilogue.h"
+#include "tile/fallback.h"
+#include "tile/sm90/epilogue.h"
+
+#if TAKES_SLABS
+#include "tile/sm90/scaled/store_slabs.h"
+#endif
 
 enum { CAN_FALL_BACK = PRODUCT == DEQUANTIZED };
 
-INLINE uint32_t flags_of_rows(const uint32_t *flagged_rows, Tile tile, const Lds *lds) {
+INLINE uint32_t flags_of_rows(const TileArgs *args, Tile tile, const Lds *lds) {
     uint32_t flags = 0;
     UNROLL
-    for (int first = 0; first < TILE_M; first += STORE_THREADS)
-        if (!lds->loads && flagged_rows && first + store_thread() < tile.rows)
-            flags |= flagged_rows[tile.first_row + first + store_thread()];
+    for (int first = 0; first < CAN_FALL_BACK * TILE_M; first += STORE_THREADS)
+        if (!lds->is_producer && args->flagged_rows && first + store_thread() < tile.rows)
+            flags |= args->flagged_rows[tile.first_row + first + store_thread()];
     return flags;
 }
 
@@ -26,15 +31,16 @@ INLINE void weigh_rows(const Groups *groups, Tile subtile, ColumnAccumulators *a
 
 // A lane has a gate and its up, or else two gates. The output is the workspace's, whose rows are whole
 // pieces.
-INLINE void store_activated_part(const ScaledArgs *args, Output out, Tile part, const Accumulators *acc,
+INLINE void store_activated_part(const TileArgs *args, Output out, Tile part, const Accumulators *acc,
                                  const Lds *lds) {
-    const int outputs = args->activation.up_rows ? 1 : ACC_COLUMNS, first_octet = wave_in_part() * outputs;
+    const int outputs = args->out.activation.up_rows ? 1 : ACC_COLUMNS,
+              first_octet = wave_in_part() * outputs;
     Channel channels[ACC_COLUMNS];
     UNROLL
     for (int j = 0; j < ACC_COLUMNS; j++)
-        channels[j] = channel_of(
-            args, &out,
-            part.first_column + lesser(8 * first_octet + acc_column(store_lane(), 2 * j), part.columns - 1));
+        channels[j] =
+            channel_of(&out, part.first_column +
+                                 lesser(8 * first_octet + acc_column(store_lane(), 2 * j), part.columns - 1));
     out.along_rows = false;
     NO_UNROLL
     for (int top = 0; top < part.rows; top += NARROW_ROWS) {
@@ -47,7 +53,8 @@ INLINE void store_activated_part(const ScaledArgs *args, Output out, Tile part, 
             float ups[COLUMN_VALUES];
             UNROLL
             for (int i = 0; i < COLUMN_VALUES; i++) ups[i] = own.of[1][i];
-            activate_sums(&args->activation, j ? channels[1] : channels[0], own.of[0], ups, COLUMN_VALUES);
+            activate_sums(&args->out.activation, j ? channels[1] : channels[0], own.of[0], ups,
+                          COLUMN_VALUES);
             write_narrowed(&out, square_slots(&out, first_octet + j), own.of[0], buffer);
             UNROLL
             for (int i = 0; i < COLUMN_VALUES; i++) own.of[0][i] = own.of[1][i];
@@ -84,23 +91,20 @@ INLINE void store_strip(const Output out, Tile part, Accumulator acc) {
     }
 }
 
+INLINE void store_tile(const TileArgs *args, Tile tile, Accumulators *acc, uint32_t flags, Lds *lds) {
+    admit_after_k(args, lds);
 #if TAKES_SLABS
-#include "tile/sm90/scaled/store_slabs.h"
-#endif
-
-INLINE void finish_tile(const ScaledArgs *args, Tile tile, Accumulators *acc, uint32_t flags, Lds *lds) {
-#if TAKES_SLABS
-    if (lds->loads || store_slabs(args, tile, acc, lds)) return;
+    if (lds->is_producer || store_slabs(args, tile, acc, lds)) return;
     hand_over(acc, lds);
 #endif
-    add_up_splits(&args->tile, &tile, acc, CAN_FALL_BACK ? &flags : 0, lds);
-    if (!shrink_to_part(&tile, args->activation.up_rows ? PART_COLUMNS / 2 : PART_COLUMNS, lds)) return;
+    add_up_splits(args, &tile, acc, CAN_FALL_BACK ? &flags : 0, lds);
+    if (!shrink_to_part(&tile, args->out.activation.up_rows ? PART_COLUMNS / 2 : PART_COLUMNS, lds)) return;
     if (CAN_FALL_BACK && any_in_warpgroup(lds->warpgroup, flags))
-        fallback_tile(args, &args->given_a, tile, same_in_wave(wave_in_part()), WARPGROUP_WAVES);
-    else if (args->activation.kind)
+        fallback_tile(args, tile, same_in_wave(wave_in_part()), WARPGROUP_WAVES);
+    else if (args->out.activation.kind)
         store_activated_part(args, output_of(args, tile), tile, acc, lds);
-    else if (STRIPS == 1 && args->tile.out.type != FP32 && !args->tile.out.bias.row_stride)
+    else if (STRIPS == 1 && args->out.type != FP32 && !args->out.bias.row_stride)
         store_strip(output_of(args, tile), tile, acc->of[0][0]);
     else
-        store_part(output_of(args, tile), tile, acc, lds);
+        store_part(args, tile, acc, lds);
 }

@@ -1,8 +1,16 @@
-// A resident workgroup's loop for block scales, by which each step's sums are multiplied and added to the
-// rest.
+// The loop for block scales, which promotes each step's products.
 #pragma once
 
-// What a lane's sums of one step are multiplied by: for its rows, and then for its two columns if they
+#include "tile/sm90/multiply.h"
+#include "tile/sm90/scaled/read_b.h"
+
+#if HAS_FEW_ROWS
+#include "tile/sm90/scaled/loop_mma_sync.h"
+#elif PRODUCT == DEQUANTIZED
+#include "tile/sm90/scaled/loop_dequantize.h"
+#endif
+
+// What a lane's products of one step are multiplied by: for its rows, and then for its two columns if they
 // differ.
 typedef struct {
     float of_row[STRIPS][ACC_VALUES / ACC_COLUMNS], of_column[ACC_COLUMNS];
@@ -11,7 +19,7 @@ typedef struct {
 INLINE StepScales step_scales_of(const OwnRows *own, const Steps *steps, int iteration, const Lds *lds) {
     StepScales step_scales = {
         {{0}}, {weight_scale(own, steps, iteration, lds, 0), weight_scale(own, steps, iteration, lds, 1)}};
-    const float shared = steps->args->activation.up_rows ? 1 : step_scales.of_column[0];
+    const float shared = steps->args->out.activation.up_rows ? 1 : step_scales.of_column[0];
     const uint64_t *pairs = (const uint64_t *)lds->pipeline->scales[lds->stage] + own->pair;
     UNROLL
     for (int i = 0; i < IS_NATIVE * 2 * STRIPS; i++) {
@@ -26,7 +34,7 @@ INLINE StepScales step_scales_of(const OwnRows *own, const Steps *steps, int ite
 
 INLINE void promote(Accumulator *acc, Accumulator *step, const StepScales *step_scales, const OwnRows *own,
                     const Steps *steps, const Lds *lds) {
-    if (IS_NATIVE ? steps->args->activation.up_rows : steps->a.scaling == BLOCK_SCALED) {
+    if (IS_NATIVE ? steps->args->out.activation.up_rows : steps->a.scaling == BLOCK_SCALED) {
         const uint32_t *of_rows = lds->pipeline->scales[lds->stage];
         UNROLL
         for (int each = 0; each < STRIPS * ACC_VALUES; each++) {

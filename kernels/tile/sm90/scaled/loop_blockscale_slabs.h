@@ -3,9 +3,12 @@
 // two. The warpgroups have alternate slabs, and while one promotes, the other's product runs.
 #pragma once
 
+#include "tile/sm90/multiply.h"
+#include "tile/sm90/scaled/read_b.h"
+
 enum { SLAB_ROWS = 64, OWN_SLABS = TILE_M / SLAB_ROWS / CONSUMERS, SLAB_BLOCKS = TILE_N / MATRIX_SIDE };
 
-static_assert(OWN_SLABS * SLAB_BLOCKS == STRIPS, "a lane has as many sums either way");
+static_assert(OWN_SLABS * SLAB_BLOCKS == STRIPS, "a lane has as many accumulators either way");
 
 INLINE int slab_top(int slab, const Lds *lds) { return (slab * CONSUMERS + lds->warpgroup - 1) * SLAB_ROWS; }
 
@@ -31,8 +34,8 @@ INLINE void await_scales(SlabScales *scales, const OwnRows *own, const Steps *st
         scales->of_half[half] = weight_scale(own, steps, iteration, lds, half);
 }
 
-// Leaves the sums slab after slab, for finish_upright.h. A warpgroup's own chain of products and promotions
-// bounds the loop, so it reads the next step's scales while a product runs.
+// Leaves the accumulators slab after slab, for store_slabs.h. A warpgroup's own chain of products and
+// promotions bounds the loop, so it reads the next step's scales while a product runs.
 INLINE void multiply_slabs(Accumulators *acc, const OwnRows *own, const Steps *steps, Lds *lds) {
     Accumulator step[SLAB_BLOCKS] = {{{0}}};
     SlabScales scales = {{{0}}};

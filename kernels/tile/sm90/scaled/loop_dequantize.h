@@ -1,18 +1,21 @@
-// The widening loop of a resident workgroup. Weights go from LDS to registers as codes, and are widened there
-// while the other warpgroup's products run, so each is widened once for all the tile's rows.
+// The dequantising loop. Weights go from LDS to registers as codes, and become bf16 there while the other
+// consumer's products run, so each is dequantised once for all the tile's rows.
 #pragma once
+
+#include "tile/sm90/scaled/dequantize_a.h"
+#include "tile/sm90/scaled/read_b.h"
 
 // Of 32 codes in a row, the pair that a lane has in each eight, as LDS gives them.
 INLINE Piece read_block(const OwnRows *own, const Lds *lds, int j, int block) {
     const char *rows = (const char *)(lds->pipeline->stages[lds->stage] + 8 * j * B_PIECES);
-    if (B_BITS == 4) return *(const Piece *)(rows + own->codes[block]);
+    if (B_CODEC == FP4) return *(const Piece *)(rows + own->codes[block]);
     const uint16_t *low = (const uint16_t *)(rows + own->codes[2 * block % B_PIECES]),
                    *high = (const uint16_t *)(rows + own->codes[(2 * block + 1) % B_PIECES]);
     const Piece codes = {low[0], low[4], high[0], high[4]};
     return codes;
 }
 
-// What a lane widens in one step.
+// What a lane dequantises in one step.
 typedef struct {
     Piece blocks[STEP_SCALES][ACC_COLUMNS];
     uint32_t scales[ACC_COLUMNS]; // a byte for each block
@@ -39,9 +42,9 @@ INLINE OwnStep read_step(OwnRows *own, const Steps *steps, int iteration, const 
 INLINE Piece dequantize_block(OwnRows *own, bool is_ordinary, const OwnStep *step, int block, int j) {
     const Piece read = step->blocks[block][j];
     const uint32_t scale = PROMOTES ? (uint32_t)UNIT_SCALE : byte_of(step->scales[j], block);
-    const Piece codes = {B_BITS == 4 ? byte_of_each_word(read, own->pair)
-                                     : pair_of_halves(read.x, read.y, false),
-                         B_BITS == 4 ? 0 : pair_of_halves(read.z, read.w, false), 0, 0};
+    const Piece codes = {B_CODEC == FP4 ? byte_of_each_word(read, own->pair)
+                                        : pair_of_halves(read.x, read.y, false),
+                         B_CODEC == FP4 ? 0 : pair_of_halves(read.z, read.w, false), 0, 0};
     return dequantize_own(own, is_ordinary, codes, scale).piece[0];
 }
 
@@ -83,7 +86,7 @@ INLINE void start_dequantized(Accumulator *acc, const WideStep *wide, const Lds 
     pass_ping_pong(lds);
 }
 
-// For loop_promoted.h: the sums become one step's, once its products have been awaited.
+// For loop_blockscale.h: the accumulators become one step's, once its products have been awaited.
 INLINE void start_dequantized_step(Accumulator *acc, OwnRows *own, const Steps *steps, int iteration,
                                    const Lds *lds) {
     const OwnStep step = read_step(own, steps, iteration, lds);

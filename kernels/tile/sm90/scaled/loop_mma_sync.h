@@ -1,7 +1,10 @@
-// The widening loop for a resident tile of one strip, which instructions bound and not products. wgmma would
-// have each lane pick a few codes from every block. With mma.sync the order of K is free, so a lane takes one
-// whole block of each of its rows, under one scale, and reads the tokens that go with it.
+// The dequantising loop for a tile of one strip, whose speed is bound by instructions and not by products.
+// wgmma would have each lane pick a few codes from every block. With mma.sync the order of K is free, so a
+// lane takes one whole block of each of its rows, under one scale, and reads the tokens that go with it.
 #pragma once
+
+#include "tile/sm90/scaled/dequantize_a.h"
+#include "tile/sm90/scaled/read_b.h"
 
 enum { HALF_PIECES = MX_BLOCK / 2 / PIECE_ELEMENTS }; // of bf16, in half a block
 
@@ -12,7 +15,7 @@ INLINE int own_half(const OwnRows *own, int half) { return half ^ own->pair / 2;
 
 INLINE Piece read_half_block(const OwnRows *own, const Piece *stage, int j, int half) {
     const Piece *rows = stage + 8 * j * B_PIECES;
-    if (B_BITS == 8) return rows[b_slot(own->row, 2 * own->pair + own_half(own, half))];
+    if (B_CODEC == FP8) return rows[b_slot(own->row, 2 * own->pair + own_half(own, half))];
     const uint64_t both = ((const uint64_t *)(rows + b_slot(own->row, own->pair)))[own_half(own, half)];
     const Piece codes = {(uint32_t)both, (uint32_t)(both >> 32), 0, 0};
     return codes;
@@ -42,7 +45,7 @@ INLINE void multiply_blocks(Accumulator *acc, OwnRows *own, const Piece *stage, 
     }
 }
 
-// Adds one step's products to the sums.
+// Adds one step's products to the accumulator.
 INLINE void multiply_few_rows(Accumulator *acc, OwnRows *own, const Steps *steps, int iteration,
                               const Lds *lds) {
     const Piece *stage = lds->pipeline->stages[lds->stage];
@@ -64,7 +67,7 @@ INLINE void multiply_few_rows(Accumulator *acc, OwnRows *own, const Steps *steps
         multiply_blocks(acc, own, stage, scales, true, 2);
 }
 
-// For loop_promoted.h.
+// For loop_blockscale.h.
 INLINE void start_dequantized_step(Accumulator *acc, OwnRows *own, const Steps *steps, int iteration,
                                    const Lds *lds) {
     const Accumulator zeros = {{0}};

@@ -1,7 +1,8 @@
-// What the loader of a resident workgroup does. Operands come as boxes where they have maps. Otherwise its
-// ith load of a panel or of B fills their slot i * LOAD_THREADS + thread_id().
+// What the producer does for scaled operands. Those with tensor maps come by TMA. Otherwise a thread's ith
+// load of a panel or of B fills their slot i * LOAD_THREADS + thread_id().
 #pragma once
 
+#include "formats/fp16_parts.h"
 #include "tile/sm90/scaled/dequantize_a.h"
 #include "tile/sm90/scaled/scales.h"
 
@@ -13,7 +14,7 @@ enum {
 // What a thread works out once for a tile. An offset with the bit BUFFER_REACH stands for zeros.
 typedef struct {
     int thread;
-    bool by_tma; // its wave orders them
+    bool issues_tma; // its wave issues the TMA loads
     ScaleRow scales;
     uint32_t half_offset; // of one of B's two block scales
     uint32_t a_offset[A_LOADS], b_offset[B_LOADS];
@@ -43,9 +44,9 @@ INLINE Loads loads_of(const Steps *steps, const TensorMaps *maps) {
 // weights_for_tma() explains B's axes.
 INLINE void tma_load_weights(const Steps *steps, int step, const Lds *lds) {
     const int column = steps->tile.first_column;
-    const bool is_gated = steps->args->activation.up_rows;
+    const bool is_gated = steps->args->out.activation.up_rows;
     const int corner[] = {step * B_PIECES * PIECE_BYTES, is_gated ? 0 : column, 0, is_gated ? column >> 3 : 0,
-                          steps->tile.group};
+                          steps->tile.batch};
     tma_load_5d(tma_copy_to(lds, MAP_OF_B, PANELS * PANEL_PIECES), corner);
 }
 
@@ -69,11 +70,11 @@ INLINE void issue_tma_loads(const Steps *steps, int step, const Lds *lds) {
 }
 
 // Of a piece that starts so many `bytes` before its row's end, which only matters if `is_remainder`. A row of
-// A ends at a whole piece or is padded by zeros, but one of widened fp8 codes `may_be_cut`.
+// A ends at a whole piece or is padded by zeros, but one of fp8 weights `may_be_cut`.
 INLINE void copy_codes(Piece *to, const char *base, uint32_t offset, bool is_remainder, bool may_be_cut,
                        int bytes) {
     if (!is_remainder || !may_be_cut || bytes <= 0 || bytes >= PIECE_BYTES) {
-        copy_piece(to, base, is_remainder && bytes <= 0 ? BUFFER_REACH : offset);
+        cp_async_piece(to, base, is_remainder && bytes <= 0 ? BUFFER_REACH : offset);
         return;
     }
     NO_UNROLL
@@ -88,13 +89,13 @@ INLINE void copy_step(const Steps *steps, const Loads *loads, int iteration, boo
     const int step = steps->first + iteration,
               step_k = iteration + 1 < steps->count ? (int)STEP_K : steps->remainder_k;
     Piece *own = await_spent_stage(lds) + loads->thread;
-    if (loads->by_tma && is_elected()) issue_tma_loads(steps, step, lds);
+    if (loads->issues_tma && is_elected()) issue_tma_loads(steps, step, lds);
     if (!has_map(lds->maps, MAP_OF_B)) {
         const char *b = piece_base(&steps->b.codes, step * B_PIECES);
         UNROLL
         for (int i = 0; i < B_LOADS; i++)
             copy_codes(own + PANELS * PANEL_PIECES + i * LOAD_THREADS, b, loads->b_offset[i], is_remainder,
-                       PRODUCT == DEQUANTIZED && B_BITS == 8,
+                       PRODUCT == DEQUANTIZED && B_CODEC == FP8,
                        step_k * B_BITS / 8 - own_b_piece(loads->thread) * PIECE_BYTES);
     }
     if (!has_map(lds->maps, MAP_OF_A)) {
@@ -136,7 +137,7 @@ INLINE void load_parts(const Steps *steps, const Loads *loads, Lds *lds) {
     }
 }
 
-// With B in boxes. A thread's runs wait in registers, several steps ahead. `is_e4m3` is a constant.
+// B comes by TMA. A thread's runs wait in registers, several steps ahead. `is_e4m3` is a constant.
 INLINE void load_and_dequantize(const Steps *steps, const Loads *loads, bool is_e4m3, Lds *lds) {
     enum { AHEAD = STRIPS <= 2 ? 4 : 2 };
     static_assert(!HAS_MX_SCALES || PIECE_STEPS % AHEAD == 0, "scales come with the first of them");
@@ -150,7 +151,7 @@ INLINE void load_and_dequantize(const Steps *steps, const Loads *loads, bool is_
         for (int i = 0; i < AHEAD; i++) {
             Piece *stage = await_spent_stage(lds);
             Mbarrier *filled = &lds->pipeline->filled[lds->stage];
-            if (loads->by_tma && is_elected()) {
+            if (loads->issues_tma && is_elected()) {
                 expect_tma_bytes(lds, B_BYTES);
                 tma_load_weights(steps, steps->first + first + i, lds);
             }
@@ -170,7 +171,7 @@ INLINE void load_and_dequantize(const Steps *steps, const Loads *loads, bool is_
 
 INLINE void load_k(const Steps *steps, Lds *lds) {
     const Loads loads = loads_of(steps, lds->maps);
-    if (!loads.by_tma && !threads_copy(lds->maps)) return;
+    if (!loads.issues_tma && !threads_copy(lds->maps)) return;
     if (splits_a(steps)) {
         load_parts(steps, &loads, lds);
         return;

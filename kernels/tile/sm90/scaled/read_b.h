@@ -1,15 +1,16 @@
-// A lane's view of B in a resident workgroup's ring: its two rows, their scales, and how it widens them.
+// A consumer lane's view of B in the pipeline: its two rows, their scales, and how it dequantises them.
 #pragma once
 
-#include "tile/sm90/scaled/stage.h"
+#include "formats/dequantize.h"
+#include "tile/sm90/pipeline.h"
 
 // What a lane keeps for its two rows of B, which are its acc_column().
 typedef struct {
-    Codec codec;
-    int row, pair;              // the first; and its place in its quad
+    Format format;
+    int row, pair;              // its first row; and its place in its quad
     uint32_t half[2];           // the low bits of the addresses of B's first block scales
     uint32_t held[ACC_COLUMNS]; // its words of the rows' pieces of MX scales
-    uint32_t codes[B_PIECES];   // in a stage, the bytes before what it reads of each piece of the first
+    uint32_t codes[B_PIECES];   // in a stage, the bytes before what it reads of each piece of its first row
     uint32_t flags;
     bool is_ordinary; // in the whole wave and piece; see dequantize_own()
 } OwnRows;
@@ -17,13 +18,13 @@ typedef struct {
 INLINE OwnRows own_rows_of(const Steps *steps, const Lds *lds) {
     // Few rows leave registers to keep what follows from it from one tile to the next.
     const int thread = HAS_FEW_ROWS ? thread_id() % WARPGROUP_THREADS : thread_afresh();
-    OwnRows own = {codec_of(steps->b.format),
+    OwnRows own = {steps->b.format,
                    part_first_column(lds) + thread / WAVE_SIZE * MATRIX_SIDE +
                        acc_column(thread % WAVE_SIZE, 0),
                    thread % 4,
                    {0},
                    {UNIT_SCALE * EACH_BYTE, UNIT_SCALE * EACH_BYTE}};
-    own.is_ordinary = B_BITS == 4 || has_own_branch(own.codec);
+    own.is_ordinary = B_CODEC == FP4 || has_own_branch(B_CODEC, own.format);
     UNROLL
     for (int i = 0; i < 2 * PROMOTES; i++)
         own.half[i] = (uint32_t)(uintptr_t)steps->b.scales.data + offset_of_half(steps->args, steps->tile, i);
@@ -44,17 +45,19 @@ INLINE const Piece *scales_of_row(const OwnRows *own, const Lds *lds, int j) {
 
 // Only the first `count` of each word's are within K.
 INLINE void judge_held_scales(OwnRows *own, int count) {
-    bool is_odd = B_BITS == 8 && !has_own_branch(own->codec);
+    bool is_odd = B_CODEC == FP8 && !has_own_branch(FP8, own->format);
     UNROLL
     for (int i = 0; i < ACC_COLUMNS * SCALE_RUN; i++)
-        is_odd |= i / 2 < count && !is_ordinary_scale(B_BITS, byte_of(own->held[i % 2], i / 2));
+        is_odd |= i / 2 < count && !is_ordinary_scale(B_FORMAT, byte_of(own->held[i % 2], i / 2));
     own->is_ordinary = !any_in_wave(is_odd);
 }
 
 // `is_ordinary` is a constant: the codes are e4m3 or fp4, under is_ordinary_scale(), as nearly all are.
 INLINE Dequantized dequantize_own(OwnRows *own, bool is_ordinary, Piece codes, uint32_t scale) {
-    return is_ordinary ? dequantize_ordinary(B_BITS, codes, scale, &own->flags)
-                       : dequantize_piece(own->codec, false, B_BITS, codes, !PROMOTES, scale, &own->flags);
+    const Codes any = {codes, own->format, false, !PROMOTES, scale};
+    if (!is_ordinary) return dequantize(B_CODEC, any, &own->flags);
+    if (B_CODEC == FP8) flag_e4m3_nans(codes, &own->flags);
+    return dequantize_ordinary(B_FORMAT, codes, scale);
 }
 
 // With no branch, which would make the compiler wait for each product.

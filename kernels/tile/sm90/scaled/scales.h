@@ -1,9 +1,9 @@
-// How scales reach a resident workgroup's ring. Each row's lie far from the next one's, so a wave's copy
-// takes LDS as long as 32 whole ones would. Large tiles and MX therefore get a piece for each row, which
-// serves several steps and comes with the first of them. Lanes hold their shares meanwhile.
+// How scales reach the pipeline. Each row's lie far from the next one's, so a wave's copy keeps LDS busy for
+// as long as 32 whole pieces would. Large tiles and MX therefore get a piece for each row, which serves
+// several steps and comes with the first of them. Lanes hold their shares meanwhile.
 #pragma once
 
-#include "tile/sm90/scaled/stage.h"
+#include "tile/sm90/pipeline.h"
 
 // A thread's row of scales from the tile's first step on, as words.
 typedef struct {
@@ -33,12 +33,12 @@ INLINE ScaleRow scale_row_of(const Steps *steps, int thread) {
 // Up to a piece of them.
 INLINE void copy_words(uint32_t *to, const char *from, uint32_t gap, bool is_piece, int count) {
     if (is_piece && count >= PIECE_WORDS) {
-        copy_piece((Piece *)to, from, 0);
+        cp_async_piece((Piece *)to, from, 0);
         return;
     }
     UNROLL
     for (int i = 0; i < PIECE_WORDS; i++)
-        if (i < count) copy_word(to + i, from + i * (uint64_t)gap);
+        if (i < count) cp_async_word(to + i, from + i * (uint64_t)gap);
 }
 
 // For rows that start or end within a word, which no copy can take.
@@ -81,18 +81,18 @@ INLINE void copy_row_scales(const Steps *steps, ScaleRow row, int thread, int it
             copy_words(to + (top + thread) * PIECE_WORDS, from + row_bytes(scales, top),
                        (uint32_t)scales->item_stride, row.are_pieces, steps->count - iteration);
         else
-            copy_word(to + thread, from);
+            cp_async_word(to + thread, from);
     }
 }
 
 // A narrow scale comes in the aligned word that holds it, unless that may reach past the last.
 INLINE void copy_half_scale(const Steps *steps, uint32_t offset, int iteration, uint32_t *to) {
-    const int step = steps->first + iteration, bytes = FORMAT_BITS(steps->b.scale_format) / 8;
+    const int step = steps->first + iteration, bytes = format_bits(steps->b.scale_format) / 8;
     const char *scale = block_scale_base(&steps->b.scales, step) + offset;
     const int before = (int)((uintptr_t)scale % sizeof *to),
-              later = lesser((steps->args->tile.k - 1) / STEP_K - step, 3);
+              later = lesser((steps->args->k - 1) / STEP_K - step, 3);
     if (before + bytes + later * (uint32_t)steps->b.scales.item_stride >= sizeof *to) {
-        copy_word(to, scale - before);
+        cp_async_word(to, scale - before);
         return;
     }
     *to = (bytes == 1 ? item_or_zero(scale, 0, 1) : item_or_zero(scale, 0, 2)) << 8 * before;

@@ -1,5 +1,9 @@
-// What becomes of the sums of loop_upright.h. A lane has two rows of each slab, and pairs of columns.
+// What becomes of the accumulators of loop_blockscale_slabs.h. A lane has two rows of each slab, and pairs of
+// columns.
 #pragma once
+
+#include "tile/sm90/scaled/loop_blockscale_slabs.h"
+#include "tile/sm90/store_tma.h"
 
 enum { TMA_STORE_BLOCKS = TMA_STORE_SIDE / MATRIX_SIDE };
 
@@ -28,10 +32,10 @@ INLINE void scale_and_bias_columns(const Output *out, Tile tile, int first_block
     }
 }
 
-// False if the output needs them handed over.
-INLINE bool store_slabs(const ScaledArgs *args, Tile tile, Accumulators *acc, const Lds *lds) {
+// False if the output needs hand_over() first.
+INLINE bool store_slabs(const TileArgs *args, Tile tile, Accumulators *acc, const Lds *lds) {
     const Output out = output_of(args, tile);
-    if (args->activation.kind || args->tile.splits > 1 || !out.in_pieces || out.along_rows ||
+    if (args->out.activation.kind || args->schedule.splits > 1 || !out.in_pieces || out.along_rows ||
         out.type == FP32)
         return false;
     if (out.scale.data || out.bias.data) {
@@ -61,7 +65,7 @@ INLINE int handover_slot(int row, int column) {
     return row * TILE_N + (column ^ (row % 4 ^ row / 4 % 2) * 8);
 }
 
-// Gives each warpgroup its part's sums, as the other loops leave them.
+// Gives each warpgroup its part's accumulators, as the other loops leave them.
 INLINE void hand_over(Accumulators *acc, const Lds *lds) {
     const int lane = store_lane(), first = wave_in_part() * MATRIX_SIDE;
     const Accumulators by_slabs = *acc;
@@ -78,7 +82,7 @@ INLINE void hand_over(Accumulators *acc, const Lds *lds) {
                     bits_from_float(by_slabs.of[slab / CONSUMERS * SLAB_BLOCKS + each / ACC_VALUES][0]
                                         .value[each % ACC_VALUES]);
         }
-        consumers_barrier(CONSUMERS); // and written
+        consumers_barrier(CONSUMERS); // the patches have been written
         UNROLL
         for (int each = 0; each < TMA_STORE_BLOCKS * ACC_VALUES; each++)
             acc->of[slab * TMA_STORE_BLOCKS + each / ACC_VALUES][0]
@@ -86,5 +90,5 @@ INLINE void hand_over(Accumulators *acc, const Lds *lds) {
                 both[handover_slot(each / ACC_VALUES * MATRIX_SIDE + acc_row(lane, each % ACC_VALUES),
                                    part_first_column(lds) + first + acc_column(lane, each % ACC_VALUES))]);
     }
-    consumers_barrier(CONSUMERS); // they are the epilogue's again
+    consumers_barrier(CONSUMERS); // the patches are the epilogue's again
 }

@@ -1,0 +1,66 @@
+#include "ops/dense/dense.h"
+
+enum {
+#define VARIANT(name, ...) name,
+#include "dense/variants.def"
+#undef VARIANT
+    VARIANT_COUNT
+};
+
+static const TileVariant variants[] = {
+#define VARIANT(name, body, tiles, ...) PLAIN_VARIANT("dense", name, tiles, true, STEP_ELEMENTS),
+#include "dense/variants.def"
+#undef VARIANT
+};
+
+// A lane's offset in a buffer spans fewer rows than these, which leaves room for K.
+enum { WINDOW_ROWS = 2 * LARGEST_TILE_SIDE };
+
+bool has_aligned_rows(MatrixView matrix, int window_rows) {
+    return matrix.column_stride == 1 && (uintptr_t)matrix.data % PIECE_BYTES == 0 &&
+           matrix.row_stride % PIECE_ELEMENTS == 0 && matrix.row_stride >= 0 &&
+           matrix.row_stride <= BUFFER_REACH / 2 / (unsigned)window_rows;
+}
+
+// A thread loads whole blocks of such a weight.
+static bool has_transposed_weight(const Gemm *gemm) {
+    const MatrixView along_rows = {gemm->weight.data, gemm->weight.column_stride, gemm->weight.row_stride};
+    return has_aligned_rows(along_rows, WINDOW_ROWS) && gemm->rows % TRANSPOSED_RUN == 0 &&
+           gemm->k % PIECE_ELEMENTS == 0;
+}
+
+const TileVariant *dense_variant_for(const Gemm *gemm) {
+    if (!gemm->k || gemm->k > MAX_TILED_K || !has_aligned_rows(gemm->x, WINDOW_ROWS)) return NULL;
+    if (has_aligned_rows(gemm->weight, WINDOW_ROWS)) return &variants[tile];
+    return has_transposed_weight(gemm) ? &variants[transposed] : NULL;
+}
+
+bool parse_dense_variant(const char *name, const Device *device, TilePlan *tiles, Text *names) {
+    for (const TileVariant *variant = variants; variant < variants + VARIANT_COUNT; variant++)
+        if (parse_tile_variant(name, variant, device, tiles)) return true;
+    for (const TileVariant *variant = variants; variant < variants + VARIANT_COUNT; variant++)
+        list_tile_variants(names, variant, device);
+    return false;
+}
+
+bool refuse_dense_variant(const char *name, const TileVariant *variant, Error *error) {
+    return FAIL(
+        error, VALUE_ERROR, "variant '%s' needs %s at most 4 MiB apart, and K from 1 to 2^29", name,
+        variant == &variants[tile]
+            ? "x and weight with unit-stride K and 16-byte-aligned rows"
+            : "a weight stored as [K, N], N a multiple of 4 and K of 8; rows of that and of x with unit "
+              "stride, 16-byte-aligned and");
+}
+
+TileProblem dense_launch(const Gemm *gemm, const DensePlan *plan) {
+    return (TileProblem){1, plan->launch_tokens, plan->launch_rows, gemm->k};
+}
+
+DensePlan plan_dense(const Gemm *gemm, const Device *device, TilePlan tiles) {
+    enum { SIDE = SMALLEST_TILE_SIDE };
+    DensePlan plan = {.launch_rows = smaller(larger(gemm->rows, 1), smaller(device->max_grid, 4096) * SIDE)};
+    plan.launch_tokens =
+        smaller(larger(gemm->tokens, 1), device->max_grid / ceil_div(plan.launch_rows, SIDE) * SIDE);
+    plan.tiles = plan_tiles(dense_launch(gemm, &plan), device, tiles);
+    return plan;
+}

@@ -1,0 +1,50 @@
+// What the codecs' headers share, for their kernels' side.
+#pragma once
+
+#include "formats/minifloat.h"
+#include "util/scalar.h"
+
+#define SIGN_BITS 0x80808080U
+#define EACH_BYTE 0x01010101U
+
+// A piece of codes, as a kernel hands it to a codec.
+typedef struct {
+    Piece piece;
+    Format format;
+    bool is_e4m3;   // a constant, and true only in the branch that has_own_branch() gives that format
+    bool has_scale; // a constant
+    uint32_t scale; // the MX scale to multiply by
+} Codes;
+
+// In bf16: two pieces from 8-bit codes, and four from 4-bit ones.
+typedef struct {
+    Piece piece[4];
+} Dequantized;
+
+INLINE Dequantized from_pairs(const uint32_t *pairs) {
+    const Dequantized all = {{{pairs[0], pairs[1], pairs[2], pairs[3]},
+                              {pairs[4], pairs[5], pairs[6], pairs[7]},
+                              {pairs[8], pairs[9], pairs[10], pairs[11]},
+                              {pairs[12], pairs[13], pairs[14], pairs[15]}}};
+    return all;
+}
+
+// Two floats as a pair of bf16, where that loses nothing and so needs no rounding.
+INLINE uint32_t exact_bf16_pair(float low, float high) {
+    return bits_from_float(low) >> 16 | (bits_from_float(high) & 0xFFFF0000U);
+}
+
+// The scale to use. One that is not safe raises a flag, unless the bits of `magnitude` are zero in every
+// code: blocks of zeros are common, and have the scale 0.
+INLINE uint32_t checked_scale(Codes codes, uint32_t magnitude, uint32_t *flags) {
+    if (!codes.has_scale) return UNIT_SCALE;
+    const uint32_t magnitudes = (codes.piece.x | codes.piece.y | codes.piece.z | codes.piece.w) & magnitude;
+    const bool is_safe = codes.scale - LEAST_SAFE_SCALE <= GREATEST_SAFE_SCALE - LEAST_SAFE_SCALE;
+#ifdef HAS_BF16_PRODUCT // which gives zeros times any scale their right value, NaN included
+    *flags |= is_safe ? 0 : magnitudes;
+    return codes.scale;
+#else
+    *flags |= is_safe ? 0 : magnitudes | (codes.scale + 1) >> 8;
+    return nearest_safe_scale(codes.scale);
+#endif
+}

@@ -1,0 +1,24 @@
+// Weights are dequantised to bf16, whose range their scales need. An fp16 activation meets them as the sum of
+// two bf16: its high bits, and what those leave.
+#pragma once
+
+#include "formats/codec.h"
+
+// The part is in the high half of the result. `ignored` has the bits of the value that are not taken off it.
+// It is also what stands in for a NaN: a NaN for the high part, and for the low part, of an infinity too,
+// zero.
+INLINE float fp16_part(float value, uint32_t ignored) {
+    const float part = value - float_from_bits(bits_from_float(value) & ~ignored);
+    return part == part ? part : float_from_bits(ignored);
+}
+
+INLINE Piece fp16_parts(Piece halves, bool is_low) {
+    uint32_t ignored = is_low ? 0xFFFFU : ~0U, pairs[4];
+    HOLD(ignored); // or its complement takes a register too
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        pairs[i] = exact_bf16_pair(fp16_part(widen(FP16, (uint16_t)word_of(halves, i)), ignored),
+                                   fp16_part(widen_high(FP16, word_of(halves, i)), ignored));
+    const Piece piece = {pairs[0], pairs[1], pairs[2], pairs[3]};
+    return piece;
+}

@@ -1,0 +1,31 @@
+// A step of an operand on its way to LDS through a thread's registers.
+#pragma once
+
+#include "tile/amd/stage.h"
+#include "tile/transpose.h"
+
+typedef struct {
+    Piece piece[MOST_LOADS];
+} Fetched;
+
+// `mask` is ORed into each offset.
+INLINE void fetch_pieces(Fetched *fetched, const Steps *steps, Side side, Source source, uint32_t mask) {
+    UNROLL
+    for (int i = 0; i < load_count(side); i++) {
+        const uint32_t offset = source.offsets.of[i] | mask;
+        fetched->piece[i] =
+            is_transposed(side)
+                ? fetch_runs(source.base, (uint32_t)operand_of(steps, side)->codes.item_stride, offset)
+                : piece_or_zeros(source.base, offset);
+    }
+}
+
+INLINE void write_pieces(const Fetched *fetched, Side side, char *stage) {
+    Piece *rows = (Piece *)(stage + row_place(side, 0));
+    if (is_transposed(side)) {
+        write_transposed(rows, side, fetched->piece);
+        return;
+    }
+    UNROLL
+    for (int i = 0; i < load_count(side); i++) rows[i * THREADS + thread_id()] = fetched->piece[i];
+}

@@ -1,0 +1,99 @@
+// A workgroup's tile, and the way out for its accumulators. They cross LDS, so that stores are wide: a
+// subtile of rows at a time, where it cannot hold them all.
+#pragma once
+
+#include "tile/amd/recode.h"
+#include "tile/amd/stage.h"
+#include "tile/epilogue/epilogue.h"
+#include "tile/fallback.h"
+
+enum {
+    ROWS_THAT_FIT = LDS_BYTES / sizeof(float) / TILE_N,
+    SUBTILE_ROWS = ROWS_THAT_FIT >= TILE_M       ? TILE_M
+                   : ROWS_THAT_FIT >= TILE_M / 2 ? TILE_M / 2
+                                                 : TILE_M / 4,
+    CAN_FALL_BACK = PRODUCT == DEQUANTIZED || MAY_RECODE,
+};
+
+static_assert(SUBTILE_ROWS <= ROWS_THAT_FIT && SUBTILE_ROWS % STRIP_ROWS == 0, "LDS must hold whole strips");
+static_assert(!STRIPS_ADJOIN || SUBTILE_ROWS == TILE_M,
+              "a subtile must take the same strips from every wave");
+
+// A cluster's tiles lie one above the other. One that is past the end has no rows, and loads the first one's.
+INLINE Tile tile_of_workgroup(const TileArgs *args) {
+    const int tiles = (args->rows + TILE_M - 1) / TILE_M * ((args->columns + TILE_N - 1) / TILE_N);
+    const int index = RUNS_BACKWARD ? tiles - 1 - group_x() : group_x(), top = index % CLUSTER * TILE_M;
+    if (!IS_SCALED) return tile_in_order(args, (uint32_t)index, TILE_M, TILE_N);
+    Tile tile = find_tile(args, index / CLUSTER, CLUSTER * TILE_M, TILE_N);
+    if (top < tile.rows) tile.first_row += top;
+    tile.rows = lesser(tile.rows - top, TILE_M);
+    return tile;
+}
+
+INLINE void write_run(uint32_t *to, const float *run) {
+    if (ACC_RUN == 4) {
+        *(Piece *)to = piece_of_floats(run);
+        return;
+    }
+    UNROLL
+    for (int i = 0; i < ACC_RUN; i++) to[i] = bits_from_float(run[i]);
+}
+
+// B was the first operand of each product, so acc_row() gives the tile's column.
+INLINE void write_subtile(uint32_t *lds, const Accumulators *acc, int wave, int subtile_top) {
+    UNROLL
+    for (int strip = 0; strip < STRIPS; strip++) {
+        if (strip * STRIP_GAP / SUBTILE_ROWS * SUBTILE_ROWS != subtile_top) continue;
+        const int top = strip * STRIP_GAP % SUBTILE_ROWS + wave_first_row(wave);
+        UNROLL
+        for (int block = 0; block < BLOCKS; block++) {
+            const int left = wave_first_column(wave) + block * MATRIX_SIDE;
+            UNROLL
+            for (int i = 0; i < ACC_VALUES; i += ACC_RUN) {
+                float run[4] = {0};
+                UNROLL
+                for (int j = 0; j < ACC_RUN; j++) run[j] = acc->of[strip][block].value[i + j];
+                write_run(lds + sum_slot(top + acc_column(lane_id(), i), left + acc_row(lane_id(), i)), run);
+            }
+        }
+    }
+}
+
+// Two waves that share a SIMD have no registers to spare, so a subtile that has been written must give its
+// own up to the stores.
+#if IS_HUGE_TILE && !IS_SCALED
+#define EACH_SUBTILE UNROLL
+#else
+#define EACH_SUBTILE NO_UNROLL
+#endif
+
+INLINE void store_accumulators(const TileArgs *args, Tile tile, const Accumulators *acc, Lds *lds) {
+    const Output out = output_of(args, tile);
+    const Columns columns = own_columns(&out, tile);
+    const int wave = wave_id();
+    EACH_SUBTILE
+    for (int top = 0; top < (SUBTILE_ROWS < TILE_M ? tile.rows : 1); top += SUBTILE_ROWS) {
+        if (top) lds_barrier(); // the last subtile has been read
+        write_subtile(lds->acc, acc, wave, top);
+        lds_barrier(); // this one has been written
+        store_subtile(&args->groups, &out, rows_from(tile, top, SUBTILE_ROWS), SUBTILE_ROWS, &columns,
+                      lds->acc);
+    }
+}
+
+INLINE uint32_t flags_of_rows(const TileArgs *args, Tile tile, const Lds *lds) {
+    static_assert(!CAN_FALL_BACK || THREADS >= TILE_M, "a thread for each row");
+    const bool has_row = CAN_FALL_BACK && args->flagged_rows && thread_id() < tile.rows;
+    return has_row ? args->flagged_rows[tile.first_row + thread_id()] : 0;
+}
+
+INLINE void store_tile(const TileArgs *args, Tile tile, const Accumulators *acc, uint32_t flags, Lds *lds) {
+    admit_next_kernel();
+    // A fused epilogue and the fallback read many arguments, which would otherwise wait in registers through
+    // the main loop.
+    if (EPILOGUE == FUSED || CAN_FALL_BACK) args = READ_AFRESH(*args);
+    if (CAN_FALL_BACK && workgroup_has_flags(flags, lds->acc, WAVES))
+        fallback_tile(args, tile, wave_id(), WAVES);
+    else
+        store_accumulators(args, tile, acc, lds);
+}
