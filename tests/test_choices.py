@@ -8,7 +8,16 @@ from itertools import product
 
 import pytest
 import torch
-from amdkern import blockscale_gemm, conv2d, explain, moe_gemm, mxfp8_gemm, preshuffle, wvsplitk_gemm
+from amdkern import (
+    Quantized,
+    blockscale_gemm,
+    conv2d,
+    explain,
+    moe_gemm,
+    mxfp8_gemm,
+    preshuffle,
+    wvsplitk_gemm,
+)
 from support.described import described, described_mx
 
 from buildlib import tables
@@ -53,7 +62,12 @@ def random_calls(rng):
 
 
 def unusual_calls():
-    yield "dense", (wvsplitk_gemm, described(64, 512), described(512, 256).T), {}
+    yield "dense", (wvsplitk_gemm, described(64, 512), torch.empty(512, 256, dtype=BF16).T), {}
+    weight = Quantized(
+        torch.empty(8192, 8192, dtype=torch.int8, device="meta"), described(8192, dtype=F32), "int8"
+    )
+    for tokens in (1, 64, 4096):
+        yield "scaled", (wvsplitk_gemm, described(tokens, 8192), weight), {}
     for a_type, b_type in ((E4M3, E4M3), (E4M3, FP4), (FP4, FP4)):
         codes = torch.zeros(128, 64 if b_type == FP4 else 128, dtype=b_type)
         a, a_scale = described_mx(a_type, 64, 128)

@@ -192,7 +192,9 @@ def variants(backend):
             for is_mx in (True, False)
         ]
     target = next(target for target in tables.targets() if target.name == backend.name)
-    built = [kernel for kernel in tables.kernels(target) if "B_FORMAT" in kernel.constants]
+    built = [
+        kernel for kernel in tables.kernels(target) if kernel.constants.get("B_FORMAT", "INT8") != "INT8"
+    ]  # test_int8.py has those
     return [
         *(_variant_of(kernel, target) for kernel in built),
         *(Variant("gather", is_mx, rows=64, step=32) for is_mx in (True, False)),

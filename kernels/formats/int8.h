@@ -1,0 +1,22 @@
+// The codec of signed 8-bit integers. bf16 holds every one exactly, so none raises a flag. Their scales do
+// not change along K, and are left to the epilogue.
+#pragma once
+
+#include "formats/minifloat.h"
+
+HOST_DEVICE float int8_value(Format format, uint32_t code) { return (float)(int8_t)code; }
+
+#ifdef KERNEL_NAME
+#include "formats/codec.h"
+
+INLINE Dequantized int8_dequantize(Codes codes, uint32_t *flags) {
+    uint32_t pairs[16] = {0};
+    UNROLL
+    for (int i = 0; i < PIECE_BYTES / 2; i++) {
+        const uint32_t two = word_of(codes.piece, i / 2) >> i % 2 * 16;
+        pairs[i] = pair_of_halves(bits_from_float(int8_value(INT8, two)),
+                                  bits_from_float(int8_value(INT8, two >> 8)), true);
+    }
+    return from_pairs(pairs);
+}
+#endif
