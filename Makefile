@@ -31,7 +31,7 @@ test: compilers .venv/has-test headers build/torchao build/vllm build/wheels
 
 test-isa: TARGETS := all
 test-isa:
-	command -v rocjitsu >/dev/null || { echo "make test-isa needs rocjitsu, AMD's ISA simulator, on PATH: see docs/hardware.md"; exit 2; }
+	command -v rocjitsu >/dev/null || { echo "make test-isa needs rocjitsu, AMD's ISA simulator, on PATH: see docs/simulator.md"; exit 2; }
 	$(MAKE) --no-print-directory compilers .venv/has-test $(HIP_RUNTIME)
 	$(MAKE) --no-print-directory build
 	HIP_RUNTIME="$(HIP_RUNTIME)" $(BIN)/pytest --numprocesses=auto --verbose tests/isa

@@ -51,15 +51,7 @@ class Compiler:
     def flags(self, target: Target) -> list[str]:
         if self.kind == "nvcc":
             # A portable target is built for sm_90a too, as nothing else has over 48 KB of static LDS.
-            overlap = [] if target.is_portable else ["-DLAUNCHES_EARLY"]
-            return [
-                "-x",
-                "cu",
-                "-cubin",
-                "-gencode=arch=compute_90a,code=sm_90a",
-                *overlap,
-                *FEW_CUDA_HEADERS,
-            ]
+            return ["-x", "cu", "-cubin", "-gencode=arch=compute_90a,code=sm_90a", *FEW_CUDA_HEADERS]
         return [
             "--genco" if self.kind == "hipcc" else "--offload-device-only",
             *("-x", "hip", f"--offload-arch={target.name}", "--no-gpu-bundle-output"),

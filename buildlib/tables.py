@@ -101,7 +101,7 @@ def tiles(target: Target, tile_set: str = "plain", folder: Path = KERNELS) -> di
 
 def kernels(target: Target, folder: Path = KERNELS) -> list[Kernel]:
     """A row of variants is compiled for each of its `types` and `tiles`, if it has those columns."""
-    found = []
+    found, overlap = [], {"LAUNCHES_EARLY": "1"} if target.family == "HOPPER" else {}
     for table in sorted(folder.glob("*/*variants.def")):
         for row in read_table(table):
             variant, source = row.pop("name"), table.with_name(f"{row.pop('body')}.c")
@@ -109,6 +109,6 @@ def kernels(target: Target, folder: Path = KERNELS) -> list[Kernel]:
             shapes = tiles(target, row.pop("tiles"), folder) if "tiles" in row else {"": {}}
             for tile, element in product(shapes, types or [""]):
                 name = "_".join(filter(None, (table.parent.name, variant, tile, element)))
-                constants = {"KERNEL_NAME": name, **row, **shapes[tile]}
+                constants = {"KERNEL_NAME": name, **row, **shapes[tile], **overlap}
                 found.append(Kernel(name, source, constants | ({"TYPE": element.upper()} if element else {})))
     return sorted(found, key=lambda kernel: kernel.name)

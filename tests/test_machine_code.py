@@ -319,7 +319,7 @@ SCRATCH = "WaveAccumulators acc = {0}; volatile int a[64]; a[lane_id()] = 1;"
         (
             "gfx1201",
             SKINNY,
-            "wvsplitk/matrix.c",
+            "wvsplitk/matrix_step.h",
             "    keep_order();",
             'asm volatile("s_wait_loadcnt 0"); keep_order();',
             WAITED,

@@ -1,5 +1,5 @@
-// What the two bodies share: a workgroup's part of the problem, the activations' way through LDS, and the
-// last step of each output. The constants in capitals are a row of variants.def.
+// What lanes.c and matrix.c share: a workgroup's part of the problem, the activations' way through LDS, and
+// the last step of each output. The constants in capitals are a row of variants.def.
 #pragma once
 
 #include "wvsplitk/args.h"
@@ -18,7 +18,7 @@ static_assert((THREADS & (THREADS - 1)) == 0 && (STAGED_PIECES & (STAGED_PIECES 
 typedef struct {
     int wave; // read once, as the compiler will not hoist wave_id() out of a loop
     int first_token, tokens, first_row, rows;
-    int64_t pieces; // whole ones in a row; finish() takes the elements that are left
+    int64_t pieces; // whole ones in a row; store_output() takes the elements that are left
 } Part;
 
 INLINE Part part_of_group(const WvsplitkArgs *args) {

@@ -1,10 +1,17 @@
-// The main loop of both bodies. A body includes this file after it has defined:
+// The main loop of both decode kernels. Decoding reads each weight once, so the aim is to keep memory busy.
+#pragma once
+
+// Each of these defines:
 //
 //   STEPS                          a wave's steps through a chunk
 //   staged_slot(token, piece)      where a piece of x lies in LDS
 //   Loaded, load_step()            what a lane takes from memory for one step, and its loads
-//   WaveAccumulators, multiply()           a lane's sums, and one step's arithmetic
-#pragma once
+//   WaveAccumulators, multiply()   a lane's accumulators, and one step's arithmetic
+#if USES_MATRIX_UNIT
+#include "wvsplitk/matrix_step.h"
+#else
+#include "wvsplitk/lanes_step.h"
+#endif
 
 // One stage of LDS is enough: the next chunk waits in registers, and weights stay in flight at the barriers.
 INLINE void stage_activations(Piece *staged, const Activations *fetched) {

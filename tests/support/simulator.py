@@ -30,7 +30,7 @@ SIBLINGS = {"gfx11-generic": "gfx1150", "gfx12-generic": "gfx1200"}
 def stock_configs():
     program = shutil.which("rocjitsu")
     if not program:
-        pytest.exit("rocjitsu, AMD's ISA simulator, is not on PATH: see docs/hardware.md", returncode=2)
+        pytest.exit("rocjitsu, AMD's ISA simulator, is not on PATH: see docs/simulator.md", returncode=2)
     folder = Path(
         os.environ.get("ROCJITSU_CONFIGS") or Path(program).resolve().parents[1] / "share/rocjitsu/configs"
     )

@@ -15,7 +15,7 @@ typedef struct {
 } Place;
 
 // Where a thread's ith eight sums start. They go down a column if `is_down`, and lanes follow memory.
-INLINE Place own_place(const Output *out, int height, bool is_down, int i) {
+INLINE Place run_place(const Output *out, int height, bool is_down, int i) {
     const uint32_t index = (uint32_t)(i * STORE_THREADS + store_thread());
     const uint32_t down = index * (is_down ? PIECE_ELEMENTS : 1);
     const Place by_rows = {(int)(down % height), (int)(down / height) * (is_down ? 1 : PIECE_ELEMENTS)};
@@ -30,7 +30,7 @@ INLINE bool is_in_subtile(Place place, Tile subtile) {
 // Of the columns that a thread's runs have, if those go along a row.
 INLINE Octet own_scales(const Output *out, Tile subtile, int height) {
     Octet scales = repeated(1);
-    const int first = subtile.first_column + own_place(out, height, true, 0).column;
+    const int first = subtile.first_column + run_place(out, height, true, 0).column;
     NO_UNROLL
     for (int i = 0; i < PIECE_ELEMENTS && has_scales(out) && !out->along_rows; i++) {
         UNROLL
@@ -60,12 +60,12 @@ INLINE void store_fused_pieces(const Output *out, Tile subtile, int height, Octe
     for (int i = 0; i < thread_runs(height); i++) {
         UNROLL
         for (int j = 0; j < RESIDUALS_AHEAD && i % RESIDUALS_AHEAD == 0; j++) {
-            const Place ahead = own_place(out, height, true, i + j);
+            const Place ahead = run_place(out, height, true, i + j);
             if (is_in_subtile(ahead, subtile))
                 residuals[j] =
                     start_residual(out, subtile.first_row + ahead.row, subtile.first_column + ahead.column);
         }
-        const Place place = own_place(out, height, true, i);
+        const Place place = run_place(out, height, true, i);
         if (is_in_subtile(place, subtile)) {
             const int column = subtile.first_column + place.column;
             if (out->along_rows) {
@@ -88,7 +88,7 @@ INLINE void store_fused_elements(const Output *out, Tile subtile, int height, co
     const bool gathers = out->residual.data && out->residual_type != FP32;
     NO_UNROLL
     for (int i = 0; i < thread_runs(height); i++) {
-        const Place place = own_place(out, height, false, i);
+        const Place place = run_place(out, height, false, i);
         if (!is_in_subtile(place, subtile)) continue;
         const int row = subtile.first_row + place.row, column = subtile.first_column + place.column;
         const int count = lesser(subtile.columns - place.column, PIECE_ELEMENTS);
@@ -113,7 +113,7 @@ INLINE void store_fused_elements(const Output *out, Tile subtile, int height, co
 INLINE void scatter_pieces(const Output *out, Tile subtile, int height, const uint32_t *lds) {
     NO_UNROLL
     for (int i = 0; i < thread_runs(height); i++) {
-        const Place place = own_place(out, height, false, i);
+        const Place place = run_place(out, height, false, i);
         if (!is_in_subtile(place, subtile)) continue;
         const int column = subtile.first_column + place.column, count = subtile.columns - place.column;
         scatter_octet(out, offset_at(&out->view, subtile.first_row + place.row, column),
