@@ -135,6 +135,12 @@ def test_the_cpu_runs_in_parts_only_under_a_lowered_reach():
         assert "parts" in plan_of(x.mT.contiguous().mT, weight, target="cpu")
 
 
+@pytest.mark.parametrize("channels", [5, 12])
+def test_groups_whose_channels_are_padded_to_whole_pieces(backend, channels):
+    x, weight, bias = operands(backend, "nhwc", (1, 3 * channels, 4, 5), (24, channels, 3, 3))
+    assert_conv_exact(convolve(x, weight, bias, groups=3), x, weight, bias, groups=3)
+
+
 def test_a_3d_output_whose_axes_do_not_merge(backend):
     x, weight, bias = operands(backend, "nchw", (2, 8, 2, 2, 8), (8, 8, 1, 1, 1))
     out = backend.blank((2, 8, 3, 3, 16), torch.bfloat16)[:, :, :2, :2, :8]

@@ -44,17 +44,17 @@ static Windows windows_of(const Conv *part) {
     return input;
 }
 
-// The groups are A's batch. B needs none, as columns are counted across all groups.
-static TileArgs operands_of(const Conv *part) {
+// The groups are A's batch, and have the channels that packing has padded them to.
+static TileArgs operands_of(const Conv *part, const ConvPlan *plan) {
     const ImageView input = part->input, weight = part->weight;
     return (TileArgs){
-        .a = plain_operand(input.data, part->type, 0, input.channel, part->channels * input.channel),
+        .a = plain_operand(input.data, part->type, 0, input.channel, plan->tap_channels * input.channel),
         .b = plain_operand(weight.data, part->type, weight.outer, 1, 0)};
 }
 
 static ConvArgs tile_args(const Conv *part, const ConvPlan *plan) {
     ConvArgs args = {.input = windows_of(part),
-                     .tile = operands_of(part),
+                     .tile = operands_of(part, plan),
                      .walk = {.tap_pieces = divisor_of(plan->tap_channels / PIECE_ELEMENTS),
                               .line_taps = divisor_of(part->axes[WIDTH].taps),
                               .slice_taps = divisor_of(part->axes[HEIGHT].taps * part->axes[WIDTH].taps)}};
@@ -71,10 +71,10 @@ static ConvArgs tile_args(const Conv *part, const ConvPlan *plan) {
     return args;
 }
 
-static FirstLayerArgs first_layer_args(const Conv *part) {
+static FirstLayerArgs first_layer_args(const Conv *part, const ConvPlan *plan) {
     const bool is_inner = has_channels_inner(part);
     return (FirstLayerArgs){.input = windows_of(part),
-                            .tile = operands_of(part),
+                            .tile = operands_of(part, plan),
                             .inner = divisor_of(is_inner ? part->channels : tap_count(part)),
                             .k = (int32_t)(tap_count(part) * part->channels),
                             .has_channels_inner = is_inner,
@@ -90,7 +90,7 @@ static bool launch_tiled(const Conv *part, const ConvPlan *plan, Output out, cha
     if (plan->path != FIRST_LAYER)
         args.tiles = tile_args(part, plan);
     else
-        args.first_layer = first_layer_args(part);
+        args.first_layer = first_layer_args(part, plan);
     TileLaunch launch = {.problem = conv_tile_problem(whole_extent(part), plan),
                          .plan = plan->tiles,
                          .type = part->type,
