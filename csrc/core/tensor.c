@@ -161,6 +161,7 @@ bool format_in_codec(DLDataType dtype, Codec codec, Format *format) {
     return false;
 }
 
+// Bare bytes are packed fp4, as checkpoints store it. Another format in bytes is found by format_in_codec().
 bool format_of(DLDataType dtype, Format *format) {
     *format = E2M1;
     if (is_byte(dtype)) return true;

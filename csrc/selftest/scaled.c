@@ -130,9 +130,9 @@ static bool try_case(const Tester *tester, ScaledGemm gemm, int64_t tokens, int6
 static ScaledGemm operands_for(const ScaledVariant *variant, ElementType type, const Target *target) {
     if (variant->tile.is_typed)
         return (ScaledGemm){.a.format = (Format)type, .b.format = (Format)type, .is_shuffled = true};
-    const Scaling scaling = variant->kind == GATHERED ? MX_SCALED : variant->b_scaling;
+    const Scaling scaling = variant->kind == ANY_STRIDES ? MX_SCALED : variant->b_scaling;
     const Format a_format = is_quantized(variant->a_format) || scaling == UNSCALED ? variant->a_format : E4M3;
-    const Format b_format = variant->kind == GATHERED ? E2M1 : variant->b_format;
+    const Format b_format = variant->kind == ANY_STRIDES ? E2M1 : variant->b_format;
     return (ScaledGemm){.a = {.format = variant->as_is ? target->fp8 : a_format, .scaling = scaling},
                         .b = {.format = variant->as_is ? target->fp8 : b_format,
                               .scaling = scaling,

@@ -10,6 +10,7 @@
 //   WAVE_SIZE, thread_id(), lane_id(), wave_id(), group_x(), group_y()
 //   DIES                           the L2s that workgroups are sent to round-robin
 //   lds_barrier()                  orders a workgroup's LDS accesses and leaves global loads in flight
+//   bare_barrier()                 on AMD, a barrier that orders no access
 //   Piece                          16 bytes, as the words x, y, z and w
 //   Buffer, buffer_at(base), buffer_load(&piece, buffer, offset, valid), buffer_stream(...), load_byte(...)
 //                                  a masked lane reads nothing: its piece is zeroed or left as it was;
@@ -73,6 +74,8 @@
 //                                  the same from a base that is cheap to move on
 //   row_copy_offset(offset), copy_row_at_cursor(first, cursor, &that_offset)
 //                                  the same for rows whose sums are unused if masked: that bit may be ignored
+//   copy_byte_at_cursor(first, cursor, offset)
+//                                  on gfx950, a byte to a word, for MX scales
 //   AWAIT_COPIES(left)             until the thread has no more than so many in flight
 //   copy_barrier()                 an lds_barrier() that leaves copies in flight
 //   HAS_SCALAR_COPY_PLACE          defined if a copy's place in LDS takes no vector register
@@ -89,8 +92,9 @@
 // With HAS_AGPRS, HOLD_IN_AGPRS(acc) puts it in the registers that only matrix instructions use. With
 // HAS_TDM, there is amd/tdm.h. With HAS_BF16_PAIR, bf16_pair(low, high) rounds two floats in one instruction.
 //
-// For formats/, a chip has HAS_BF16_PRODUCT, or else pick_bytes(high, low, selectors), floats_of_fp8(word,
-// values) with HAS_FP8, and convert_scaled(format, word, scale, pairs) with HAS_SCALED_CONVERSION.
+// For formats/, NVIDIA has HAS_BF16_PRODUCT, with bf16_product(a, b) and signed_pair(). AMD has
+// pick_bytes(high, low, selectors), floats_of_fp8(word, values) with HAS_FP8, and
+// convert_scaled(format, word, scale, pairs) with HAS_SCALED_CONVERSION.
 #pragma once
 
 #if defined(__CUDACC__)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/activation.h"
-#include "tile/args.h"
+#include "common/gating.h"
 
 // Replaces each gate by the result. Comparisons are such that a NaN stays one.
 HOST_DEVICE void activate(const Activation *activation, float *gates, const float *ups, int count) {

@@ -1,5 +1,5 @@
-// Dequantises fp8 and fp4 on a chip that multiplies pairs of bf16. A code whose exponent and mantissa are
-// moved to a bf16's low exponent and high mantissa bits is its own value times a constant, subnormals
+// Dequantises fp8 and fp4 on NVIDIA's chips, which multiply pairs of bf16. A code whose exponent and mantissa
+// are moved to a bf16's low exponent and high mantissa bits is its own value times a constant, subnormals
 // included.
 #pragma once
 

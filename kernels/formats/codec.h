@@ -1,4 +1,4 @@
-// What the codecs' headers share, for their kernels' side.
+// What a kernel hands to a codec and gets back, and the helpers that codecs share.
 #pragma once
 
 #include "formats/minifloat.h"

@@ -43,7 +43,8 @@ INLINE Dequantized dequantize(Codec codec, Codes codes, uint32_t *flags) {
     return as_it_is;
 }
 
-// The same where values are seldom large, so that it may flag an e4m3 block that reaches past 32768.
+// The same for weights, which are seldom large. It may take a quicker way, which flags an e4m3 block whose
+// values reach past 32768.
 INLINE Dequantized dequantize_weights(Codec codec, Codes codes, uint32_t *flags) {
 #ifdef HAS_BF16_PRODUCT
     if (codes.is_e4m3 && codes.has_scale) {

@@ -4,9 +4,9 @@
 
 #include "formats/codec.h"
 
-// The part is in the high half of the result. `ignored` has the bits of the value that are not taken off it.
-// It is also what stands in for a NaN: a NaN for the high part, and for the low part, of an infinity too,
-// zero.
+// The high part of `value` if `ignored` is all ones, and the low part if it is 0xFFFF: the value, less its
+// own bits outside that mask. The part is the result's high half. Where the difference is NaN, the mask
+// stands in for it, so a NaN's high part is a NaN, and the low part of a NaN or an infinity is zero.
 INLINE float fp16_part(float value, uint32_t ignored) {
     const float part = value - float_from_bits(bits_from_float(value) & ~ignored);
     return part == part ? part : float_from_bits(ignored);

@@ -34,6 +34,7 @@ HOST_DEVICE float power_of_two(int exponent) {
 }
 
 HOST_DEVICE bool is_fnuz(Format format) { return format == E4M3_FNUZ || format == E5M2_FNUZ; }
+// Of this file's formats alone. format_bits() knows all.
 HOST_DEVICE int code_bits(Format format) { return format == E2M1 ? 4 : 8; }
 HOST_DEVICE int mantissa_bits(Format format) {
     return format == E2M1 ? 1 : format == E4M3 || format == E4M3_FNUZ ? 3 : 2;

@@ -1,5 +1,5 @@
 // What formats.def says of a format that is known only at run time. Each column is packed into one constant,
-// four bits to a format, so that a kernel looks it up with a shift and no load.
+// four bits to a format, so that a kernel looks it up with a shift and no load. That holds 16 formats.
 #pragma once
 
 #include "common/host_device.h"

@@ -7,8 +7,8 @@
 typedef struct {
     TileArgs tile;
     // For a decode kernel.
-    int32_t waves;        // of a workgroup
-    int32_t early_groups; // the workgroups that prefetch weights while they wait to start
+    int32_t waves;            // of a workgroup
+    int32_t early_workgroups; // the workgroups that prefetch weights while they wait to start
 } ScaledArgs;
 
 // Makes dense 16-bit rows of `from`, padded by zeros. MX scales are applied, and others are not.

@@ -141,7 +141,7 @@ INLINE WaveAccumulators stream_k(const ScaledArgs *args, Tile tile, int whole_k,
     WaveAccumulators acc = {0};
 
     // Where a kernel may start before the previous one ends, it spends the wait on its first weights.
-    if (group_x() < args->early_groups) prefetch_trip(&from, tile, whole_k, args->waves);
+    if (group_x() < args->early_workgroups) prefetch_trip(&from, tile, whole_k, args->waves);
     await_previous_kernel();
     if (step < first) return acc;
     UNROLL

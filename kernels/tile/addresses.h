@@ -58,8 +58,8 @@ INLINE Operand from_row(Operand operand, int row) {
     return operand;
 }
 
-// The operands from a tile's corner. Rows that are gathered count from the start. In a grouped product, only
-// B has a batch.
+// The operands from a tile's corner. Rows that are gathered count from the start. A batch is experts,
+// which share A, or a convolution's groups, whose B has no batch stride: a tile's columns count across them.
 INLINE Operand a_from_corner(const TileArgs *args, Tile tile) {
     const bool gathers = A_LAYOUT & GATHERED || (IS_SCALED && args->groups.gathers);
     return from_row(IS_SCALED ? args->a : matrix_of_batch(args->a, tile.batch), gathers ? 0 : tile.first_row);

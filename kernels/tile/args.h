@@ -1,13 +1,14 @@
 // The description of a product, out = epilogue(A * B^T), which a plan hands to a kernel.
 #pragma once
 
+#include "common/gating.h"
 #include "common/matrix_view.h"
 #include "common/operand.h"
 #include "common/pixel_view.h"
 #include "common/routes.h"
 #include "formats/minifloat.h"
 
-// A step of the main loop takes 128 bytes of K from each row: a whole cache line on every chip.
+// A step of the main loop takes 128 bytes from each row of 16-bit elements: a whole cache line on every chip.
 enum { STEP_PIECES = 8, STEP_ELEMENTS = STEP_PIECES * PIECE_ELEMENTS };
 
 // The neighbouring rows that one load takes of a transposed operand.
@@ -19,18 +20,6 @@ enum { TRANSPOSED_RUN = 4 };
 #define DEQUANTIZED 1 // a 16-bit A, and a B that becomes bf16 in the kernel
 #define NATIVE_FP8 2  // e4m3
 #define NATIVE_MX 3   // fp8 or fp4, and the scales
-
-// Only an expert layer uses more than the kind. There, output column c has its gate in B's row c <<
-// row_shift, and if `up_rows` is not zero, its up so many rows on.
-typedef struct {
-    ActivationKind kind;
-    float alpha, beta, limit;
-    int32_t row_shift, up_rows;
-} Activation;
-
-HOST_DEVICE int weight_row(const Activation *activation, int column, bool is_up) {
-    return (column << activation->row_shift) + (is_up ? activation->up_rows : 0);
-}
 
 // The epilogue: view = activation(sum * input_scale * scale + bias + residual), rounded once. What is absent
 // has null data.

@@ -3,8 +3,8 @@
 //
 //   TILE_KERNEL(Args)             the kernel, for a struct that starts with the TileArgs `tile`
 //   steps_of(args, tile)          the tile's range of K
-//   multiply_k(acc, steps, lds)   the main loop, which adds that range and returns the thread's fallback
-//   flags flags_of_rows(args, tile, lds)
+//   multiply_k(acc, steps, lds)   the main loop, which adds that range; returns the fallback flags
+//   flags_of_rows(args, tile, lds)
 //                                 the flags that a pass before the kernel has raised
 //   store_tile(args, tile, acc, flags, lds)
 //                                 the epilogue; or if any thread has a flag, tile/fallback.h

@@ -6,9 +6,10 @@
 //
 //   STEP_K                          the elements of K in one iteration of the main loop
 //   STRIPS_ADJOIN                   whether a wave's rows are one run, and not interleaved with other waves'
-//   GATE_RUN                        in a gated tile, so many rows of gates alternate with as many of their
-//   ups LOAD_THREADS                    how many threads load a step STORE_THREADS, store_thread()   how many
-//   store together, and which of them this is SUBTILE_COLUMNS                 how many columns they store
+//   GATE_RUN                        in a gated tile, so many gates' rows alternate with as many ups'
+//   LOAD_THREADS                    how many threads load a step
+//   STORE_THREADS, store_thread()   how many store together, and which of them this is
+//   SUBTILE_COLUMNS                 how many columns they store
 #if PERSISTENT
 #include "tile/sm90/shape.h"
 #else

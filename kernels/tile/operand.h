@@ -55,8 +55,8 @@ enum { NEAR_PIECES = 4 };
 INLINE int loaded_row(Side side, int i) {
     if (is_transposed(side))
         return thread_id() / NEAR_PIECES % (side_rows(side) / TRANSPOSED_RUN) * TRANSPOSED_RUN;
-    const int pieces =
-        memory_pieces(side); // both forms are equal, and each leaves its kernels fewer registers
+    // The two forms are equal. Each leaves its own kernels fewer registers than the other would.
+    const int pieces = memory_pieces(side);
     return IS_SCALED ? (i * LOAD_THREADS + thread_id()) / pieces
                      : i * (LOAD_THREADS / pieces) + thread_id() / pieces;
 }
@@ -116,7 +116,7 @@ INLINE uint32_t mask_past(int k, int step_k) { return k < step_k ? 0 : BUFFER_RE
 // Whether K may end inside a piece, where a 16-byte load would read past the row. Other operands end at a
 // whole piece, or are padded with zeros.
 INLINE bool may_be_cut(Side side) {
-    return CUTS_PIECES || (side == OF_B && PRODUCT == DEQUANTIZED && B_BITS == 8);
+    return CUTS_PIECES || (side == OF_B && PRODUCT == DEQUANTIZED && (B_BITS == 8 || SCALING != MX_SCALED));
 }
 
 // For a thread's offsets in the remainder. It masks a piece that is cut, too.
@@ -134,5 +134,5 @@ INLINE int cut_length(const Steps *steps, Side side) {
 INLINE Piece load_cut_piece(const Steps *steps, Side side, uint32_t offset) {
     const char *first = step_base(steps, side, remainder_step(steps)) + offset;
     return piece_k(side) == PIECE_ELEMENTS ? gather_piece((const uint16_t *)first, 1, cut_length(steps, side))
-                                           : gather_bytes(first, cut_length(steps, side));
+                                           : gather_bytes(first, cut_length(steps, side) * B_BITS / 8);
 }

@@ -63,5 +63,6 @@ enum {
     // Block scales do not fold into bf16 exactly, so each step's accumulators are multiplied by them in fp32
     // and added to the rest. That is called promotion.
     PROMOTES = SCALING == BLOCK_SCALED,
+    // The epilogue applies a weight's scales that do not change along K.
     SCALES_COLUMNS = PRODUCT == DEQUANTIZED || PRODUCT == NATIVE_FP8,
 };

@@ -11,7 +11,7 @@ typedef struct {
     int64_t k;
     int32_t tokens, rows;
     int32_t group_rows; // at most the variant's ROWS: the plan lowers it to load the CUs evenly
-    int32_t early_groups,
+    int32_t early_workgroups,
         early_pieces; // the first groups prefetch this much of each row, while they wait to start
     ElementType bias_type, out_type;
 } WvsplitkArgs;

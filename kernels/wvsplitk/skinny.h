@@ -62,7 +62,7 @@ INLINE Chunk chunk_before(Chunk chunk) {
 // The first workgroups also bring a token each, in case that kernel is not the one that writes them.
 INLINE void await_inputs(const WvsplitkArgs *args, Part part) {
     enum { EARLY_X_PIECES = 2048 };
-    if (!STRIDED && group_y() < args->early_groups && lane_id() == 0) {
+    if (!STRIDED && group_y() < args->early_workgroups && lane_id() == 0) {
         const Window rows = window_on(args->weight, part.first_row, part.rows);
         const Window ends = window_moved(rows, part.pieces - args->early_pieces, UNBOUNDED);
         NO_UNROLL

@@ -1,3 +1,4 @@
+// Chooses the dense GEMM's variant and tile, and which operands to pack first.
 #include "ops/dense/dense.h"
 
 enum {

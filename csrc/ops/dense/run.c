@@ -1,3 +1,4 @@
+// Packs what the plan says, and launches the dense GEMM.
 #include "ops/dense/dense.h"
 #include "ops/sm90/tensors.h"
 

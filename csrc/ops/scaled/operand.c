@@ -1,3 +1,4 @@
+// Works out a quantised operand's format and kind of scales from its tensors, or refuses them.
 #include "ops/scaled/operand.h"
 
 #include <inttypes.h>
@@ -118,10 +119,11 @@ bool check_float_scaled_weight(GivenOperand *weight, int leading, Error *error) 
     if (names_mx(&weight->description))
         return FAIL(error, VALUE_ERROR, "%s has MX scales, which blockscale_gemm does not take", codes->name);
     if (!format_in_codec(codes->dtype, codec ? codec->codec : FP8, &weight->format))
-        return codec && codec->codec != FP8
-                   ? refuse_type(weight, error)
-                   : FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type of e4m3 or e5m2",
-                          codes->name, dtype_text(codes->dtype).chars);
+        return codec && codec->codec != FP8 ? refuse_type(weight, error)
+                                            : FAIL(error, TYPE_ERROR,
+                                                   "%s is %s, but must be a float8 type of e4m3 or e5m2, or "
+                                                   "a Quantized that names its format",
+                                                   codes->name, dtype_text(codes->dtype).chars);
     return check_matrices(weight, leading, &plain, error) && check_float_scales(weight, leading, error);
 }
 

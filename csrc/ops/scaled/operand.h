@@ -11,8 +11,8 @@ typedef struct {
     const char *format;
     int64_t block[2];  // the rows and columns under one scale, or zeros
     int64_t part_rows; // in all, or zero
-    // How many parts end within a block of 128 rows, so that the next one's blocks restart; and the first
-    // end.
+    // A part that ends within a block of 128 rows makes the next one's blocks start afresh. These are how
+    // many do, and the row at which the first ends.
     int64_t restarts, restart_row;
 } Description;
 

@@ -1,3 +1,4 @@
+// Chooses among the scaled GEMM's variants, and the passes that go before one.
 #include <inttypes.h>
 #include <math.h>
 

@@ -86,7 +86,7 @@ static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *works
     launch.problem = (TileProblem){1, gemm->tokens, gemm->rows, gemm->k};
     launch.partial_sums = workspace ? workspace + plan->partial_offset : NULL;
     // About what memory can deliver in the gap between two kernels.
-    args->early_groups =
+    args->early_workgroups =
         gemm->tokens <= tile_rows(&launch) && plan->tiles.splits == 1 ? 2 * queue->device.units : 0;
     return launch_tiles(&launch, queue, error);
 }

@@ -37,7 +37,7 @@ typedef struct {
 
 void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *problem);
 
-typedef enum { STREAMED, TILED, GATHERED } ScaledKind;
+typedef enum { STREAMED, TILED, ANY_STRIDES } ScaledKind;
 
 // A row of one of the tables in kernels/scaled/.
 typedef struct {

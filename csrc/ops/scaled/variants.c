@@ -34,13 +34,13 @@ const ScaledVariant scaled_variants[] = {
      as_is},
 #include "scaled/variants.def"
 #undef VARIANT
-    {.tile = TILE_VARIANT(gather, "", "", MX_BLOCK, DEQUANTIZES_WEIGHTS, AS_BF16, 1), .kind = GATHERED},
+    {.tile = TILE_VARIANT(gather, "", "", MX_BLOCK, DEQUANTIZES_WEIGHTS, AS_BF16, 1), .kind = ANY_STRIDES},
 };
 const int scaled_variant_count = sizeof scaled_variants / sizeof *scaled_variants;
 
 const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device) {
     static const TileShape gather = {NULL, "", NO_FAMILY, GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 0, 0};
-    return variant->kind == GATHERED ? &gather : smallest_tile(&variant->tile, device);
+    return variant->kind == ANY_STRIDES ? &gather : smallest_tile(&variant->tile, device);
 }
 
 // So that a lane's offset within a tile stays below BUFFER_REACH.
@@ -144,7 +144,7 @@ bool suits_dequantizing_producer(const ScaledProblem *problem, const ScaledVaria
 
 static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device) {
     const ScaledGemm *gemm = &problem->gemm;
-    if (variant->kind == GATHERED) return true;
+    if (variant->kind == ANY_STRIDES) return true;
     if (!gemm->k || problem->needs_gather || !is_loadable(problem, &gemm->b) ||
         codec_of(gemm->b.format) != codec_of(variant->b_format) || !has_its_scaling(variant, gemm))
         return false;
@@ -212,7 +212,7 @@ static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, T
         STREAMS_ONCE
     };
     if (is_experiment(variant)) return EXPERIMENT;
-    if (variant->kind == GATHERED) return GATHERS;
+    if (variant->kind == ANY_STRIDES) return GATHERS;
     if (variant->kind == STREAMED)
         return problem->streams_best && !persistent_streams_better(problem, device) ? STREAMS_ONCE
                                                                                     : STREAMS_AGAIN;
@@ -223,8 +223,8 @@ static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, T
 
 static bool is_named(const ScaledVariant *variant, const char *name, const Device *device, TilePlan *tiles) {
     *tiles = (TilePlan){.variant = &variant->tile};
-    return variant->kind != GATHERED ? parse_tile_variant(name, &variant->tile, device, tiles)
-                                     : strcmp(name, variant->tile.name) == 0;
+    return variant->kind != ANY_STRIDES ? parse_tile_variant(name, &variant->tile, device, tiles)
+                                        : strcmp(name, variant->tile.name) == 0;
 }
 
 const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TileProblem size,
@@ -237,7 +237,7 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TilePro
         if (rank_of(variant, problem, size, device) > rank_of(best, problem, size, device)) best = variant;
         if (!name) continue;
         if (is_named(variant, name, device, tiles)) return variant;
-        if (variant->kind != GATHERED)
+        if (variant->kind != ANY_STRIDES)
             list_tile_variants(&names, &variant->tile, device);
         else
             append(&names, "%s%s", *names.chars ? ", " : "", variant->tile.name);

@@ -1,3 +1,4 @@
+// Describes checked codes and scales as the Operand that kernels and the CPU read.
 #include <string.h>
 
 #include "core/integers.h"

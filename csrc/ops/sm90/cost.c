@@ -1,4 +1,5 @@
-// The constants were fitted on an H100, to random shapes.
+// The time that a plan expects of Hopper's persistent kernels. The constants were fitted on an H100, to
+// random shapes.
 #include "ops/sm90/cost.h"
 
 #include <math.h>

@@ -1,4 +1,5 @@
-// For workgroups that each take one tile. The constants were fitted on an H100, to random shapes.
+// The time that a plan expects of workgroups that each take one tile. The constants were fitted on an H100,
+// to random shapes.
 #include "ops/tile/cost.h"
 
 #include <math.h>

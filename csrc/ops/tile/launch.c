@@ -1,3 +1,4 @@
+// Launches a tile kernel, and the pass that adds its splits of K.
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,3 +1,4 @@
+// Launches the pass that copies operands into the layout that the engine loads.
 #include "ops/tile/tile.h"
 
 PackJob pack_job(PackSource source, int64_t padded_channels, ElementType type, void *to) {

@@ -1,3 +1,4 @@
+// Chooses a variant's tile and its splits of K, by the cost that tile/cost.c expects of each.
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>

@@ -120,7 +120,8 @@ Output with_store_order(Output out, TileProblem problem);
 
 bool launch_tiles(const TileLaunch *launch, const Queue *queue, Error *error);
 
-// A 16-bit operand of a kernel that is not scaled. Strides count elements.
+// A 16-bit operand of a kernel that is not scaled. Strides count elements. Such a kernel knows no preshuffled
+// order, so those strides stay zero, and item_at() does not serve it.
 Operand plain_operand(const void *data, ElementType type, int64_t row_stride, int64_t k_stride,
                       int64_t batch_stride);
 

@@ -1,3 +1,4 @@
+// Describes tensors as the views and operands that a tile kernel reads.
 #include "ops/tile/tile.h"
 
 Divisor divisor_of(int64_t value) {

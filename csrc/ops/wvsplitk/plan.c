@@ -93,7 +93,7 @@ static void plan_prefetch(const Gemm *gemm, const Device *device, WvsplitkPlan *
     const double share = (double)gemm->rows * (double)pieces / PIECES_PER_ROW / SHARES;
     const int rows = (int)fmin(fmax(share, LEAST_ROWS * device->units), MOST_ROWS * device->units);
     plan->early_pieces = pieces < PIECES_PER_ROW ? (int)pieces : PIECES_PER_ROW;
-    plan->early_groups = pieces && gemm->tokens <= plan->variant->tokens ? rows / plan->group_rows : 0;
+    plan->early_workgroups = pieces && gemm->tokens <= plan->variant->tokens ? rows / plan->group_rows : 0;
 }
 
 static void plan_skinny(const Gemm *gemm, const Device *device, WvsplitkPlan *plan) {

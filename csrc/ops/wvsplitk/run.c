@@ -30,7 +30,7 @@ static bool launch_skinny(Gemm gemm, const WvsplitkPlan *plan, const Queue *queu
                          (int32_t)gemm.tokens,
                          (int32_t)gemm.rows,
                          plan->group_rows,
-                         plan->early_groups,
+                         plan->early_workgroups,
                          plan->early_pieces,
                          gemm.bias_type,
                          gemm.out_type};

@@ -37,7 +37,7 @@ typedef struct {
     bool is_dense;
     CpuPlan cpu;
     const WvsplitkVariant *variant;
-    int group_rows, early_groups, early_pieces; // as in WvsplitkArgs
+    int group_rows, early_workgroups, early_pieces; // as in WvsplitkArgs
     DensePlan dense;
     int64_t launch_tokens, launch_rows; // the most that one grid takes
     int64_t workspace_bytes;

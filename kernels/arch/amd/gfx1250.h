@@ -90,7 +90,7 @@ INLINE void copy_to_lds(Piece *first, const char *base, uint32_t offset) {
     typedef int Int4 __attribute__((vector_size(PIECE_BYTES)));
     static const Int4 zeros = {0};
     const char *own = base + offset % BUFFER_REACH;
-    HOLD(own); // or the offset, with its mask, is widened in every step
+    HOLD(own); // or the offset, with its mask, is extended to 64 bits in every step
     uint32_t masked = (uint32_t)((int)offset >> 31);
     FORGET(masked); // or it becomes a comparison, which is one more instruction
     const HalfPiece of_zeros = BIT_CAST(HalfPiece, &zeros), of_own = BIT_CAST(HalfPiece, own);
@@ -108,7 +108,7 @@ INLINE uint32_t row_copy_offset(uint32_t offset) { return offset % BUFFER_REACH;
 
 INLINE void copy_row_at_cursor(Piece *first, Cursor from, uint32_t *offset) {
     typedef int Int4 __attribute__((vector_size(PIECE_BYTES)));
-    HOLD(*offset); // or it is widened before the loop, and takes two registers and a 64-bit addition
+    HOLD(*offset); // or it is extended before the loop, and takes two registers and a 64-bit addition
     __builtin_amdgcn_global_load_async_to_lds_b128((IN_MEMORY Int4 *)(from + *offset),
                                                    (IN_LDS Int4 *)(first + lane_id()), 0, CACHE_DEFAULT);
 }

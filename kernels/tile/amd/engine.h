@@ -1,6 +1,6 @@
-// AMD's engine, which NVIDIA's chips can run too: this picks a variant's feed and main loop. A workgroup
-// computes one tile. No wave only loads, since all get the same number of registers, and that one's would be
-// wasted.
+// AMD's engine, which NVIDIA's chips can run too: this picks a variant's main loop, and feed.h its feed. A
+// workgroup computes one tile. No wave only loads, since all get the same number of registers, and that one's
+// would be wasted.
 #pragma once
 
 #include "tile/amd/store_tile.h"

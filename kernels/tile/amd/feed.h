@@ -4,7 +4,7 @@
 //   PREFETCH_DISTANCE      how many iterations ahead a refill is
 //   start_feed()           returns when iteration 0 is in stage 0 for all to read
 //
-// and these, which a main loop calls in each iteration, in this order:
+// and these, which a main loop calls in each iteration. The first two may swap places:
 //
 //   release_b()            the wave has read the stage's B; for the loops that hold B
 //   release_stage()        it has read the rest of the stage
@@ -12,6 +12,9 @@
 //   refill_stage()         only while there is an iteration PREFETCH_DISTANCE ahead to load
 //
 // A feed does its work in whichever of them suits it. Their `refills` says whether the last will be called.
+//
+// Three loops order a refill's copies themselves: loop_prefetch.h where the feed defines SPREADS_REFILL,
+// loop_one_wave.h through refill_beside(), and loop_ping_pong.h, which takes copies.h and no feed.
 #pragma once
 
 #include "tile/geometry.h"

@@ -169,7 +169,7 @@ INLINE void iterate(Accumulators *acc, Wave *own, Feed *feed, int stage, int ite
     }
     lower_priority();
     acquire_next_stage(feed, refills);
-    // While iterations refills, no load can pass the end, and addresses then advance by additions.
+    // While iterations refill, no load can pass the end, and addresses then advance by additions.
     const int next_step =
         refills ? step_at(own->steps, iteration + 2) : bounded_step_at(own->steps, iteration + 2);
     if (FETCHES_FIRST) renew_registers(own, feed, next_step);
@@ -209,8 +209,11 @@ INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
             iterate(acc, &own, &feed, nth_stage(each), iteration + each, true);
     }
     NO_UNROLL
-    for (; iteration + PREFETCH_DISTANCE < steps->count; iteration++, stage = next_stage(stage))
+    for (; iteration + PREFETCH_DISTANCE < steps->count; iteration++) {
         iterate(acc, &own, &feed, stage, iteration, true);
+        stage = next_stage(stage);
+        if (FEEDS_BY_TDM) HOLD_SCALAR(stage); // or the compiler works the next stage out twice
+    }
     NO_UNROLL
     for (; iteration < steps->count; iteration++, stage = next_stage(stage))
         iterate(acc, &own, &feed, stage, iteration, false);
