@@ -90,8 +90,8 @@ INLINE uint32_t flags_of_rows(const TileArgs *args, Tile tile, const Lds *lds) {
 INLINE void store_tile(const TileArgs *args, Tile tile, const Accumulators *acc, uint32_t flags, Lds *lds) {
     admit_next_kernel();
     // A fused epilogue and the fallback read many arguments, which would otherwise wait in registers through
-    // the main loop.
-    if (EPILOGUE == FUSED || CAN_FALL_BACK) args = READ_AFRESH(*args);
+    // the main loop. A loop with descriptors for both the TDM and its own loads has no scalar ones to spare.
+    if (EPILOGUE == FUSED || CAN_FALL_BACK || (FEEDS_BY_TDM && B_DIRECT)) args = READ_AFRESH(*args);
     if (CAN_FALL_BACK && workgroup_has_flags(flags, lds->acc, WAVES))
         fallback_tile(args, tile, wave_id(), WAVES);
     else
