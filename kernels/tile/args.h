@@ -71,14 +71,15 @@ typedef struct {
     uint32_t *counter; // null, or a zero by which workgroups take tiles of unequal cost; they leave it zero
 } Schedule;
 
-// A batch of products, which lie side by side in the output.
+// A batch of products, which lie side by side in the output. What every kernel reads comes last, next to an
+// operation's own arguments, since a short kernel feels each cache line of them that it misses.
 typedef struct {
-    int32_t rows, columns, k; // of one of them
-    Schedule schedule;
-    Operand a, b;
-    Output out;
-    Groups groups;
     // For tile/fallback.h: the caller's own A, where `a` may be what a pass has made of it.
     Operand given_a;
     const uint32_t *flagged_rows; // not zero for a row that bf16 could not hold; may be null
+    Groups groups;
+    Operand a, b;
+    int32_t rows, columns, k; // of one product
+    Schedule schedule;
+    Output out;
 } TileArgs;
