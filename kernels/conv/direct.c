@@ -1,7 +1,7 @@
 // Any convolution, an element at a time and with 64-bit offsets. It takes groups too narrow for a tile that
 // the depthwise kernels cannot load, and windows that reach further than a buffer does.
 #include "conv/window.h"
-#include "formats/dequantize.h"
+#include "formats/fp8.h"
 #include "tile/epilogue/fused.h"
 
 typedef struct {
@@ -10,7 +10,7 @@ typedef struct {
 } Corner;
 
 INLINE float load_value(Format format, const char *address) {
-    if (is_quantized(format)) return exact_value(format, *(const uint8_t *)address);
+    if (is_quantized(format)) return fp8_value(format, *(const uint8_t *)address);
     return widen(TYPE_OF(format), *(const uint16_t *)address);
 }
 

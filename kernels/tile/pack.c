@@ -1,5 +1,5 @@
 // Brings operands into the layout that the engine loads: NCHW to NHWC above all.
-#include "formats/dequantize.h"
+#include "formats/fp8.h"
 #include "tile/pass_args.h"
 #include "util/octet.h"
 #include "util/pixels.h"
@@ -29,7 +29,7 @@ INLINE Piece dequantize_codes(const PackJob *job, const uint8_t *first, int64_t 
     float values[PIECE_ELEMENTS];
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++)
-        values[i] = exact_value(job->format, i < count ? first[i * stride] : 0);
+        values[i] = fp8_value(job->format, i < count ? first[i * stride] : 0);
     return job->type == FP16 ? narrowed(FP16, values) : narrowed(BF16, values);
 }
 
