@@ -47,6 +47,7 @@ static void read_codes(const OperandReader *reader, int64_t row, int64_t k, int 
                 to[2 * i + 1] = reader->values[from[i * stride] >> 4];
             }
         } else {
+            // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): it cannot see that a run is positive
             for (int64_t i = 0; i < length; i++) to[i] = reader->values[from[i * stride]];
         }
     }

@@ -21,6 +21,7 @@ HOST_DEVICE Codec codec_of(Format format) {
 #include "formats/formats.def"
 #undef FORMAT
         ;
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): each nibble was a Codec
     return (Codec)(codecs >> 4 * format & 15);
 }
 // NOLINTEND(bugprone-macro-parentheses)

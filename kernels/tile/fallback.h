@@ -25,7 +25,7 @@ INLINE float value_at(const Operand *operand, int row, int k) {
     const Format format = operand->format;
     const uint32_t low = at[0], high = at[!is_quantized(format)];
     return is_quantized(format) ? exact_value(format, is_packed(format) ? low >> k % 2 * 4 & 15 : low)
-                                : widen((ElementType)format, (uint16_t)(low | high << 8));
+                                : widen(format == AS_FP16 ? FP16 : BF16, (uint16_t)(low | high << 8));
 }
 
 // Eight values from `k` on, with zeros from `end_k` on. They shift through the registers, as an index would

@@ -37,7 +37,7 @@ def test_the_suite_on_hipccs_objects(target, tmp_path):
 
 def only(kernel, tree):
     """A copy of the sources that builds it, and the passes that its self-test may need."""
-    return keep_kernels(copy_sources(tree), f"{kernel}|tile_.*|scaled_(widen|shuffle)|moe_.*")
+    return keep_kernels(copy_sources(tree), f"{kernel}|tile_.*|scaled_(dequantize|shuffle)|moe_.*")
 
 
 def selftest(target, kernel, tree):
