@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 Row = dict[str, str]
+Cards = dict[tuple[str, int], str]  # by chip and count of CUs
 
 # Rows from cards with other counts of CUs, such as the MI308X, are left out. The tables do not tell an
 # MI300X from an MI325X, or an MI350X from an MI355X, so each is taken for the faster.
@@ -62,6 +63,7 @@ class Winner:
     tile_m: int = 0  # zero where the kernel's name does not give its tile
     tile_n: int = 0
     splits: int = 1
+    tile_k: int = 0
 
 
 def _count(row: Row, column: str) -> int:
@@ -75,24 +77,26 @@ def _count(row: Row, column: str) -> int:
 def _gemm_winner(row: Row, family: str) -> Winner:
     """Each of AITER's libraries spells its tile in its own way, and some give log2 of the splits."""
     time, name, split = float(row["us"]), row["kernelName"], int(float(row["splitK"] or 0))
-    if flydsl := re.search(r"_t(\d+)x(\d+)x\d+_", name):
+    if flydsl := re.search(r"_t(\d+)x(\d+)x(\d+)_", name):
         splits = re.search(r"(?:split_k|_sk)(\d+)", name)
-        return Winner(time, int(flydsl[1]), int(flydsl[2]), int(splits[1]) if splits else 1)
+        return Winner(time, int(flydsl[1]), int(flydsl[2]), int(splits[1]) if splits else 1, int(flydsl[3]))
     tile = (
-        re.match(r"a8w8_blockscale_cktile_(\d+)x(\d+)x\d+", name)
-        or re.match(r"(?:a8w8|a4w4|opus)\w*?_\d+x(\d+)x(\d+)x\d+_", name)  # the first is its threads
-        or re.match(r"_ZN.*?_(\d+)x(\d+)[E_]", name)
+        re.match(r"a8w8_blockscale_cktile_(\d+)x(\d+)x(\d+)", name)
+        or re.match(r"(?:a8w8|a4w4|opus)\w*?_\d+x(\d+)x(\d+)x(\d+)_", name)  # the first is its threads
+        or re.match(r"_ZN.*?_(\d+)x(\d+)()[E_]", name)
     )
     if not tile:
         return Winner(time)
     is_log2 = name.startswith(("a8w8", "a4w4")) or family == "MXFP4"
-    return Winner(time, int(tile[1]), int(tile[2]), 1 << split if is_log2 else max(split, 1))
+    return Winner(
+        time, int(tile[1]), int(tile[2]), 1 << split if is_log2 else max(split, 1), int(tile[3] or 0)
+    )
 
 
-def _entry(row: Row, family: str | None) -> tuple[Gemm | Experts, Winner] | None:
+def _entry(row: Row, family: str | None, cards: Cards) -> tuple[Gemm | Experts, Winner] | None:
     """None for a row that was not timed, or that is no call of amdkern's."""
     cus = _count(row, "cu_num")
-    card = CARDS.get((row.get("gfx") or ("gfx950" if cus == 256 else "gfx942"), cus))
+    card = cards.get((row.get("gfx") or ("gfx950" if cus == 256 else "gfx942"), cus))
     if not card or not 0 < float(row["us"] or 0) < 1e6:  # a failed candidate has a huge time
         return None
     if family:
@@ -105,16 +109,17 @@ def _entry(row: Row, family: str | None) -> tuple[Gemm | Experts, Winner] | None
     if not family or row["use_g1u1"] != "1" or row.get("_tag") == "flydsl_fallback":
         return None
     sizes = (_count(row, column) for column in ("token", "model_dim", "inter_dim", "expert", "topk"))
-    return Experts(card, family, *sizes), Winner(float(row["us"]), _count(row, "block_m"))
+    # Kernels that take each route alone have a block of 1, but their names and their MFMAs have 16 rows.
+    return Experts(card, family, *sizes), Winner(float(row["us"]), max(_count(row, "block_m"), 16))
 
 
-def _entries(path: Path, family: str | None) -> Iterator[tuple[Gemm | Experts, Winner]]:
+def _entries(path: Path, family: str | None, cards: Cards) -> Iterator[tuple[Gemm | Experts, Winner]]:
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         rows = csv.DictReader(file, restval="")
         try:
             for cells in rows:
                 row = {column.strip(): cell.strip() for column, cell in cells.items() if column}
-                if any(row.values()) and (entry := _entry(row, family)):
+                if any(row.values()) and (entry := _entry(row, family, cards)):
                     yield entry
         except KeyError as error:
             raise TableError(f"{path} has no column {error} in its first line, between commas") from None
@@ -122,13 +127,13 @@ def _entries(path: Path, family: str | None) -> Iterator[tuple[Gemm | Experts, W
             raise TableError(f"{path}, line {rows.line_num}: {error}") from None
 
 
-def winners_in(checkout: Path) -> dict[Gemm | Experts, Winner]:
+def winners_in(checkout: Path, cards: Cards = CARDS) -> dict[Gemm | Experts, Winner]:
     """Where several tables have a call, the fastest entry counts."""
     winners: dict[Gemm | Experts, Winner] = {}
     for path in sorted((checkout / "aiter" / "configs").rglob("*.csv")):
         family = next((family for part, family in GEMM_FAMILIES.items() if part in path.name), None)
         if family or re.search(r"(?<!un)tuned_fmoe", path.name):
-            for call, winner in _entries(path, family):
+            for call, winner in _entries(path, family, cards):
                 if call not in winners or winner.microseconds < winners[call].microseconds:
                     winners[call] = winner
     if not winners:

@@ -51,11 +51,9 @@ def _edges_into(successors: Graph) -> tuple[Graph, Graph]:
     return forward, backward
 
 
-def loops_of(lines: list[str]) -> dict[frozenset[int], list[str]]:
-    """Each loop's instructions in the order of a trip, with both arms of any branch, by its set of blocks."""
-    blocks, successors = _blocks_of(lines)
+def _loop_bodies(successors: Graph) -> Iterator[tuple[Graph, list[int]]]:
+    """For each loop, where its blocks are entered from, in the order of a trip; and those that end a trip."""
     forward, backward = _edges_into(successors)
-    loops = {}
     for head, ends in backward.items():
         body: Graph = {head: []}
         pending = list(ends)
@@ -63,9 +61,34 @@ def loops_of(lines: list[str]) -> dict[frozenset[int], list[str]]:
             if (block := pending.pop()) not in body:
                 body[block] = forward[block]
                 pending += forward[block] + backward.get(block, [])
-        in_order = TopologicalSorter(body).static_order()
-        loops[frozenset(body)] = [line for block in in_order for line in blocks[block]]
-    return loops
+        yield {block: body[block] for block in TopologicalSorter(body).static_order()}, ends
+
+
+def loops_of(lines: list[str]) -> dict[frozenset[int], list[str]]:
+    """Each loop's instructions in the order of a trip, with both arms of any branch, by its set of blocks."""
+    blocks, successors = _blocks_of(lines)
+    return {
+        frozenset(body): [line for block in body for line in blocks[block]]
+        for body, _ in _loop_bodies(successors)
+    }
+
+
+def longest_trip(lines: list[str], cost: Callable[[str], int | None]) -> int:
+    """The most that a trip of the loop with a barrier and 16-byte loads can cost. None closes a path."""
+    blocks, successors = _blocks_of(lines)
+    trips = []
+    for body, ends in _loop_bodies(successors):
+        text = "\n".join(line for block in body for line in blocks[block])
+        if "s_barrier" not in text or not re.search(r"buffer_load_(dwordx4|b128)", text):
+            continue
+        most: dict[int, int] = {}
+        for block, entries in body.items():
+            costs = [cost(line) for line in blocks[block]]
+            before = [most[entry] for entry in entries if entry in most] if entries else [0]
+            if before and None not in costs:
+                most[block] = max(before) + sum(filter(None, costs))
+        trips += [most[end] for end in ends if end in most]
+    return max(trips)
 
 
 class Paths:

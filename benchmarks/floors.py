@@ -15,6 +15,7 @@ class DataSheet:
 
 
 DATA_SHEETS = {
+    "MI300X": DataSheet(304, 2100, 5.3e6, {16: 1024, 8: 2048}),
     "MI325X": DataSheet(304, 2100, 6e6, {16: 1024, 8: 2048}),
     "MI355X": DataSheet(256, 2400, 8e6, {16: 2048, 8: 4096, 4: 8192}),
 }

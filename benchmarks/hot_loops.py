@@ -80,12 +80,18 @@ def is_pipelined(kernel: tables.Kernel) -> bool:
 
 
 def streams(kernel: tables.Kernel) -> bool:
-    """A decode kernel for aligned rows."""
-    return is_pipelined(kernel) and kernel.source.stem in ("lanes", "matrix", "decode")
+    """A decode kernel for aligned rows, which reads each weight once."""
+    if kernel.source.stem == "stream":
+        return kernel.constants["PRODUCT"] == "DEQUANTIZED" and int(kernel.constants["TILE_M"]) <= 16
+    return is_pipelined(kernel) and kernel.source.stem in ("lanes", "matrix")
 
 
 def faults_of(kernel: tables.Kernel, code: MachineCode) -> list[str]:
-    slow = code.faults(pipelined=is_pipelined(kernel), has_loop=multiplies(kernel))
+    slow = code.faults(
+        pipelined=is_pipelined(kernel),
+        has_loop=multiplies(kernel),
+        refills_halves=kernel.source.stem == "stream",
+    )
     return slow + errata.faults(code.target, code.instructions)
 
 

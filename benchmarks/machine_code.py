@@ -88,7 +88,8 @@ def streamed_loads(instructions: list[str]) -> list[str]:
 
 def find_main_loop(lines: list[str]) -> list[str]:
     """The busiest innermost loop that multiplies or reads LDS: by 16-byte loads, then by arithmetic."""
-    work = "matrix" if count_classes(lines)["matrix"] else "LDS reads"
+    has_dot2 = any(line.startswith("v_dot2") for line in lines)
+    work = "matrix" if count_classes(lines)["matrix"] and not has_dot2 else "LDS reads"
     loops = {blocks: loop for blocks, loop in loops_of(lines).items() if count_classes(loop)[work]}
     return max(
         (loop for blocks, loop in loops.items() if not any(inner < blocks for inner in loops)),
@@ -186,16 +187,19 @@ class MachineCode:
     def scratch_bytes(self) -> int:
         return self.metadata["private_segment_fixed_size"]
 
-    def faults(self, *, pipelined: bool, has_loop: bool = True) -> list[str]:
-        """What CI refuses. `pipelined` is for a kernel that should overlap loads with arithmetic."""
+    def faults(self, *, pipelined: bool, has_loop: bool = True, refills_halves: bool = False) -> list[str]:
+        """What CI refuses. `pipelined` is for a kernel that should overlap loads with arithmetic.
+
+        One that `refills_halves` loads each half of a trip's operands while it multiplies the other.
+        """
         found = [f"{self.scratch_bytes} bytes of scratch"] if self.scratch_bytes else []
         if has_loop and not self.loop:
             found.append("no main loop was found")
         if has_loop and (copies := accumulator_copies(self.loop)):
             found.append(f"accumulator copy: {copies[0]}")
-        cover = least_cover(self.loop)
-        if pipelined and cover is not None and cover < k_step(self.loop):
-            found.append(
-                f"a load is waited for after {cover} matrix instructions, of a K step of {k_step(self.loop)}"
-            )
+        cover, step = least_cover(self.loop), k_step(self.loop)
+        if refills_halves:
+            step = min(step, count_classes(self.loop)["matrix"] // 2)
+        if pipelined and cover is not None and cover < step:
+            found.append(f"a load is waited for after {cover} matrix instructions, of a K step of {step}")
         return found

@@ -1,6 +1,6 @@
 """Holds amdkern's plans against the kernels that won AITER's tuning on AMD's cards. It needs no GPU.
 
-AMD timed the winners. Our side is only ever a floor: docs/hardware.md explains the columns.
+AMD timed the winners. Our side is only ever a floor: docs/plans.md explains the columns.
 """
 
 import argparse
@@ -89,13 +89,15 @@ def _gemm_plans(call: Gemm) -> Iterator[list[Launch]]:
 
 
 def _tilings(plan: list[Launch], family: str) -> list[Tiling]:
-    """Decode kernels and those that dequantise multiply in 16 bits, whatever the operands are."""
+    """Kernels that dequantise multiply in 16 bits, whatever the operands are."""
     return [
         Tiling(
             *launch.tile[:2],
             launch.splits,
             16
-            if launch.kernel.startswith(("scaled_stream", "scaled_widened", "scaled_promoted"))
+            if launch.kernel.startswith(
+                ("scaled_stream_mx", "scaled_stream_blocks", "scaled_widened", "scaled_promoted")
+            )
             else BITS[family][0],
         )
         for launch in plan

@@ -80,6 +80,10 @@ def targets() -> list[Target]:
     ]
 
 
+def target_named(name: str) -> Target:
+    return next(target for target in targets() if target.name == name)
+
+
 def _tiles_of_family(family: str, tile_set: str, folder: Path) -> dict[str, dict[str, str]]:
     return {
         f"{row['TILE_M']}x{row['TILE_N']}": row | {"IS_SM90": str(int(family == "HOPPER"))}

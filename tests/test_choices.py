@@ -13,6 +13,7 @@ from amdkern import (
     blockscale_gemm,
     conv2d,
     explain,
+    grouped_gemm,
     moe_gemm,
     mxfp8_gemm,
     preshuffle,
@@ -45,6 +46,9 @@ def random_calls(rng):
     b_scale = described(-(-n // 128), k // 128, dtype=rng.choice([F32, BF16]))
     yield "scaled", (blockscale_gemm, a, b, a_scale, b_scale), {}
 
+    weight = Quantized(torch.empty(n, k, dtype=torch.int8, device="meta"), described(n, dtype=F32), "int8")
+    yield "scaled", (wvsplitk_gemm, described(m, k), weight), {}
+
     experts, weights, inner = side(2, 8), rng.choice([BF16, E4M3, FP4]), side(8, 13, 128)
     (w1, w1_scale), (w2, w2_scale) = (
         described_mx(weights, experts, 2 * inner, k),
@@ -63,25 +67,32 @@ def random_calls(rng):
 
 def unusual_calls():
     yield "dense", (wvsplitk_gemm, described(64, 512), torch.empty(512, 256, dtype=BF16).T), {}
-    weight = Quantized(
-        torch.empty(8192, 8192, dtype=torch.int8, device="meta"), described(8192, dtype=F32), "int8"
+    # With this K, rows of scales are not whole words.
+    for (a_type, b_type), tokens in product(((E4M3, E4M3), (E4M3, FP4), (FP4, FP4)), (256, 8192)):
+        (a, a_scale), (b, b_scale) = described_mx(a_type, tokens, 2880), described_mx(b_type, 5760, 2880)
+        yield "scaled", (mxfp8_gemm, a, b, a_scale, b_scale), {}
+        codes = torch.zeros(128, 1440 if b_type == FP4 else 2880, dtype=b_type)
+        weight = preshuffle(codes, torch.ones(128, 90, dtype=torch.uint8))
+        yield "scaled", (mxfp8_gemm, a, weight, a_scale, None), {}
+    weight = preshuffle(torch.zeros(2048, 2048, dtype=E4M3), torch.ones(16, 16))
+    for tokens in range(64, 1024, 128):
+        a, a_scale = described(tokens, 2048, dtype=E4M3), described(tokens, 16, dtype=F32)
+        yield "scaled", (blockscale_gemm, a, weight, a_scale, None), {}
+    # A tile with stages would need a pass over these rows, whose last piece is partial.
+    x, codes = (
+        torch.empty(*shape, 4112, dtype=dtype, device="meta")[..., :4100]
+        for shape, dtype in (((4096,), BF16), ((8, 4096), torch.int8))
     )
-    for tokens in (1, 64, 4096):
-        yield "scaled", (wvsplitk_gemm, described(tokens, 8192), weight), {}
-    for a_type, b_type in ((E4M3, E4M3), (E4M3, FP4), (FP4, FP4)):
-        codes = torch.zeros(128, 64 if b_type == FP4 else 128, dtype=b_type)
-        a, a_scale = described_mx(a_type, 64, 128)
-        yield (
-            "scaled",
-            (mxfp8_gemm, a, preshuffle(codes, torch.ones(128, 4, dtype=torch.uint8)), a_scale, None),
-            {},
-        )
-    weight = preshuffle(torch.zeros(128, 128, dtype=E4M3), torch.ones(1, 1))
-    yield (
-        "scaled",
-        (blockscale_gemm, described(64, 128, dtype=E4M3), weight, described(64, 1, dtype=F32), None),
-        {},
-    )
+    weight = Quantized(codes, described(8, 4096, dtype=F32), "int8")
+    yield "scaled", (grouped_gemm, x, weight, described(8, dtype=torch.int32)), {}
+    halves = described(16, 8192, dtype=torch.float16)
+    for b_type in (E4M3, FP4):
+        b, b_scale = described_mx(b_type, 28672, 8192)
+        yield "scaled", (mxfp8_gemm, halves, b, None, b_scale), {}
+    b, b_scale = described(28672, 8192, dtype=E4M3), described(224, 64, dtype=F32)
+    yield "scaled", (blockscale_gemm, halves, b, None, b_scale), {}
+    weight = preshuffle(torch.zeros(4096, 512, dtype=BF16))
+    yield "scaled", (wvsplitk_gemm, described(8192, 512), weight), {}
 
 
 @pytest.fixture(scope="module")
@@ -97,10 +108,11 @@ def test_every_tile_is_some_plans_choice(calls, target):
         for operation, call, options in calls
         for variant in re.findall(r"variant (\w+?\d+x\d+)", explain(*call, **options, target=target.name))
     }
+    chosen |= {name.replace("dense_stream", "scaled_stream") for name in chosen}
     built = {
         match[0] for kernel in tables.kernels(target) if (match := re.match(r"\w+?\d+x\d+", kernel.name))
     }
-    assert not built - chosen - EXPERIMENTS
+    assert not (unchosen := built - chosen - EXPERIMENTS), " ".join(sorted(unchosen))
 
 
 def untiled_calls():

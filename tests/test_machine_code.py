@@ -162,6 +162,7 @@ def assert_lean(target, name, valu, in_all):
         ("gfx950", "conv_pointwise_128x128_bf16", 0.5, 3.9),
         ("gfx950", "scaled_unscaled_256x256_bf16", 0.05, 1.7),
         ("gfx950", "scaled_e4m3_e4m3_128x128", 0.05, 5.7),
+        ("gfx950", "scaled_e2m1_e2m1_words_256x256", 0.05, 1.9),
         ("gfx1250", "dense_tile_256x128_bf16", 0.05, 3.5),
         ("gfx1250", "conv_uniform_256x128_bf16", 1.25, 6.0),
         ("gfx1250", "scaled_unscaled_128x128_bf16", 0.05, 3.7),
@@ -190,6 +191,13 @@ def test_no_loop_drains_the_queue_that_its_copies_are_in(target):
     for kernel in filter(hot_loops.is_pipelined, tables.kernels(amd.TARGETS[target])):
         loop = "\n".join(loop_of(target, kernel.name))
         assert not re.search(r"vmcnt\(0\)|s_wait_(tensor|async)cnt 0x0", loop), kernel.name
+
+
+def test_gfx950s_mx_loops_load_scales_as_words():
+    for kernel in tables.kernels(amd.TARGETS["gfx950"]):
+        if re.search(r"_words_|stream_e\dm", kernel.name):
+            loads = {line.split()[0] for line in loop_of("gfx950", kernel.name) if class_of(line) == "loads"}
+            assert loads == {"buffer_load_dword", "buffer_load_dwordx4"}, kernel.name
 
 
 def test_gfx942s_block_scale_loop_is_lean():

@@ -68,7 +68,7 @@ def test_k_is_split_only_where_compute_units_would_idle(target):
 
     largest = max(int(tile["TILE_M"]) * int(tile["TILE_N"]) for tile in tables.tiles(target).values())
     assert tiles(8192, 8192, 8192)[:2] == (largest, 1)
-    assert tiles(17, 128, 16384)[1] > 1
+    assert tiles(17, 32, 16384)[1] > 1
     assert tiles(17, 128, 64)[1] == 1
 
 
@@ -77,7 +77,8 @@ def test_k_is_split_only_where_compute_units_would_idle(target):
     [
         (128, 3, torch.channels_last, "uniform"),
         (128, 3, torch.contiguous_format, "uniform, input packed, weight packed"),
-        (24, 1, torch.contiguous_format, "pointwise"),
+        (24, 1, torch.contiguous_format, "pointwise_shallow"),
+        (136, 1, torch.contiguous_format, "pointwise"),
         (20, 1, torch.contiguous_format, "uniform, input packed, weight packed"),
         (120, 3, torch.contiguous_format, "uniform, input packed, weight packed"),
         (120, 3, torch.channels_last, "mixed"),

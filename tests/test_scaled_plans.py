@@ -9,6 +9,7 @@ from amdkern import (
     blockscale_gemm,
     conv2d,
     explain,
+    launches,
     moe_gemm,
     mxfp8_gemm,
     preshuffle,
@@ -49,22 +50,42 @@ def variant(call, target):
 
 @each_target
 @pytest.mark.parametrize("product", [mx, blocks])
-def test_up_to_16_tokens_stream_the_weight(target, product):
-    """sm_90a streams it through a persistent tile of 16 rows."""
-    wanted = "stream" if target.name != "sm_90a" else "fp8_16x" if product is blocks else "widened8_16x"
-    streams = [variant(product(m, 8192, 8192), target.name).startswith(wanted) for m in (1, 16, 17, 4096)]
-    assert streams == [True, True, False, False]
+def test_few_tokens_stream_the_weight_and_many_do_not(target, product):
+    """From the second token on, sm_90a streams it through a persistent tile of 16 rows."""
+    streams = [variant(product(m, 8192, 8192), target.name).startswith("stream") for m in (1, 2, 16, 4096)]
+    assert streams == [True, target.name != "sm_90a", target.name != "sm_90a", False]
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"])
+@pytest.mark.parametrize("product", [mx, blocks])
+@pytest.mark.parametrize("tokens", [1, 16, 64])
+def test_a_weight_of_few_rows_fills_half_the_chip_or_more(target, product, tokens):
+    units = next(
+        row["units"] for row in tables.read_table(tables.KERNELS / "targets.def") if row["name"] == target
+    )
+    gemm = next(launch for launch in launches(*product(tokens, 512, 28672), target=target) if launch.tile)
+    assert 2 * gemm.workgroups >= int(units)
+
+
+@pytest.mark.parametrize(
+    ("target", "product", "wanted"),
+    [
+        ("gfx942", blocks, "stream_fp8_16x"),
+        ("gfx950", blocks, "stream_fp8_16x"),
+        ("gfx950", mx, "stream_e4m3_e4m3_"),
+        ("gfx1201", blocks, "stream_fp8_16x"),
+        ("gfx1250", mx, "stream_e4m3_e4m3_"),
+    ],
+)
+def test_a_few_quantised_tokens_take_the_chips_own_instruction(target, product, wanted):
+    assert variant(product(8, 8192, 8192), target).startswith(wanted)
 
 
 @each_target
-def test_a_decode_workgroup_has_fewer_waves_where_there_are_many_and_k_is_short(target):
-    name = f"stream_mx8_{next(iter(tables.tiles(target, 'decode8')))}"
-
-    def waves(n, k):
-        plan = explain(*mx(4, n, k), split_k=1, variant=name, target=target.name)
-        return int(re.search(r"of (\d+) waves", plan)[1])
-
-    assert [waves(2048, 16384), waves(2**17, 16384), waves(2**17, 2048), waves(2048, 128)] == [8, 8, 2, 1]
+def test_no_streaming_tile_loads_a_weight_more_than_16_times(target):
+    for tokens in (100, 300, 1000, 3000):
+        gemm = next(each for each in launches(*mx(tokens, 512, 4096), target=target.name) if each.tile)
+        assert "stream" not in gemm.kernel or tokens <= 16 * gemm.tile[0]
 
 
 def test_sm_90a_needs_no_workspace_for_a_cluster_of_splits_or_a_few_mx_tokens():
@@ -77,7 +98,7 @@ def test_sm_90a_needs_no_workspace_for_a_cluster_of_splits_or_a_few_mx_tokens():
 def test_a_chip_uses_its_own_instructions_and_no_experiment(target):
     of_mx, of_blocks = (variant(product(8192, 8192, 8192), target.name) for product in (mx, blocks))
     if target.name in ("gfx950", "gfx1250"):
-        assert of_mx == "e4m3_e4m3_256x256"
+        assert of_mx == ("e4m3_e4m3_words_256x256" if target.name == "gfx950" else "e4m3_e4m3_256x256")
     else:
         assert of_mx.startswith("widened8")
     assert of_blocks.startswith("fp8" if target.has_fp8 else "promoted")
@@ -86,9 +107,9 @@ def test_a_chip_uses_its_own_instructions_and_no_experiment(target):
 @pytest.mark.parametrize(
     ("target", "product", "for_few", "for_many"),
     [
-        ("gfx950", mx, "e4m3_e4m3_direct_128x128", "e4m3_e4m3_256x256"),
-        ("gfx942", blocks, "fp8_direct_64x128", "fp8_128x128"),
-        ("gfx1250", mx, "e4m3_e4m3_direct_128x128", "e4m3_e4m3_256x256"),
+        ("gfx950", mx, "stream_e4m3_e4m3_", "e4m3_e4m3_words_256x256"),
+        ("gfx942", blocks, "stream_fp8_", "fp8_128x128"),
+        ("gfx1250", mx, "stream_e4m3_e4m3_", "e4m3_e4m3_256x256"),
     ],
 )
 def test_a_preshuffled_weight_skips_lds_unless_that_costs_it_a_larger_tile(
@@ -125,15 +146,19 @@ def test_gfx942_quantises_an_expert_layers_activations_into_its_own_encoding():
     assert plan.count("variant fp8_as_is") == 2
 
 
-def test_gfx950_takes_its_largest_tile_for_large_16_bit_products():
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_cdna_takes_its_largest_tile_for_large_16_bit_products(target):
     dense = wvsplitk_gemm, described(8192, 4096), described(8192, 4096)
     conv = conv2d, described(4, 512, 128, 128), described(512, 512, 3, 3)
-    calls = dense, conv, layer(4096, 8, 2, 4096, 14336)
-    assert [variant(call, "gfx950") for call in calls] == [
-        "tile_256x256",
-        "uniform_256x256",
-        "unscaled_256x256",
+    assert [variant(call, target) for call in (dense, conv)] == ["tile_256x256", "uniform_256x256"]
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250"])
+def test_an_experts_tile_has_128_rows_at_most(target):
+    tiles = [
+        launch.tile for launch in launches(*layer(16384, 8, 2, 4096, 14336), target=target) if launch.tile
     ]
+    assert {rows for rows, _, _ in tiles} in ({64}, {128}, {64, 128})
 
 
 @each_target
@@ -180,6 +205,4 @@ def test_a_few_tokens_stream_their_experts_with_no_sort(target):
         r": not sorted, .*stream.* and then .*stream",
         explain(*layer(1, 128, 8, 2048, 768), target=target.name),
     )
-    assert re.search(
-        r": sorted, .*unscaled_\d+x\d\d\d", explain(*layer(4096, 128, 8, 2048, 768), target=target.name)
-    )
+    assert ": sorted, variant unscaled_" in explain(*layer(16384, 128, 8, 2048, 768), target=target.name)

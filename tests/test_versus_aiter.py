@@ -23,9 +23,9 @@ def checkout(folder, tables):
 @pytest.mark.parametrize(
     ("table", "name", "split", "winner"),
     [
-        (BLOCKS, "a8w8_blockscale_1x128x128_256x16x64x256_16x16_v1", 2, Winner(9, 16, 64, 4)),
-        (BLOCKS, "a8w8_blockscale_cktile_192x256x128_4x2x1", 0, Winner(9, 192, 256, 1)),
-        (BLOCKS, "flydsl_gemm_t32x64x256_split_k3_w2", 0, Winner(9, 32, 64, 3)),
+        (BLOCKS, "a8w8_blockscale_1x128x128_256x16x64x256_16x16_v1", 2, Winner(9, 16, 64, 4, 256)),
+        (BLOCKS, "a8w8_blockscale_cktile_192x256x128_4x2x1", 0, Winner(9, 192, 256, 1, 128)),
+        (BLOCKS, "flydsl_gemm_t32x64x256_split_k3_w2", 0, Winner(9, 32, 64, 3, 256)),
         (BLOCKS, "_ZN5aiter9gemm_48x128E", 3, Winner(9, 48, 128, 3)),
         (FP4, "_ZN5aiter9gemm_32x128E", 3, Winner(9, 32, 128, 8)),
         (BLOCKS, "triton", 0, Winner(9)),

@@ -71,13 +71,16 @@ PyObject *py_dequantize_mx(PyObject *module, PyObject *const *args, Py_ssize_t c
 }
 
 PyObject *py_quantize_block(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, 3)) return NULL;
+    if (!expect_arguments(count, 4)) return NULL;
     State state;
     Error error;
     int64_t block[2] = {0};
-    return finish(&state, "quantize_block",
-                  borrow_values(&state, args, count, "x") && open_state(&state) &&
-                      parse_pair((Argument){"block", "two ints, (rows, 128)", args[1]}, args[1], block) &&
-                      (check_quantize_block(state.first, block, platform_of(&state), &state.call, &error) ||
-                       failed_with(&error)));
+    const char *out_dtype = NULL;
+    return finish(
+        &state, "quantize_block",
+        borrow_values(&state, args, count, "x") && open_state(&state) &&
+            parse_pair((Argument){"block", "two ints, (rows, 128)", args[1]}, args[1], block) &&
+            optional_text(args[2], "out_dtype", &out_dtype) &&
+            (check_quantize_block(state.first, block, out_dtype, platform_of(&state), &state.call, &error) ||
+             failed_with(&error)));
 }

@@ -87,13 +87,13 @@ PyObject *py_scaled_gemm(PyObject *module, PyObject *const *args, Py_ssize_t cou
     return run_operation(&operation, &state.common, args, count);
 }
 
-static bool shuffle_one(Operands *operands, const Tensor *from, const Tensor *wanted, const Queue *queue,
-                        const Tensor **result) {
+static bool shuffle_one(Operands *operands, const Tensor *from, Format format, const Tensor *wanted,
+                        const Queue *queue, const Tensor **result) {
     if (!borrow_new_in_pieces(operands, wanted, result)) return false;
     if (!needs_run(operands, queue)) return true;
     Error error;
     PyThreadState *thread = PyEval_SaveThread();
-    const bool done = shuffle_into(from, *result, queue, &error);
+    const bool done = shuffle_into(from, format, *result, queue, &error);
     PyEval_RestoreThread(thread);
     return done || failed_with(&error);
 }
@@ -111,8 +111,9 @@ static PyObject *preshuffle(Operands *operands, PyObject *const *args) {
     if (!shuffle_check(&weight, queue.device.target->platform, wanted, &error)) return raise_error(&error);
     describe_plain_call(operands->question, "preshuffle", queue.device.target);
     const Tensor *codes = NULL, *scales = NULL;
-    if (!shuffle_one(operands, weight.codes, &wanted[0], &queue, &codes) ||
-        (weight.scaling == MX_SCALED && !shuffle_one(operands, weight.scales, &wanted[1], &queue, &scales)))
+    if (!shuffle_one(operands, weight.codes, weight.format, &wanted[0], &queue, &codes) ||
+        (weight.scaling == MX_SCALED &&
+         !shuffle_one(operands, weight.scales, E8M0, &wanted[1], &queue, &scales)))
         return NULL;
     const int64_t *shape = weight.codes->shape + weight.codes->rank - 2;
     return Py_BuildValue("NN(LL)", object_of(codes), scales ? object_of(scales) : Py_NewRef(args[1]),

@@ -94,8 +94,9 @@ static void quantize_blocks_share(const void *context, int thread) {
             uint8_t *to = (uint8_t *)job->data + row * job->k + first;
             load_values(work, (uint32_t)row, first, count, values);
             for (int64_t i = 0; i < count; i++) to[i] = (uint8_t)encode(E4M3, values[i] / scale);
+            for (int64_t i = 0; i < count && is_fnuz(job->format); i++) to[i] = (uint8_t)e4m3_as_fnuz(to[i]);
         }
-        ((float *)job->data_scales)[block] = scale;
+        ((float *)job->data_scales)[block] = stored_scale(job, scale);
     }
 }
 

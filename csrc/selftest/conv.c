@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "conv/args.h"
 #include "ops/conv/conv.h"
 #include "selftest/trial.h"
 
@@ -130,6 +131,9 @@ bool selftest_conv(const Tester *tester) {
         {STEP_ELEMENTS, lines, LINE, columns, 3, PIPELINE_STEPS / 3, true, tester->type, false},
         {11, lines + 1, LINE, 3, 1, 3, false, tester->type, false}};
     if (after_prefix(variant, "uniform") || after_prefix(variant, "mixed")) return run_cases(tester, tiled);
+    const Case shallow[] = {{SHALLOW_CHANNELS, lines, LINE, columns, 1, 1, false, tester->type, false},
+                            {LINE, lines + 1, LINE, 3, 1, 1, false, tester->type, false}};
+    if (after_prefix(variant, "pointwise_shallow")) return run_cases(tester, shallow);
     const Case pointwise[] = {
         {(int64_t)PIPELINE_STEPS * STEP_ELEMENTS, lines, LINE, columns, 1, 1, false, tester->type, false},
         {LINE, 2 * lines + 1, TRANSPOSED_RUN, 3, 1, 1, false, tester->type, false}};

@@ -47,10 +47,11 @@ static bool run(const Trial *trial, char *block, const char *variant, const Queu
     char *out = block + trial->out;
     const int64_t block_shape[] = {shape->block_rows, SCALE_BLOCK};
     QuantizeCall call;
-    const bool checked =
-        shape->conversion == TO_MX     ? check_quantize_mx(&x, shape->format, "rceil", CPU, &call, error)
-        : shape->conversion == FROM_MX ? check_dequantize_mx(&data, &scale, NULL, &call, error)
-                                       : check_quantize_block(&x, block_shape, CPU, &call, error);
+    const bool checked = shape->conversion == TO_MX
+                             ? check_quantize_mx(&x, shape->format, "rceil", CPU, &call, error)
+                         : shape->conversion == FROM_MX
+                             ? check_dequantize_mx(&data, &scale, NULL, &call, error)
+                             : check_quantize_block(&x, block_shape, shape->format, CPU, &call, error);
     return checked &&
            quantize_run(&call, out, shape->conversion == FROM_MX ? NULL : out + scales, queue, error);
 }
@@ -60,10 +61,14 @@ bool selftest_quantize(const Tester *tester) {
         const char *variant;
         Case shape;
     } cases[] = {
-        {"to_mx", {TO_MX, "mxfp8", 1}},     {"to_mx", {TO_MX, "mxfp8_e5m2", 1}},
-        {"to_mx", {TO_MX, "mxfp4", 1}},     {"from_mx", {FROM_MX, "mxfp8", 1}},
-        {"from_mx", {FROM_MX, "mxfp4", 1}}, {"rows", {TO_BLOCKS, "e4m3", 1}},
-        {"tiles", {TO_BLOCKS, "e4m3", 67}},
+        {"to_mx", {TO_MX, "mxfp8", 1}},
+        {"to_mx", {TO_MX, "mxfp8_e5m2", 1}},
+        {"to_mx", {TO_MX, "mxfp4", 1}},
+        {"from_mx", {FROM_MX, "mxfp8", 1}},
+        {"from_mx", {FROM_MX, "mxfp4", 1}},
+        {"rows", {TO_BLOCKS, "float8_e4m3fn", 1}},
+        {"rows", {TO_BLOCKS, "float8_e4m3fnuz", 1}},
+        {"tiles", {TO_BLOCKS, "float8_e4m3fn", 67}},
     };
     const size_t bytes = (size_t)grid_size(tester) * ROWS * (VALUE_BYTES + SCALE_BYTES);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {

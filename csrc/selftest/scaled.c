@@ -155,9 +155,12 @@ bool selftest_scaled(const Tester *tester) {
     shuffled.is_shuffled = true;
     const int64_t tokens = tester->tile_rows ? tester->tile_rows : GATHER_ROWS,
                   rows = tester->tile_rows ? tester->tile_columns : GATHER_COLUMNS;
-    const int64_t whole_k =
-        variant->kind == STREAMED ? 2048 + SCALE_BLOCK : (PIPELINE_STEPS + 1) * variant->tile.step_k;
-    const int64_t cut_k = SCALE_BLOCK + (variant->scales_direct ? 0 : MX_BLOCK);
+    TilePlan named = {0};
+    const int64_t streamed_k =
+        parse_tile_variant(tester->variant.chars, &variant->tile, device, &named) ? step_k_of(named) : 0;
+    const int64_t whole_k = variant->kind == STREAMED ? 2 * streamed_k + SCALE_BLOCK
+                                                      : (PIPELINE_STEPS + 1) * variant->tile.step_k;
+    const int64_t cut_k = SCALE_BLOCK + (variant->scales_direct || variant->scale_words ? 0 : MX_BLOCK);
     return try_case(tester, gemm, tokens * tester->down, rows * tester->across, whole_k, BF16) &&
            try_case(tester, gemm, tokens + 1, 3, cut_k, FP32) &&
            (gemm.is_shuffled || !is_quantized(variant->a_format) ||
@@ -181,7 +184,7 @@ static bool shuffle(const Trial *trial, char *block, const char *variant, const 
     Tensor to;
     if (!describe_shuffled_codes(&to, &from, 0, E4M3, rows, SHUFFLED_K, error)) return false;
     to.data = block + trial->out;
-    return shuffle_into(&from, &to, queue, error);
+    return shuffle_into(&from, E5M2, &to, queue, error);
 }
 
 bool selftest_shuffle(const Tester *tester) {

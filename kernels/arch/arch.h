@@ -12,9 +12,13 @@
 //   lds_barrier()                  orders a workgroup's LDS accesses and leaves global loads in flight
 //   bare_barrier()                 on AMD, a barrier that orders no access
 //   Piece                          16 bytes, as the words x, y, z and w
-//   Buffer, buffer_at(base), buffer_load(&piece, buffer, offset, valid), buffer_stream(...), load_byte(...)
-//                                  a masked lane reads nothing: its piece is zeroed or left as it was;
-//                                  `stream` is for data that is used once
+//   Buffer, buffer_at(base), buffer_load(&piece, buffer, offset, valid), load_byte(&LoadedByte, ...)
+//                                  a masked lane reads nothing: its piece is zeroed or left as it was
+//   extend_byte(loaded)            what that byte is worth
+//   buffer_stream(...), buffer_share(...)
+//                                  the same for data that is used once, and for what only other CUs use again
+//   buffer_load_masked(&piece, buffer, offset)
+//                                  the same, masked by the offset's bit BUFFER_REACH
 //   piece_or_zeros(base, offset), half_or_zeros(base, offset), item_or_zero(base, offset, bytes)
 //                                  16 bytes, 8, or 1, 2 or 4; zeros if the offset has the bit BUFFER_REACH
 //   mask_bit(index), masked_by_bit(offset, bits, index)
@@ -24,6 +28,7 @@
 //   float_from_bits, bits_from_float, float_from_fp16, fp16_from_float
 //   quick_exp2(value), quick_reciprocal(value)
 //   has_dot2(type), dot2(type, a, b, sum), wave_sum(value), from_lane_in_quad(value, distance)
+//   DOT2_IS_CHEAPER                true if dot2 takes the VALU fewer cycles for one token than a matrix step
 //   from_lane(value, lane)         each lane names its own source; every lane must call it
 //   prefetch_pieces(first, count), await_previous_kernel(), admit_next_kernel()
 //                                  where kernels overlap, one that was admitted early may only prefetch until
@@ -31,16 +36,20 @@
 //
 // To steer the compiler:
 //
-//   keep_order(), pin_loads()      nothing is scheduled across the first, and no load across the second
+//   keep_order()                   nothing is scheduled across it
 //   HOLD(value), HOLD_SCALAR(value)
 //                                  the value is computed by now, and the compiler forgets how
+//   FORGET(value)                  it only forgets
 //   same_in_wave(value)            tells it so; every lane must call it
 //   READ_AFRESH(args)              a pointer to them, through which they are loaded now and not at the start
 //   opaque_offset(offset), opaque_address(address)
 //                                  keep it from working a load's address out afresh in each trip
 //   for_broadcast(value)           a float that neighbouring elements are all multiplied by, or added to
-//   HAS_SMALL_CODE_CACHE           true if a long loop misses the instruction cache
-//   LOADS_CROSS_BRANCHES           defined if a branch does not wait for the loads before it
+//   mark_path(path, formats)       opens an arm of a branch that only those formats take, a bit for each; it
+//                                  stays a branch, and benchmarks/valu_load.py finds it in the machine code
+//   LOADS_RETURN_IN_ORDER          true if a wave can wait for a load and leave later ones in flight
+//   SHUFFLES_SECOND_OPERAND        true if a matrix step's `b` wants its registers in another order than
+//   loads give LOADS_CROSS_BRANCHES           defined if a branch does not wait for the loads before it
 //
 // One matrix step adds 16 x 16 sums over 32 of K, whichever instructions that takes. A sum does not depend on
 // the order of K while both operands share it, so fragments keep memory's order.
@@ -64,6 +73,7 @@
 //   slice_column(lane, i)          which of row lane % 16's pieces is the ith of a lane's SLICE_LANE_PIECES
 //   read_slice_piece(place)        reads that piece from LDS, in the form that slice_step() takes
 //   as_slice_piece(piece)          gives that form to one that was loaded otherwise
+//   slice_piece_of(fragment, i)    the ith piece of the slices that a fragment makes, in that form too
 //   raise_priority(), lower_priority()
 //
 // With HAS_COPY_TO_LDS:
@@ -74,8 +84,8 @@
 //                                  the same from a base that is cheap to move on
 //   row_copy_offset(offset), copy_row_at_cursor(first, cursor, &that_offset)
 //                                  the same for rows whose sums are unused if masked: that bit may be ignored
-//   copy_byte_at_cursor(first, cursor, offset)
-//                                  on gfx950, a byte to a word, for MX scales
+//   copy_item_at_cursor(first, cursor, offset, is_word)
+//                                  on gfx950, a word or a byte to a word, for MX scales
 //   AWAIT_COPIES(left)             until the thread has no more than so many in flight
 //   copy_barrier()                 an lds_barrier() that leaves copies in flight
 //   HAS_SCALAR_COPY_PLACE          defined if a copy's place in LDS takes no vector register
@@ -87,13 +97,14 @@
 // With HAS_MX:
 //
 //   MX_STEP(a_format, a, a_scale, b_format, b, b_scale, acc)
+//   MX_STEP_BY_BYTE(byte, ...)     on gfx950, the same with that byte of each scale
 //   MX_SCALE_BYTES                 a lane's scale is its row's four bytes, or only byte lane / 16 of them
 //
 // With HAS_AGPRS, HOLD_IN_AGPRS(acc) puts it in the registers that only matrix instructions use. With
 // HAS_TDM, there is amd/tdm.h. With HAS_BF16_PAIR, bf16_pair(low, high) rounds two floats in one instruction.
 //
 // For formats/, NVIDIA has HAS_BF16_PRODUCT, with bf16_product(a, b) and signed_pair(). AMD has
-// pick_bytes(high, low, selectors), floats_of_fp8(word, values) with HAS_FP8, and
+// pick_bytes(high, low, selectors), floats_of_fp8(is_e5m2, word, factor, values) with HAS_FP8, and
 // convert_scaled(format, word, scale, pairs) with HAS_SCALED_CONVERSION.
 #pragma once
 
@@ -113,6 +124,29 @@
 #else
 #error "amdkern has no arch header for this target"
 #endif
+
+#ifdef HAS_FP8
+enum { HAS_FNUZ = NATIVE_E4M3 == E4M3_FNUZ };
+#else
+enum { HAS_FNUZ = false };
+#endif
+
+#ifndef HAS_MX
+enum { MX_SCALE_BYTES = 1 };
+#endif
+
+enum { FRAGMENT_SLICE_PIECES = MATRIX_STEP_PIECES / SLICE_PIECES * SLICE_LANE_PIECES };
+
+typedef struct {
+    Piece piece[FRAGMENT_SLICE_PIECES];
+} Slices;
+
+INLINE Slices slices_of(Fragment fragment) {
+    Slices slices;
+    UNROLL
+    for (int i = 0; i < FRAGMENT_SLICE_PIECES; i++) slices.piece[i] = slice_piece_of(fragment, i);
+    return slices;
+}
 
 #ifndef HAS_MASKED_BY_BIT
 INLINE uint32_t mask_bit(int index) { return BUFFER_REACH >> index; }

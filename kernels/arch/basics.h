@@ -10,6 +10,8 @@
 
 enum { MATRIX_SIDE = 16, MATRIX_STEP_PIECES = 4 };
 
+typedef enum { TOKENS_PATH, WEIGHTS_PATH } Path; // whose format a branch is on
+
 #define UNROLL _Pragma("unroll")
 #ifdef __clang__ // which would otherwise unroll by vectorising
 #define NO_UNROLL _Pragma("clang loop unroll(disable) vectorize(disable) interleave(disable)")

@@ -35,6 +35,8 @@ typedef struct {
     TapWalk walk;
 } ConvArgs;
 
+enum { SHALLOW_CHANNELS = 128 }; // the most that shallow.c holds in LDS
+
 // The same GEMM on an input of any layout. K runs in the weight's own order, with no zeros before its end.
 typedef struct {
     TileArgs tile;

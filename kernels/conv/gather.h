@@ -34,7 +34,7 @@ INLINE uint32_t own_tap(Divisor pieces, uint32_t first_piece) {
 INLINE Source gathered_source(const Steps *steps, Side side, int step) {
     const Gather *gather = steps->gather;
     const TapWalk *walk = &gather->walk;
-    const uint32_t piece = (uint32_t)(step * STEP_PIECES), along_k = piece * PIECE_BYTES;
+    const uint32_t piece = (uint32_t)(step * A_PIECES), along_k = piece * PIECE_BYTES;
     const uint32_t tap = MIXED ? own_tap(walk->tap_pieces, piece) : divide(piece, walk->tap_pieces);
     const uint32_t distance = MIXED ? from_lane(along_k + gather->jump, tap) : along_k + jump_to(walk, tap);
     Source source = {steps->a.codes.data + (MIXED ? 0 : distance), gather->origin};

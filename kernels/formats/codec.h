@@ -4,14 +4,11 @@
 #include "formats/minifloat.h"
 #include "util/scalar.h"
 
-#define SIGN_BITS 0x80808080U
-#define EACH_BYTE 0x01010101U
-
 // A piece of codes, as a kernel hands it to a codec.
 typedef struct {
     Piece piece;
     Format format;
-    bool is_e4m3;   // a constant, and true only in the branch that has_own_branch() gives that format
+    bool is_known;  // a constant, and true if the format is one too: see formats/dequantize.h
     bool has_scale; // a constant
     uint32_t scale; // the MX scale to multiply by
 } Codes;
@@ -31,7 +28,11 @@ INLINE Dequantized from_pairs(const uint32_t *pairs) {
 
 // Two floats as a pair of bf16, where that loses nothing and so needs no rounding.
 INLINE uint32_t exact_bf16_pair(float low, float high) {
-    return bits_from_float(low) >> 16 | (bits_from_float(high) & 0xFFFF0000U);
+    return pair_of_halves(bits_from_float(low), bits_from_float(high), true);
+}
+
+INLINE bool is_safe_scale(uint32_t scale) {
+    return scale - LEAST_SAFE_SCALE <= GREATEST_SAFE_SCALE - LEAST_SAFE_SCALE;
 }
 
 // The scale to use. One that is not safe raises a flag, unless the bits of `magnitude` are zero in every
@@ -39,7 +40,7 @@ INLINE uint32_t exact_bf16_pair(float low, float high) {
 INLINE uint32_t checked_scale(Codes codes, uint32_t magnitude, uint32_t *flags) {
     if (!codes.has_scale) return UNIT_SCALE;
     const uint32_t magnitudes = (codes.piece.x | codes.piece.y | codes.piece.z | codes.piece.w) & magnitude;
-    const bool is_safe = codes.scale - LEAST_SAFE_SCALE <= GREATEST_SAFE_SCALE - LEAST_SAFE_SCALE;
+    const bool is_safe = is_safe_scale(codes.scale);
 #ifdef HAS_BF16_PRODUCT // which gives zeros times any scale their right value, NaN included
     *flags |= is_safe ? 0 : magnitudes;
     return codes.scale;

@@ -22,3 +22,14 @@ INLINE Piece fp16_parts(Piece halves, bool is_low) {
     const Piece piece = {pairs[0], pairs[1], pairs[2], pairs[3]};
     return piece;
 }
+
+// Quicker, where all lanes want the high parts. Widening sets a NaN's top bit of mantissa, so it stays a NaN.
+INLINE Piece high_fp16_parts(Piece halves) {
+    uint32_t pairs[4];
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        pairs[i] =
+            exact_bf16_pair(widen(FP16, (uint16_t)word_of(halves, i)), widen_high(FP16, word_of(halves, i)));
+    const Piece piece = {pairs[0], pairs[1], pairs[2], pairs[3]};
+    return piece;
+}

@@ -14,8 +14,7 @@ INLINE Dequantized int8_dequantize(Codes codes, uint32_t *flags) {
     UNROLL
     for (int i = 0; i < PIECE_BYTES / 2; i++) {
         const uint32_t two = word_of(codes.piece, i / 2) >> i % 2 * 16;
-        pairs[i] = pair_of_halves(bits_from_float(int8_value(INT8, two)),
-                                  bits_from_float(int8_value(INT8, two >> 8)), true);
+        pairs[i] = exact_bf16_pair(int8_value(INT8, two), int8_value(INT8, two >> 8));
     }
     return from_pairs(pairs);
 }

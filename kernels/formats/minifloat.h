@@ -13,6 +13,9 @@ typedef enum { FLOOR, RCEIL, EVEN, RCEIL_NAN } Rounding;
 enum { MX_BLOCK = 32, SCALE_BLOCK = 128, NAN_SCALE = 255 };
 enum { FLOAT_MANTISSA = 23, FLOAT_BIAS = 127, INFINITY_BITS = 0x7F800000, NAN_BITS = 0x7FC00000 };
 
+#define SIGN_BITS 0x80808080U
+#define EACH_BYTE 0x01010101U
+
 HOST_DEVICE uint32_t bits_of(float value) {
     uint32_t bits;
     __builtin_memcpy(&bits, &value, sizeof bits);

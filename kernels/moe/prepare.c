@@ -8,12 +8,6 @@
 enum { CHUNK = PREPARE_THREADS * RUN };
 
 // Where the chip's own e4m3 is FNUZ, the same values are written in that, and no GEMM has to convert them.
-#ifdef HAS_FP8
-enum { WRITES_FNUZ = NATIVE_E4M3 == E4M3_FNUZ };
-#else
-enum { WRITES_FNUZ = false };
-#endif
-
 // The codes are then worth half. OCP's NaN is no longer one, but comes only with a scale that is not finite.
 INLINE float fnuz_scale(float scale) {
     return bits_of(scale) < INFINITY_BITS ? 2 * scale : float_of(NAN_BITS);
@@ -42,7 +36,7 @@ INLINE float take_scale(const PrepareArgs *args, Run *run, int first, Scales *ke
     if (is_mx)
         kept->of_runs[first / MX_BLOCK] = (uint8_t)byte;
     else if (first % SCALE_BLOCK == 0)
-        kept->of_blocks[first / SCALE_BLOCK] = WRITES_FNUZ ? fnuz_scale(scale) : scale;
+        kept->of_blocks[first / SCALE_BLOCK] = HAS_FNUZ ? fnuz_scale(scale) : scale;
     return scale;
 }
 
@@ -76,7 +70,7 @@ INLINE void store_codes(Format format, const Run *run, int length, Piece *to) {
     store_whole_run(format, run, pieces);
     UNROLL
     for (int i = 0; i < code_bits(format) / 4; i++)
-        if (i * PIECE_BYTES < length) to[i] = WRITES_FNUZ ? as_fnuz(pieces[i]) : pieces[i];
+        if (i * PIECE_BYTES < length) to[i] = HAS_FNUZ ? as_fnuz(pieces[i]) : pieces[i];
 }
 
 INLINE void prepare_run(const PrepareArgs *args, int from_row, int row, int first, char *to, Scales *kept) {

@@ -18,6 +18,11 @@ typedef struct {
     int32_t is_aligned;              // rows of `values` have unit stride and start at whole pieces
 } QuantizeArgs;
 
+// quantize_block gives the same values in FNUZ as in OCP, from codes that are worth half.
+HOST_DEVICE float stored_scale(const QuantizeArgs *job, float scale) {
+    return is_fnuz(job->format) ? 2 * scale : scale;
+}
+
 // A thread quantises 32 elements, and dequantises 8. The grid is one run of workgroups, folded into rows.
 enum { QUANTIZE_THREADS = 256, RUN = MX_BLOCK };
 

@@ -1,5 +1,6 @@
 // quantize_block. Four lanes share a block's 128 columns. A block of one row is theirs alone, and a taller
 // one is a workgroup's, which reads it twice: the second time from the cache.
+#include "formats/fp8.h"
 #include "quantize/runs.h"
 
 enum { ROW_LANES = SCALE_BLOCK / RUN, WORKGROUP_ROWS = QUANTIZE_THREADS / ROW_LANES };
@@ -8,13 +9,20 @@ INLINE void store_run(const QuantizeArgs *job, int row, int first, Run run, floa
     UNROLL
     for (int i = 0; i < RUN; i++) run.value[i] /= scale;
     uint8_t *to = (uint8_t *)job->data + (int64_t)row * job->k + first;
-    if (first + RUN <= job->k && (uintptr_t)to % PIECE_BYTES == 0) {
-        store_whole_run(E4M3, &run, (Piece *)to);
-        return;
-    }
+    const bool is_whole = first + RUN <= job->k && (uintptr_t)to % PIECE_BYTES == 0;
     UNROLL
-    for (int i = 0; i < RUN; i++)
-        if (first + i < job->k) to[i] = (uint8_t)encode(E4M3, run.value[i]);
+    for (int top = 0; top < RUN; top += PIECE_BYTES) {
+        uint32_t words[4];
+        UNROLL
+        for (int i = 0; i < 4; i++) words[i] = encode_word(E4M3, &run, top / 4 + i);
+        UNROLL
+        for (int i = 0; i < 4 && is_fnuz(job->format); i++) words[i] = e4m3_as_fnuz(words[i]);
+        const Piece piece = {words[0], words[1], words[2], words[3]};
+        if (is_whole) *(Piece *)(to + top) = piece;
+        UNROLL
+        for (int i = 0; i < PIECE_BYTES && !is_whole; i++)
+            if (first + top + i < job->k) to[top + i] = (uint8_t)(words[i / 4] >> i % 4 * 8);
+    }
 }
 
 INLINE int first_column(const QuantizeArgs *job, int block, int down) {
@@ -28,7 +36,7 @@ INLINE void quantize_flat(const QuantizeArgs *job, int64_t workgroup) {
     const float scale = block_scale(peak_of_four_lanes(peak_of(&run)));
     if (own != block) return;
     store_run(job, row, first_column(job, block, row), run, scale);
-    if (thread_id() % ROW_LANES == 0) ((float *)job->data_scales)[block] = scale;
+    if (thread_id() % ROW_LANES == 0) ((float *)job->data_scales)[block] = stored_scale(job, scale);
 }
 
 INLINE void quantize_tall(const QuantizeArgs *job, int block) {
@@ -56,7 +64,7 @@ INLINE void quantize_tall(const QuantizeArgs *job, int block) {
     NO_UNROLL
     for (int row = own_row; row < rows; row += WORKGROUP_ROWS)
         store_run(job, top + row, first, load_run(job, top + row, first), scale);
-    if (thread_id() == 0) ((float *)job->data_scales)[block] = scale;
+    if (thread_id() == 0) ((float *)job->data_scales)[block] = stored_scale(job, scale);
 }
 
 KERNEL(KERNEL_NAME, QUANTIZE_THREADS, QuantizeLaunch) {

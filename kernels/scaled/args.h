@@ -3,14 +3,6 @@
 
 #include "tile/pass_args.h"
 
-// Scales of B that are the same all along K are the output's instead.
-typedef struct {
-    TileArgs tile;
-    // For a decode kernel.
-    int32_t waves;            // of a workgroup
-    int32_t early_workgroups; // the workgroups that prefetch weights while they wait to start
-} ScaledArgs;
-
 // Makes dense 16-bit rows of `from`, padded by zeros. MX scales are applied, and others are not.
 typedef struct {
     Operand from;
@@ -28,9 +20,11 @@ typedef struct {
     char *to;
     int64_t rows, items, row_runs, runs; // the last two count the result's
     int32_t item_bytes, workgroups;
+    int32_t writes_fnuz; // the items are codes of E4M3, which e4m3_as_fnuz() recodes
 } ShuffleArgs;
 
-enum { DECODE_TOKENS = 16, GATHER_WAVES = 4, GATHER_ROWS = 16, GATHER_COLUMNS = 16 * GATHER_WAVES };
+enum { GATHER_WAVES = 4, GATHER_ROWS = 16, GATHER_COLUMNS = 16 * GATHER_WAVES };
 
-// fp16 activations meet a decode kernel's bf16 weights as two parts, so there eight tokens fill its places.
+// fp16 activations meet a streaming kernel's bf16 weights as two parts, so its tile takes half as many
+// tokens.
 HOST_DEVICE bool splits_tokens(Format a, Format b) { return a == AS_FP16 && is_quantized(b); }

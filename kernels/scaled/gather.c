@@ -2,8 +2,8 @@
 #include "scaled/args.h"
 #include "tile/fallback.h"
 
-KERNEL(KERNEL_NAME, GATHER_WAVES *WAVE_SIZE, ScaledArgs) {
-    const Tile tile = find_tile(&args.tile, group_x(), GATHER_ROWS, GATHER_COLUMNS);
+KERNEL(KERNEL_NAME, GATHER_WAVES *WAVE_SIZE, TileArgs) {
+    const Tile tile = find_tile(&args, group_x(), GATHER_ROWS, GATHER_COLUMNS);
     await_previous_kernel();
-    fallback_tile(&args.tile, tile, wave_id(), GATHER_WAVES);
+    fallback_tile(&args, tile, wave_id(), GATHER_WAVES);
 }

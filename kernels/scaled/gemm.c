@@ -2,8 +2,11 @@
 #define IS_SCALED 1
 #define EPILOGUE GATED
 
-#include "scaled/args.h"
 #include "tile/engine.h"
+
+typedef struct {
+    TileArgs tile;
+} Args;
 
 INLINE void compute_tile(const TileArgs *args, Tile tile, Lds *lds) {
     Steps steps = steps_of(args, tile);
@@ -23,4 +26,4 @@ INLINE void compute_tile(const TileArgs *args, Tile tile, Lds *lds) {
     store_tile(args, tile, &acc, flags, lds);
 }
 
-TILE_KERNEL(ScaledArgs)
+TILE_KERNEL(Args)

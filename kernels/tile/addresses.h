@@ -96,10 +96,12 @@ INLINE TileRow row_of_b(const TileArgs *args, Tile tile, int place, uint32_t gat
     return row;
 }
 
-// From the block scales of a gated tile's gates to those of its ups, or else zero.
-INLINE uint32_t offset_of_half(const TileArgs *args, Tile tile, bool is_ups) {
+// From the block scales of a tile's first half to those of the half asked for. They differ if it is gated, or
+// two blocks wide. No tile is both.
+INLINE uint32_t offset_of_half(const TileArgs *args, Tile tile, bool is_second) {
     const Activation *activation = &args->out.activation;
-    const int64_t gates = scale_row(&args->b, weight_row(activation, tile.first_column, false)),
-                  ups = scale_row(&args->b, weight_row(activation, tile.first_column, true));
-    return is_ups ? (uint32_t)(ups - gates) * (uint32_t)args->b.scales.row_stride : 0;
+    const int further = TILE_N > SCALE_BLOCK && tile.columns > SCALE_BLOCK ? SCALE_BLOCK : 0;
+    const int64_t first = scale_row(&args->b, weight_row(activation, tile.first_column, false)),
+                  second = scale_row(&args->b, weight_row(activation, tile.first_column + further, true));
+    return is_second ? (uint32_t)(second - first) * (uint32_t)args->b.scales.row_stride : 0;
 }

@@ -21,6 +21,10 @@ enum { TRANSPOSED_RUN = 4 };
 #define NATIVE_FP8 2  // e4m3
 #define NATIVE_MX 3   // fp8 or fp4, and the scales
 
+// The K in such a step. Only where scales come in words has fp4 the room in LDS for a whole line of each row.
+#define TILED_STEP_K(product, a_bits, b_bits, scale_words)                                                   \
+    ((product) < NATIVE_FP8 ? (int)STEP_ELEMENTS : (scale_words) && (a_bits) + (b_bits) == 8 ? 256 : 128)
+
 // The epilogue: view = activation(sum * input_scale * scale + bias + residual), rounded once. What is absent
 // has null data.
 typedef struct {
@@ -31,6 +35,7 @@ typedef struct {
     Activation activation;
     ElementType type, bias_type, residual_type;
     Format scale_format;
+    int32_t doubles;    // the scale, for weights that were recoded to FNUZ
     int32_t along_rows; // neighbours in memory are the next row's, as in NCHW, and not the next column's
     // Eight such neighbours are always one aligned run, in a 16-bit residual too, and the bias is one row.
     int32_t in_pieces;
@@ -41,8 +46,9 @@ typedef struct {
 typedef struct {
     int32_t count; // of experts, or zero for a product that is not grouped
     int32_t rows;
-    IndexView ends; // of each expert's rows; with null data, each row is a route and has a slot to itself
-    const int32_t *order; // each row's route; null if that is the row
+    IndexView ends; // of each expert's rows; with null data, each row is a route and a tile of its own
+    int32_t has_slot_for_each_row; // which makes fewer slots where many experts have no rows
+    const int32_t *order;          // each row's route; null if that is the row
     Routes routes;
     int32_t gathers;     // the rows of A are the routes' tokens
     int32_t weighs_rows; // by the router's weights, before the bias and the activation
@@ -65,8 +71,9 @@ typedef struct {
     int32_t splits, split_k;
     int64_t split_stride; // elements from one split's partial sums to the next one's, if they meet in memory
     int32_t raster_rows;  // see tile_in_order()
+    Divisor tiles_down;   // for a streaming kernel, which has no time for divisions
+    int32_t tiles;        // of one batch and split
     // The rest is for a persistent kernel, whose grid is narrower.
-    int32_t tiles;     // of one batch and split
     int32_t run;       // of tiles side by side that are taken as one
     uint32_t *counter; // null, or a zero by which workgroups take tiles of unequal cost; they leave it zero
 } Schedule;

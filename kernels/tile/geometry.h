@@ -33,7 +33,8 @@ enum {
 
 static_assert(STRIPS * STRIP_ROWS == TILE_M && BLOCKS * MATRIX_SIDE * WAVES_N == TILE_N,
               "waves must take whole blocks");
-static_assert(!PROMOTES || SCALE_BLOCK % TILE_N == 0, "a tile must have one block scale of B");
+static_assert(!PROMOTES || 2 * SCALE_BLOCK % TILE_N == 0,
+              "each half of a tile must have one block scale of B");
 
 typedef struct {
     Accumulator of[STRIPS][BLOCKS];

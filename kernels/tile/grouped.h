@@ -26,16 +26,36 @@ INLINE int end_of(const Groups *groups, int expert) {
 }
 
 // Expert e's tiles start at slot (its first row) / rows + e. That leaves each expert enough slots, and needs
-// no prefix sum of their tiles.
+// no prefix sum of their tiles. The lanes search runs of experts, and then the experts of one run.
 INLINE Tile tile_in_slot(const Groups *groups, Tile tile, int slot, int rows) {
-    float passed = 0;
-    for (int expert = lane_id(); expert < groups->count - 1; expert += WAVE_SIZE)
-        passed += (int)((uint32_t)end_of(groups, expert) / (uint32_t)rows) + expert < slot ? 1.0F : 0.0F;
-    tile.batch = same_in_wave((int)wave_sum(passed));
+    static_assert(MAX_EXPERTS <= WAVE_SIZE * WAVE_SIZE, "two rounds must find any expert");
+    tile.batch = 0;
+    NO_UNROLL
+    for (int run = groups->count > WAVE_SIZE ? WAVE_SIZE : 1; run; run /= WAVE_SIZE) {
+        const int last = tile.batch + (lane_id() + 1) * run - 1;
+        const bool is_passed =
+            last < groups->count - 1 && (int)((uint32_t)end_of(groups, last) / (uint32_t)rows) + last < slot;
+        tile.batch += run * same_in_wave((int)wave_sum(is_passed ? 1.0F : 0.0F));
+    }
     const int start = end_of(groups, tile.batch - 1), end = end_of(groups, tile.batch);
     const int top = (slot - tile.batch - (int)((uint32_t)start / (uint32_t)rows)) * rows;
     tile.first_row = same_in_wave(start + top);
     tile.rows = same_in_wave(top < 0 ? 0 : lesser(end - start - top, rows));
+    return tile;
+}
+
+// The slot has a tile if one starts at its row.
+INLINE Tile tile_at_row(const Groups *groups, Tile tile, int row, int rows) {
+    const bool is_sorted = groups->ends.view.data;
+    tile.first_row = row;
+    tile.rows = 0;
+    if (is_sorted && row >= end_of(groups, groups->count - 1)) return tile;
+    const Route route = route_at(groups, row);
+    tile.batch = expert_of(&groups->routes, route.token, route.choice);
+    tile.rows = tile.batch != NO_EXPERT;
+    if (!is_sorted || !tile.rows) return tile;
+    const int start = end_of(groups, tile.batch - 1), end = end_of(groups, tile.batch);
+    tile.rows = (uint32_t)(row - start) % (uint32_t)rows ? 0 : lesser(end - row, rows);
     return tile;
 }
 
@@ -47,23 +67,29 @@ INLINE Tile cut_at_seams(const TileArgs *args, Tile tile, int width) {
     return tile;
 }
 
-// `columns` counts rows of B, and a gated tile has half as many outputs. A grouped tile may have no rows, and
-// is found from memory that the previous kernel writes.
-INLINE Tile find_tile(const TileArgs *args, int index, int rows, int columns) {
+// `columns` counts rows of B, here and below, and a gated tile has half as many outputs.
+INLINE int output_width(const TileArgs *args, int columns) {
+    return args->out.activation.up_rows ? columns / 2 : columns;
+}
+
+// A grouped tile may have no rows, and is found from memory that the previous kernel writes.
+INLINE Tile tile_of_expert(const TileArgs *args, Tile tile, int rows, int columns) {
     const Groups *groups = &args->groups;
-    Tile tile =
-        tile_in_order(args, (uint32_t)index, rows, args->out.activation.up_rows ? columns / 2 : columns);
     if (!groups->count) return tile;
     await_previous_kernel();
     const int slot = groups->first_slot + (int)((uint32_t)tile.first_row / (uint32_t)rows);
     tile.first_column += groups->first_column;
     if (groups->seam) tile = cut_at_seams(args, tile, columns / 2);
-    if (groups->ends.view.data) return tile_in_slot(groups, tile, slot, rows);
-    const Route route = route_of(&groups->routes, slot);
-    tile.batch = same_in_wave(expert_of(&groups->routes, route.token, route.choice));
-    tile.first_row = slot;
-    tile.rows = tile.batch != NO_EXPERT;
+    if (!groups->has_slot_for_each_row) return tile_in_slot(groups, tile, slot, rows);
+    tile = tile_at_row(groups, tile, slot, rows);
+    tile.batch = same_in_wave(tile.batch);
+    tile.rows = same_in_wave(tile.rows);
     return tile;
+}
+
+INLINE Tile find_tile(const TileArgs *args, int index, int rows, int columns) {
+    return tile_of_expert(args, tile_in_order(args, (uint32_t)index, rows, output_width(args, columns)), rows,
+                          columns);
 }
 
 // The row of A and of B for a place in a tile. Past the tile's edge, these repeat its last.

@@ -18,6 +18,7 @@ enum {
     // The MX scales that a matrix instruction takes.
     A_SCALES_IN_LDS = PRODUCT == NATIVE_MX && !SCALES_DIRECT,
     B_SCALES_IN_LDS = A_SCALES_IN_LDS && !B_DIRECT,
+    MX_PRODUCTS = (PRODUCT == NATIVE_MX) * STEP_SCALES / SCALE_RUN, // for each block, in a step
 };
 
 static_assert(TILE_M * A_PIECES % LOAD_THREADS == 0 && TILE_N * B_PIECES % LOAD_THREADS == 0,
@@ -42,9 +43,11 @@ INLINE int memory_pieces(Side side) { return side == OF_A ? (int)A_PIECES : (int
 INLINE int lds_pieces(Side side) { return side == OF_A ? (int)A_PIECES : (int)B_LDS_PIECES; }
 INLINE int piece_k(Side side) { return STEP_K / memory_pieces(side); }
 
-// What a piece's place in its row of LDS is XORed with. Only gfx950's fp4 has rows of four pieces.
+// What a piece's place in its row of LDS is XORed with. Only CDNA has rows of four pieces: fp4 on gfx950's 64
+// banks, and half steps on its predecessors' 32.
 INLINE int piece_swizzle(Side side, int row) {
-    return lds_pieces(side) == STEP_PIECES ? row_swizzle(row) : row / 8 % 2 * 2;
+    if (lds_pieces(side) > STEP_PIECES) return row % (2 * STEP_PIECES);
+    return lds_pieces(side) == STEP_PIECES ? row_swizzle(row) : row / (IS_NATIVE ? 8 : 2) % 2 * 2;
 }
 
 // Four lanes take four pieces of the same transposed rows, so that a wave's loads cover whole cache lines and
@@ -68,7 +71,12 @@ INLINE int loaded_piece(Side side) {
         return thread_id() / (side_rows(side) / TRANSPOSED_RUN * NEAR_PIECES) * NEAR_PIECES +
                thread_id() % NEAR_PIECES;
     const int pieces = memory_pieces(side);
-    return thread_id() % pieces ^ (pieces == lds_pieces(side) ? piece_swizzle(side, loaded_row(side, 0)) : 0);
+    const int place =
+        thread_id() % pieces ^ (pieces == lds_pieces(side) ? piece_swizzle(side, loaded_row(side, 0)) : 0);
+    // Where a step has two MX products, they take its blocks in turn, so that a lane's two scales are
+    // neighbours.
+    const int run = GREATER(pieces / STEP_PIECES, 1), block = place / run;
+    return MX_PRODUCTS == 2 ? (block % 4 * 2 + block / 4) * run + place % run : place;
 }
 
 // From a row's start to a thread's ith load of it. A transposed load takes two neighbouring k.

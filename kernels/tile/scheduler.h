@@ -17,11 +17,10 @@ INLINE uint32_t place_in_order(uint32_t workgroup, uint32_t count) {
     return die * (count / DIES) + (die < longer ? die : longer) + workgroup / DIES;
 }
 
-// The tile that starts at `row`, and at `column` of the workgroup's own batch.
-INLINE Tile tile_at(const TileArgs *args, int row, int most_rows, int column, int most_columns) {
+// The tile that starts at `row`, and at `column` of its batch.
+INLINE Tile tile_at(const TileArgs *args, int batch, int split, int row, int most_rows, int column,
+                    int most_columns) {
     const Schedule *schedule = &args->schedule;
-    const int batch = (int)((uint32_t)group_y() / (uint32_t)schedule->splits),
-              split = group_y() - batch * schedule->splits;
     const Tile tile = {row,
                        lesser(args->rows - row, most_rows),
                        batch * args->columns + column,
@@ -42,8 +41,9 @@ INLINE Tile tile_in_order(const TileArgs *args, uint32_t index, int rows, int co
     const uint32_t place = place_in_order(index, down * across);
     const uint32_t top = place / (raster_tiles * across) * raster_tiles, within = place - top * across;
     const uint32_t height = (uint32_t)lesser((int)(down - top), (int)raster_tiles);
-    return tile_at(args, (int)(top + within % height) * rows, rows, (int)(within / height) * columns,
-                   columns);
+    const int batch = (int)((uint32_t)group_y() / (uint32_t)args->schedule.splits);
+    return tile_at(args, batch, group_y() - batch * args->schedule.splits,
+                   (int)(top + within % height) * rows, rows, (int)(within / height) * columns, columns);
 }
 
 // No more than `most` of a tile's rows, from its row `top` on.

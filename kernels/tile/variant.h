@@ -48,8 +48,12 @@
 #ifndef PRODUCT
 #define PRODUCT PLAIN
 #define A_FORMAT AS_BF16
+#endif
+
+#ifndef B_DIRECT
 #define B_DIRECT 0
 #define SCALES_DIRECT 0
+#define SCALE_WORDS 0
 #define CLUSTER 1
 #define AS_IS 0
 #endif

@@ -230,8 +230,12 @@ class QuantLinear(_Layer, torch.nn.Module):
         # The functions cost less than the operators, which only a graph needs.
         ops = torch.ops.amdkern if torch.compiler.is_compiling() else amdkern
         a, a_scale = x, None
-        if self.quantize_activations:
-            a, a_scale = ops.quantize_mx(x, rounding="rceil_nan") if self.is_mx else ops.quantize_block(x)
+        if self.quantize_activations and self.is_mx:
+            a, a_scale = ops.quantize_mx(x, rounding="rceil_nan")
+        elif self.quantize_activations:
+            a, a_scale = ops.quantize_block(
+                x, out_dtype=torch.float8_e4m3fnuz if gate.has_fnuz(x.device) else None
+            )
         gemm = ops.mxfp8_gemm if self.is_mx else ops.blockscale_gemm
         result: torch.Tensor = gemm(a, self.weight, a_scale, self.weight_scale, bias, out_dtype=x.dtype)
         return result

@@ -157,10 +157,10 @@ def _fake_quantize_mx(x: Tensor, format: str, rounding: str) -> tuple[Tensor, Te
     return _rows_of(x, k // 2 if format == "mxfp4" else k, dtype), _rows_of(x, k // MX_BLOCK, torch.uint8)
 
 
-def _fake_quantize_block(x: Tensor, block: list[int]) -> tuple[Tensor, Tensor]:
+def _fake_quantize_block(x: Tensor, block: list[int], dtype: torch.dtype | None) -> tuple[Tensor, Tensor]:
     down = [(rows + block[0] - 1) // block[0] for rows in x.shape[-2:-1]]
     scales = (*x.shape[:-2], *down, (x.shape[-1] + SCALE_BLOCK - 1) // SCALE_BLOCK)
-    return x.new_empty(x.shape, dtype=torch.float8_e4m3fn), x.new_empty(scales, dtype=torch.float32)
+    return x.new_empty(x.shape, dtype=dtype or torch.float8_e4m3fn), x.new_empty(scales, dtype=torch.float32)
 
 
 def _define_quantizers() -> None:
@@ -178,8 +178,8 @@ def _define_quantizers() -> None:
         None,
     )
     define(
-        "quantize_block(Tensor x, int[2] block=[1, 128]) -> (Tensor, Tensor)",
-        quantize_block,
+        "quantize_block(Tensor x, int[2] block=[1, 128], ScalarType? out_dtype=None) -> (Tensor, Tensor)",
+        lambda x, block, dtype: quantize_block(x, block, out_dtype=dtype),
         _fake_quantize_block,
         None,
     )

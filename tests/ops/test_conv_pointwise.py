@@ -35,6 +35,29 @@ def test_named_case(backend, case):
     assert_conv_exact(convolve(x, weight, bias, **options), x, weight, bias, **options)
 
 
+@pytest.mark.parametrize(
+    ("input_shape", "filters", "groups"),
+    [((1, 8, 1, 8), 1, 1), ((3, 128, 6, 8), 70, 1), ((1, 40, 17, 8), 261, 1), ((2, 48, 2, 4), 36, 3)],
+)
+@pytest.mark.parametrize("out_dtype", [None, torch.float32])
+def test_few_channels_at_the_edges_of_their_tile(backend, dtype, input_shape, filters, groups, out_dtype):
+    x = backend.place(integers(*input_shape, dtype=dtype))
+    weight = backend.place(integers(filters, input_shape[1] // groups, 1, 1, dtype=dtype))
+    bias, pixels = backend.place(integers(filters, dtype=dtype)), input_shape[2] * input_shape[3]
+    shape, strides = (
+        (len(x), filters, *input_shape[2:]),
+        ((filters + 1) * (pixels + 8), pixels + 8, input_shape[3], 1),
+    )
+    options = {
+        "groups": groups,
+        "out": backend.blank(shape, out_dtype or dtype, strides),
+        "out_dtype": out_dtype,
+    }
+    assert out_dtype or not backend.is_gpu or "variant pointwise_shallow" in plan_of(x, weight, **options)
+    assert_conv_exact(convolve(x, weight, bias, **options), x, weight, bias, groups=groups)
+    assert_nothing_else_written(options["out"])
+
+
 @pytest.mark.parametrize("kernel", ["pointwise_128x64_split1", "pointwise_128x128_split2"])
 def test_a_crop_with_nans_around_it(backend, dtype, kernel):
     x = backend.place(integers(2, 264, 3, 4, dtype=dtype), (264 * 40, 36, 12, 1), offset=4)

@@ -23,6 +23,7 @@ ENDS = {
     "elements": ((2, 8, 3, 3), (11, 8, 1, 1), "uniform_64x64_split1"),
     "pieces of splits": ((1, 64, 2, 4), (16, 64, 1, 3), "uniform_64x64_split3"),
     "elements of splits": ((1, 64, 3, 3), (5, 64, 1, 3), "uniform_64x64_split2"),
+    "shallow": ((2, 40, 9, 8), (21, 40, 1, 1), None),
     "first layer": ((1, 3, 9, 8), (16, 3, 1, 3), None),
     "depthwise": ((1, 8, 5, 8), (8, 1, 3, 3), None),
     "direct": ((1, 8, 3, 3), (5, 8, 1, 3), "direct"),

@@ -1,6 +1,7 @@
 """wvsplitk_gemm with many tokens, which is the tile engine on a GPU and the packed GEMM on the CPU."""
 
 import random
+import re
 
 import pytest
 import torch
@@ -13,6 +14,8 @@ from support.tensors import (
     random_strides,
     tile_of,
 )
+
+from buildlib import tables
 
 BF16 = torch.bfloat16
 
@@ -56,10 +59,30 @@ def test_random_shapes_and_strides(backend, seed):
     bias = backend.place(torch.randn(bias_shape).to(rng.choice([dtype, out_dtype])))
     strides = rng.choice([(features, 1), (1, tokens), random_strides(rng, (tokens, features), False)])
     out = backend.blank((tokens, features), out_dtype, strides, rng.choice([0, 0, 1]))
-    assert not backend.is_gpu or "variant tile_" in explain(wvsplitk_gemm, x, weight)
-    wvsplitk_gemm(x, weight, bias, out=out, out_dtype=out_dtype)
-    assert_close(out, x, weight, bias)
-    assert_nothing_else_written(out)
+    assert not backend.is_gpu or re.search(
+        "variant (tile|stream_unscaled)_", explain(wvsplitk_gemm, x, weight)
+    )
+    for variant in (None, "tile_64x64") if backend.is_gpu else (None,):
+        wvsplitk_gemm(x, weight, bias, out=out.fill_(torch.nan), out_dtype=out_dtype, variant=variant)
+        assert_close(out, x, weight, bias)
+        assert_nothing_else_written(out)
+
+
+@pytest.mark.parametrize(("k", "splits"), [(5, 1), (1037, 1), (1037, 3)])
+def test_plain_rows_stream_through_every_tile(backend, k, splits):
+    """K ends within a piece, and NaNs follow it."""
+    if not backend.is_gpu:
+        pytest.skip("the CPU has no tiles")
+    for name, tile in tables.tiles(tables.target_named(backend.name), "stream16").items():
+        tokens, features = int(tile["TILE_M"]) + 1, 11 if k > 5 else int(tile["TILE_N"]) + 3
+        x, weight = (backend.place_aligned(integers(count, k, dtype=BF16)) for count in (tokens, features))
+        bias, out = (
+            backend.place(integers(features, dtype=BF16)),
+            backend.blank((tokens, features), BF16, (200, 1)),
+        )
+        wvsplitk_gemm(x, weight, bias, out=out, variant=f"stream_unscaled_{name}_split{splits}")
+        assert_exact(out, x, weight, bias)
+        assert_nothing_else_written(out)
 
 
 @pytest.mark.parametrize("transposed", ["x", "weight"])

@@ -35,6 +35,21 @@ def test_every_format(backend, format):
     )
 
 
+@pytest.mark.parametrize("count", [63, 65, 1024])
+def test_a_tile_finds_its_expert_among_many(backend, count):
+    """Most are empty, and a search takes two levels past a wave's worth."""
+    sizes = torch.zeros(count, dtype=torch.int32)
+    sizes[[0, 31, 32, count // 2 + 2, count - 2, count - 1]] = torch.tensor(
+        [1, 17, 2, 33, 1, 3], dtype=torch.int32
+    )
+    x, weights = (
+        put(backend, integers(60, 8, dtype=torch.bfloat16)),
+        experts(backend, (count, 8, 8), "plain", torch.bfloat16),
+    )
+    ends = sizes.cumsum(0)
+    assert_grouped_exact(grouped_gemm(x, weights.codes, put(backend, ends)), x, weights, ends.tolist())
+
+
 @pytest.mark.parametrize("strides", [(16, 1), (1, 24), (19, 2)])
 @pytest.mark.parametrize("k", [0, 13, 32])
 def test_any_sizes_and_strides(backend, dtype, k, strides):

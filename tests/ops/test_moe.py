@@ -18,20 +18,27 @@ def test_every_kernel_gathers_and_gates(backend, scaled_variant):
     """Past its tile on both axes, with an empty expert, and with the gates and ups laid out both ways."""
     variant = scaled_variant
     if (
-        re.search("registers|multicast", variant.name)
+        re.search("registers|multicast|fp8_wide", variant.name)
         or variant.a == "e5m2"
         or (variant.a == "e2m1" and variant.b != "e2m1")
     ):
-        with pytest.raises(ValueError, match="must be one of"):  # activations never have those formats
-            layer(backend, format=variant.b, quantize_activations=True)(variant=variant.name)
+        # Activations never have those formats, and a gated tile has only one block of scales in each half.
+        with pytest.raises(ValueError, match="must be one of"):
+            layer(backend, format=variant.b if variant.is_mx else "blocks", quantize_activations=True)(
+                variant=variant.name
+            )
         return
     format = "plain" if variant.b in PLAIN else variant.b if variant.is_mx else "blocks"
     format += "_fnuz" if "fnuz" in variant.b else ""
-    is_native = bool(re.match("e[24]m", variant.name))
+    is_native = bool(re.search("e[24]m", variant.name))
     quantizes = (
         {"quantize_activations": variant.a == "e2m1" or "fp8"} if is_native or "fp8" in variant.name else {}
     )
-    tall, wide = (variant.tokens + 1, 32), (2, variant.rows // 64 * 32 + 32)
+    unit = max(variant.k_unit, 32)
+    tall, wide = (
+        (variant.tokens + 2 - (variant.tokens > 1), unit),
+        (2, (variant.rows // 2 // unit + 1) * unit),
+    )
     for (tokens, intermediate), interleaved, shuffled in (
         (tall, False, False),
         (wide, True, False),
@@ -43,7 +50,7 @@ def test_every_kernel_gathers_and_gates(backend, scaled_variant):
             tokens,
             3,
             1,
-            32 if backend.is_simulated else 416,
+            unit if backend.is_simulated else 384 + unit,
             intermediate,
             format,
             PLAIN.get(variant.b, torch.bfloat16),

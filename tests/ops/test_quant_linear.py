@@ -3,6 +3,7 @@
 import copy
 import pickle
 
+import amdkern
 import pytest
 import torch
 from amdkern import dequantize_mx, quantize_mx
@@ -61,6 +62,19 @@ def test_quantising_a_linear(backend, format, error, quantize_activations):
     )
     assert result.dtype is x.dtype
     assert 0 < (result - wanted).norm() < error * wanted.norm()
+
+
+def test_activations_are_quantised_into_the_chips_own_fp8(backend, monkeypatch):
+    weight, x, types = checkpoint(backend, "blocks"), backend.normal(3, 160), []
+    gemm = amdkern.blockscale_gemm
+    monkeypatch.setattr(
+        amdkern, "blockscale_gemm", lambda a, *rest, **named: types.append(a.dtype) or gemm(a, *rest, **named)
+    )
+    result = QuantLinear(weight.codes, weight.scale, quantize_activations=True)(x)
+    assert types == [torch.float8_e4m3fnuz if backend.name == "gfx942" else torch.float8_e4m3fn]
+    codes, scale = amdkern.quantize_block(x)
+    wanted = gemm(codes, weight.codes, scale, weight.scale, out_dtype=x.dtype)
+    torch.testing.assert_close(result, wanted, rtol=2**-7, atol=0)
 
 
 def test_activations_are_quantised_only_on_request(backend):

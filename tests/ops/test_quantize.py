@@ -161,6 +161,24 @@ def test_a_nan_spoils_only_its_own_block(backend, height):
     assert int(data.cpu().float().isnan().sum()) == 128 * height
 
 
+@pytest.mark.parametrize("height", [1, 128])
+def test_blocks_in_fnuz_have_the_very_values_of_ocps(backend, height):
+    x = of_many_sizes((130, 272), torch.float32)
+    x[0, :3], x[1, 128], x[129, 256:] = torch.tensor([-0.0, -1e-30, 1e3]), torch.nan, -0.0
+    pairs = [
+        quantize_block(backend.place(x), (height, 128), out_dtype=dtype)
+        for dtype in (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
+    ]
+    assert pairs[1][0].dtype is torch.float8_e4m3fnuz
+    ocp, fnuz = (
+        data.cpu().double()
+        * scale.cpu().double().repeat_interleave(height, 0).repeat_interleave(128, 1)[:130, :272]
+        for data, scale in pairs
+    )
+    torch.testing.assert_close(fnuz, ocp, rtol=0, atol=0, equal_nan=True)
+    assert int(fnuz.isnan().sum()) == 128 * height
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_random_shapes_and_strides(backend, seed):
     rng = random.Random(seed)
@@ -220,6 +238,7 @@ BAD_CALLS = [
     (lambda x, **_: quantize_mx(x[0, 0]), ValueError, r"x has shape \[\]"),
     (lambda x, **_: quantize_mx(x[:1].expand(2**30, 64)), ValueError, r"x has shape .* at most 2\^30"),
     (lambda x, **_: quantize_block(x, (1, 64)), ValueError, r"block is \(1, 64\), but must be \(rows, 128\)"),
+    (lambda x, **_: quantize_block(x, out_dtype=torch.float8_e5m2), TypeError, "out_dtype is .*float8_e5m2"),
     (lambda x, **_: quantize_block(x, (0, 128)), ValueError, r"block is \(0, 128\)"),
     (lambda x, **_: quantize_block(x, (1.0, 128)), TypeError, "block is .* but must be two ints"),
     (

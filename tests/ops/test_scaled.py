@@ -24,7 +24,8 @@ def test_every_kernel_at_the_edges_of_its_pipeline(backend, scaled_variant):
     for steps in (1, refilling) if backend.is_simulated else range(1, 2 * variant.stages + 3):
         a, b = variant.operands(backend, 3, 19, max(steps * variant.step - variant.k_unit, variant.k_unit))
         assert_exact(variant(a, b, **F32), a, b)
-    if variant.name in ("e4m3_e4m3_128x128", "e4m3_e4m3_256x256"):  # a trip takes a step from each stage
+    # A trip of these takes a step from each stage.
+    if re.fullmatch(r"(e4m3_e4m3|\w+_words)_\d+x\d+", variant.name):
         for steps in range(2, 3 * variant.stages + 1):
             a, b = variant.operands(backend, variant.tokens - 1, 19, steps * variant.step - variant.k_unit)
             assert_exact(variant(a, b, **F32), a, b)
@@ -36,7 +37,10 @@ def test_every_kernel_past_the_edges_of_its_tile(backend, scaled_variant):
     shapes = (
         [(variant.tokens + 1, 8), (2, variant.rows + 8)]
         if backend.is_simulated
-        else [(3 * variant.tokens + 1, 2 * variant.rows + 8), (variant.tokens - 1, 3 * variant.rows - 3)]
+        else [
+            (3 * variant.tokens + 1, 2 * variant.rows + 8),
+            (max(variant.tokens - 1, 1), 3 * variant.rows - 3),
+        ]
     )
     for tokens, rows in shapes:
         a, b = variant.operands(backend, tokens, rows, 128 if backend.is_simulated else 1280)
@@ -381,6 +385,26 @@ def test_a_preshuffled_weight_gives_the_same_result(backend, kind, tokens):
         op, a, b = mxfp8_gemm, mx(backend, (tokens, 160)), mx(backend, (21, 160), kind)
     assert preshuffle(b.codes, b.scale).shape == b.codes.shape
     assert_exact(call(op, a, b, shuffled=True, **F32), a, b)
+
+
+@pytest.mark.parametrize("a_kind", ["e4m3", "e4m3fnuz", "bf16"])
+@pytest.mark.parametrize("scale_shape", [(2, 1), (256, 1), ()])
+def test_a_preshuffled_weight_keeps_the_value_of_every_code(backend, a_kind, scale_shape):
+    """gfx942 stores it as FNUZ, in which OCP's -0 is the NaN and OCP's NaNs are numbers."""
+    codes, a = every_code("e4m3"), fp8(backend, (2, 32), a_kind)
+    finite = codes.view(torch.uint8).masked_fill(codes.float().isnan(), 0x80).view(codes.dtype)
+    for each in (finite, codes):
+        b = Operand(put(backend, each), put(backend, torch.full(scale_shape, 0.5)), each.double() / 2)
+        names = variants_for(backend, blockscale_gemm, a, b, shuffled=True)
+        for name in {re.sub(r"_\d+x\d+", "", name): name for name in reversed(names)}.values():
+            assert_exact(call(blockscale_gemm, a, b, shuffled=True, variant=name, **F32), a, b)
+
+
+@few_and_many
+def test_the_kernel_for_any_strides_needs_no_split_to_be_named(backend, tokens):
+    a, b = mx(backend, (tokens, 4096)), mx(backend, (3, 4096))
+    b.codes = put(backend, b.codes.cpu(), (1, 3))
+    assert_exact(call(mxfp8_gemm, a, b, **F32), a, b)
 
 
 @pytest.mark.parametrize("kind", [*NARROW, "bf16", "fp16"])

@@ -59,7 +59,7 @@ def test_both_layouts_of_gates_and_ups(backend, intermediate, restarts):
 
 def test_every_block_scaled_kernel_takes_blocks_that_run_on_into_the_ups(backend, scaled_variant):
     variant = scaled_variant
-    if variant.is_mx or variant.b in moe.scaled.PLAIN:
+    if variant.is_mx or variant.b in moe.scaled.PLAIN or variant.rows > 128:  # no expert takes a wider tile
         return
     format = "blocks_fnuz" if "fnuz" in variant.b else "blocks"
     sizes = [(2, 32, 208)] if backend.is_simulated else [(2, 32, 208), (300, 416, 352), (40, 256, 1376)]

@@ -72,7 +72,7 @@ def hipcc_with_current_clang(folder):
 
 LANES, MATRIX, DENSE = "wvsplitk_lanes_t1_bf16", "wvsplitk_matrix_wide_bf16", "dense_tile_64x64_bf16"
 
-MX = "scaled_e4m3_e4m3_128x128"
+MX, STREAM = "scaled_e4m3_e4m3_128x128", "scaled_stream_mx8_16x32"
 
 # Faults to plant in kernels/, to show that the checks can fail: a target, a kernel that suffers, the edit.
 PLANTED = {
@@ -145,6 +145,27 @@ PLANTED = {
         "tile/amd/feed_registers.h",
         "(STAGES == 2 && COPIES && refills)",
         "false",
+    ),
+    "no barrier before streamed tokens are read": (
+        "gfx942",
+        STREAM,
+        "scaled/stream.c",
+        "lds_barrier(); // every wave has written its share",
+        "//",
+    ),
+    "no barrier before streamed tokens are overwritten": (
+        "gfx1201",
+        STREAM,
+        "scaled/stream.c",
+        "lds_barrier(); // every wave has read",
+        "{} //",
+    ),
+    "no barrier before the teams' sums are added": (
+        "gfx950",
+        STREAM,
+        "scaled/stream.c",
+        "lds_barrier(); // every wave has written its own",
+        "//",
     ),
     "a loosened wait for copies": (
         "gfx950",

@@ -129,13 +129,10 @@ class Variant:
     rows: int = 32
     step: int = 512
     stages: int = 2
+    k_unit: int = 32  # of which K must be a multiple
 
     def __str__(self):
         return self.name + ("" if self.b not in PLAIN else f"_{self.b}") + ("" if self.is_mx else "_blocks")
-
-    @property
-    def k_unit(self):
-        return 128 if "registers" in self.name else 32 if self.is_mx else 16
 
     @property
     def op(self):
@@ -171,23 +168,22 @@ def _variant_of(kernel, target):
         kinds |= {"a": "e4m3fnuz", "b": "e4m3fnuz"}
     is_mx = constants["SCALING"] != "BLOCK_SCALED"
     tokens, rows, stages = (int(constants[side]) for side in ("TILE_M", "TILE_N", "STAGES"))
-    if not stages:
-        return Variant(name, is_mx, **kinds, rows=rows, step=128 * int(constants["WAVES_N"]), stages=1)
-    return Variant(
-        name,
-        is_mx,
-        **kinds,
-        tokens=tokens,
-        rows=rows,
-        step=128 if "NATIVE" in constants["PRODUCT"] else 64,
-        stages=stages,
-    )
+    streams = kernel.source.stem == "stream"
+    if streams:
+        bits = {"E2M1": 4, "E4M3": 8}.get(constants["B_FORMAT"], 16)
+        step = int(constants["WAVES_K"]) * int(constants["STEP_BYTES"]) * 8 // bits
+    else:
+        step = 256 if "e2m1_e2m1_words" in name else 128 if "NATIVE" in constants["PRODUCT"] else 64
+        step = step * int(constants["STEP_BYTES"]) // 128
+    in_words = constants["PRODUCT"] == "NATIVE_MX" and (streams or re.search("registers|words", name))
+    k_unit = 128 if in_words else 32 if is_mx else 16
+    return Variant(name, is_mx, **kinds, tokens=tokens, rows=rows, step=step, stages=stages, k_unit=k_unit)
 
 
 def variants(backend):
     if not backend.is_gpu:
         return [
-            Variant(name, is_mx, rows=12, step=256)
+            Variant(name, is_mx, rows=12, step=256, k_unit=32 if is_mx else 16)
             for name in backend.variants("variant")
             for is_mx in (True, False)
         ]
@@ -197,7 +193,7 @@ def variants(backend):
     ]  # test_int8.py has those
     return [
         *(_variant_of(kernel, target) for kernel in built),
-        *(Variant("gather", is_mx, rows=64, step=32) for is_mx in (True, False)),
+        *(Variant("gather", is_mx, rows=64, step=32, k_unit=32 if is_mx else 16) for is_mx in (True, False)),
     ]
 
 

@@ -88,6 +88,7 @@ double packed_weight_bytes(const ConvPlan *plan);
 bool tiles_load_input(const Conv *conv, const Device *device);
 bool tiles_load_weight(const Conv *conv);
 bool suits_pointwise(const Conv *conv, const Device *device);
+bool suits_shallow(const Conv *conv); // besides suiting the other
 bool suits_first_layer(const Conv *conv, const Device *device);
 bool suits_depthwise(const Conv *conv, const Device *device, ConvPath path);
 bool has_channels_inner(const Conv *conv); // in a weight that suits the first layer

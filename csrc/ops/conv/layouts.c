@@ -73,6 +73,14 @@ bool suits_pointwise(const Conv *conv, const Device *device) {
                0;
 }
 
+// Every part of it is then stored in pieces too, since parts are whole images.
+bool suits_shallow(const Conv *conv) {
+    Output out;
+    return conv->channels <= SHALLOW_CHANNELS && pixel_count(conv) <= INT32_MAX &&
+           describe_output(conv, &out) && out.along_rows && out.in_pieces &&
+           pixel_count(conv) / conv->images % PIECE_ELEMENTS == 0;
+}
+
 bool has_channels_inner(const Conv *conv) {
     return conv->weight.channel == 1 && has_taps_every(conv, conv->channels);
 }

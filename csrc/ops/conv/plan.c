@@ -10,6 +10,7 @@ enum {
 #include "conv/variants.def"
 #undef VARIANT
     pointwise,
+    pointwise_shallow,
     first_layer,
     VARIANT_COUNT
 };
@@ -18,7 +19,9 @@ static const TileVariant variants[] = {
 #define VARIANT(name, body, tiles, mixed) PLAIN_VARIANT("conv", name, tiles, true, STEP_ELEMENTS),
 #include "conv/variants.def"
 #undef VARIANT
-#define VARIANT(name, body, tiles) PLAIN_VARIANT("conv", name, tiles, true, STEP_ELEMENTS),
+#define VARIANT(name, body, tiles)                                                                           \
+    PLAIN_VARIANT("conv", name, tiles, true,                                                                 \
+                  (name) == pointwise ? (int)STEP_ELEMENTS : (int)SHALLOW_CHANNELS),
 #include "conv/pointwise_variants.def"
 #undef VARIANT
 #define VARIANT(name, body, tiles, types) PLAIN_VARIANT("conv", name, tiles, false, FIRST_LAYER_K),
@@ -55,12 +58,13 @@ static bool try_path(const Conv *conv, const Device *device, ConvPlan *plan) {
     plan->tap_channels = plan->path == TILES ? padded_channels(conv, plan->tiles.variant) : conv->channels;
     plan->filter_elements = tap_count(conv) * plan->tap_channels;
     plan->packs_input = plan->packs_weight = false;
+    const bool is_shallow = plan->tiles.variant == &variants[pointwise_shallow];
     if (plan->path == TILES) {
         const bool pads = plan->tap_channels != conv->channels;
         plan->packs_input = pads || !tiles_load_input(conv, device);
         plan->packs_weight = pads || !tiles_load_weight(conv);
     } else if (plan->path == POINTWISE) {
-        if (!suits_pointwise(conv, device)) return false;
+        if (!suits_pointwise(conv, device) || (is_shallow && !suits_shallow(conv))) return false;
         plan->packs_weight = !tiles_load_weight(conv);
     } else if (plan->path == FIRST_LAYER) {
         if (!suits_first_layer(conv, device)) return false;
@@ -91,6 +95,7 @@ static bool choose_path(const Conv *conv, const Device *device, ConvPlan *plan) 
            try_as(DEPTHWISE_LINES, NULL, conv, device, plan) ||
            (!is_narrow_group && conv->channels <= FEW_CHANNELS &&
             try_as(FIRST_LAYER, &variants[first_layer], conv, device, plan)) ||
+           (!is_narrow_group && try_as(POINTWISE, &variants[pointwise_shallow], conv, device, plan)) ||
            (!is_narrow_group && try_as(POINTWISE, &variants[pointwise], conv, device, plan)) ||
            (!is_narrow_group && try_as(TILES, choose_tiles(conv, device), conv, device, plan)) ||
            try_as(DIRECT, NULL, conv, device, plan);
@@ -100,7 +105,7 @@ static bool find_variant(const char *name, const Device *device, ConvPlan *plan,
     Text names = {""};
     for (const TileVariant *variant = variants; variant < variants + VARIANT_COUNT; variant++) {
         plan->path = variant == &variants[first_layer] ? FIRST_LAYER
-                     : variant == &variants[pointwise] ? POINTWISE
+                     : variant >= &variants[pointwise] ? POINTWISE
                                                        : TILES;
         if (parse_tile_variant(name, variant, device, &plan->tiles)) return true;
         list_tile_variants(&names, variant, device);

@@ -18,7 +18,10 @@ const TileVariant *dense_variant_for(const Gemm *gemm);
 // Whether `name` is a dense variant with one of its tiles, which are then set. If not, those are added to
 // `names`.
 bool parse_dense_variant(const char *name, const Device *device, TilePlan *tiles, Text *names);
-bool refuse_dense_variant(const char *name, const TileVariant *variant, Error *error);
+
+// That the operands, for which dense_variant_for() gave `fitting`, allow the variant of that name.
+bool check_dense_variant(const char *name, const TileVariant *variant, const TileVariant *fitting,
+                         Error *error);
 
 // A pure function, which completes `tiles`.
 DensePlan plan_dense(const Gemm *gemm, const Device *device, TilePlan tiles);

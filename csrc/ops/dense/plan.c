@@ -1,4 +1,4 @@
-// Chooses the dense GEMM's variant and tile, and which operands to pack first.
+// Chooses the dense GEMM's variant and tile.
 #include "ops/dense/dense.h"
 
 enum {
@@ -13,6 +13,10 @@ static const TileVariant variants[] = {
 #include "dense/variants.def"
 #undef VARIANT
 };
+
+// For few tokens. It is the scaled GEMM's kernel for 16-bit weights, which takes plain rows too.
+static const TileVariant streamed = {"scaled", "stream_unscaled", "stream16", true, SCALE_BLOCK, SCALE_BLOCK,
+                                     1,        MULTIPLIES,        16,         16,   false,       true};
 
 // A lane's offset in a buffer spans fewer rows than these, which leaves room for K.
 enum { WINDOW_ROWS = 2 * LARGEST_TILE_SIDE };
@@ -39,29 +43,46 @@ const TileVariant *dense_variant_for(const Gemm *gemm) {
 bool parse_dense_variant(const char *name, const Device *device, TilePlan *tiles, Text *names) {
     for (const TileVariant *variant = variants; variant < variants + VARIANT_COUNT; variant++)
         if (parse_tile_variant(name, variant, device, tiles)) return true;
+    if (parse_tile_variant(name, &streamed, device, tiles)) return true;
     for (const TileVariant *variant = variants; variant < variants + VARIANT_COUNT; variant++)
         list_tile_variants(names, variant, device);
+    list_tile_variants(names, &streamed, device);
     return false;
 }
 
-bool refuse_dense_variant(const char *name, const TileVariant *variant, Error *error) {
-    return FAIL(
-        error, VALUE_ERROR, "variant '%s' needs %s at most 4 MiB apart, and K from 1 to 2^29", name,
-        variant == &variants[tile]
-            ? "x and weight with unit-stride K and 16-byte-aligned rows"
-            : "a weight stored as [K, N], N a multiple of 4 and K of 8; rows of that and of x with unit "
-              "stride, 16-byte-aligned and");
+bool check_dense_variant(const char *name, const TileVariant *variant, const TileVariant *fitting,
+                         Error *error) {
+    if (variant == &streamed) variant = &variants[tile];
+    return variant == fitting ||
+           FAIL(error, VALUE_ERROR, "variant '%s' needs %s at most 4 MiB apart, and K from 1 to 2^29", name,
+                variant == &variants[tile] ? "x and weight with unit-stride K and 16-byte-aligned rows"
+                                           : "a weight stored as [K, N], N a multiple of 4 and K of 8; rows "
+                                             "of that and of x with unit "
+                                             "stride, 16-byte-aligned and");
 }
 
 TileProblem dense_launch(const Gemm *gemm, const DensePlan *plan) {
     return (TileProblem){1, plan->launch_tokens, plan->launch_rows, gemm->k};
 }
 
-DensePlan plan_dense(const Gemm *gemm, const Device *device, TilePlan tiles) {
-    enum { SIDE = SMALLEST_TILE_SIDE };
-    DensePlan plan = {.launch_rows = smaller(larger(gemm->rows, 1), smaller(device->max_grid, 4096) * SIDE)};
+// Launches are sized for a tile of so many rows and columns.
+static DensePlan plan_launches(const Gemm *gemm, const Device *device, TilePlan tiles, int rows,
+                               int columns) {
+    DensePlan plan = {.launch_rows =
+                          smaller(larger(gemm->rows, 1), smaller(device->max_grid, 4096) * columns)};
     plan.launch_tokens =
-        smaller(larger(gemm->tokens, 1), device->max_grid / ceil_div(plan.launch_rows, SIDE) * SIDE);
+        smaller(larger(gemm->tokens, 1), device->max_grid / ceil_div(plan.launch_rows, columns) * rows);
     plan.tiles = plan_tiles(dense_launch(gemm, &plan), device, tiles);
     return plan;
+}
+
+DensePlan plan_dense(const Gemm *gemm, const Device *device, TilePlan tiles) {
+    if (tiles.variant == &streamed)
+        return plan_launches(gemm, device, tiles, tiles.shape->rows, tiles.shape->columns);
+    const DensePlan tiled = plan_launches(gemm, device, tiles, SMALLEST_TILE_SIDE, SMALLEST_TILE_SIDE);
+    if (tiles.shape || tiles.variant != &variants[tile]) return tiled;
+    tiles = plan_tiles(dense_launch(gemm, &tiled), device, (TilePlan){.variant = &streamed});
+    if (is_better(dense_launch(gemm, &tiled), tiled.tiles, tiles)) return tiled;
+    tiles.splits = 0;
+    return plan_launches(gemm, device, tiles, tiles.shape->rows, tiles.shape->columns);
 }

@@ -1,9 +1,12 @@
-// Packs what the plan says, and launches the dense GEMM.
+// Launches the dense GEMM.
 #include "ops/dense/dense.h"
+#include "ops/scaled/operand.h"
 #include "ops/sm90/tensors.h"
 
 static Operand operand_of(MatrixView matrix, ElementType type) {
-    return plain_operand(matrix.data, type, matrix.row_stride, matrix.column_stride, 0);
+    return (Operand){.codes = plain_view(matrix.data, 2 * matrix.row_stride, 2 * matrix.column_stride,
+                                         code_run_log2((Format)type)),
+                     .format = (Format)type};
 }
 
 bool launch_dense(Gemm gemm, const DensePlan *plan, char *workspace, const Queue *queue, Error *error) {

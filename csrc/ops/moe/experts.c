@@ -49,28 +49,33 @@ bool has_native_experts(const ExpertGemms *gemms, const Device *device) {
     return has_native_variant(&problem, device);
 }
 
+// Experts' counts of rows are ragged, which makes a tall tile worse than it looks for even ones. No winner in
+// AMD's tables has over 128 rows, nor on CDNA, where it promotes or dequantises, over 64.
+static int most_rows_of(const ScaledGemm *gemm, double mean_rows, const Device *device) {
+    const Family family = device->target->family;
+    if (family == HOPPER) return 0;
+    const bool is_light = !is_quantized(gemm->b.format) || gemm->a.scaling == MX_SCALED;
+    return (int)fmin(fmax(2 * mean_rows - 1, 32),
+                     is_light || (family != CDNA3 && family != CDNA4) ? 128 : 64);
+}
+
 bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant,
                   ExpertsPlan *plan, Error *error) {
     const ScaledGemm *gemm = &gemms->gemm;
     const int64_t rows = larger(gemm->tokens, 1), busy = is_sorted ? smaller(rows, gemms->experts) : rows;
     const double mean = (double)rows / (double)busy;
-    const TileProblem typical = {busy, (int64_t)(mean + sqrt(mean)), larger(gemm->rows, 1), gemm->k};
+    const TileProblem typical = {busy, is_sorted ? (int64_t)(mean + sqrt(mean)) : 1, larger(gemm->rows, 1),
+                                 gemm->k};
     ScaledProblem problem = problem_of(gemms);
-    problem.is_unsorted = !is_sorted;
-    // Tiles stream 16-bit weights as well as the decode kernel does, once there are enough of them.
-    const bool has_few_tiles = !is_sorted || busy * ceil_div(gemm->rows, SCALE_BLOCK) < 2L * device->units;
-    problem.streams_best = typical.rows <= DECODE_TOKENS && (is_quantized(gemm->b.format) || has_few_tiles);
+    problem.splits = 1;
+    problem.most_rows = most_rows_of(gemm, mean, device);
     plan->variant = choose_scaled_variant(&problem, typical, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
     if (plan->tiles.splits > 1)
         return FAIL(error, VALUE_ERROR, "variant is '%.64s', but a grouped GEMM does not split K", variant);
-    if (plan->variant->kind != TILED) plan->tiles.shape = fixed_shape(plan->variant, device);
     plan->tiles.splits = 1;
     plan->tiles = plan_tiles(typical, device, plan->tiles);
     const TileShape *shape = plan->tiles.shape;
-    if (plan->variant->kind == STREAMED)
-        plan->tiles.waves =
-            stream_waves(busy * ceil_div(typical.columns, shape->columns), gemm->k, shape, device);
     if (shape->persistent && !seam_of(gemms)) plan->tiles.run = tile_run(typical, shape, device);
     return true;
 }
@@ -83,22 +88,26 @@ void describe_experts(Text *text, const ExpertsPlan *plan) {
 bool launch_experts(const ExpertGemms *gemms, Groups groups, const ExpertsPlan *plan, const Queue *queue,
                     Error *error) {
     const Operand a = gemms->gemm.a;
-    ScaledArgs args = {.tile = {.a = a, .groups = groups, .given_a = a}};
-    TileLaunch launch = scaled_launch(&gemms->gemm, gemms->activation, plan->variant, plan->tiles, &args);
+    TileArgs args = {.a = a, .groups = groups, .given_a = a};
+    TileLaunch launch = scaled_launch(&gemms->gemm, gemms->activation, plan->variant, plan->tiles,
+                                      queue->device.target, &args);
     launch.out.scale_batch_stride = gemms->row_scale_stride;
     launch.out.bias_batch_stride = gemms->bias_stride;
     launch.counter = gemms->counter;
     const int width = (int)tile_columns(&launch), seam = seam_of(gemms);
-    args.tile.groups.seam = seam % width ? seam : 0;
-    const int64_t rows = tile_rows(&launch), columns = tiled_columns(gemms, width, args.tile.groups.seam),
+    args.groups.seam = seam % width ? seam : 0;
+    const int64_t rows = tile_rows(&launch), columns = tiled_columns(gemms, width, args.groups.seam),
                   grid = queue->device.max_grid;
-    const int64_t slots = groups.ends.view.data ? groups.rows / rows + groups.count : groups.rows;
+    const int64_t of_experts = groups.rows / rows + groups.count;
+    args.groups.has_slot_for_each_row = !groups.ends.view.data || (groups.order && groups.rows < of_experts &&
+                                                                   !plan->tiles.shape->persistent);
+    const int64_t slots = args.groups.has_slot_for_each_row ? groups.rows : of_experts;
     const int64_t launch_columns = smaller(larger(columns, 1), grid * width);
     const int64_t launch_slots = grid / ceil_div(launch_columns, width);
     for (int64_t column = 0; column < columns; column += launch_columns)
         for (int64_t slot = 0; slot < slots; slot += launch_slots) {
-            args.tile.groups.first_slot = (int32_t)slot;
-            args.tile.groups.first_column = (int32_t)column;
+            args.groups.first_slot = (int32_t)slot;
+            args.groups.first_column = (int32_t)column;
             launch.first_column = column;
             launch.problem = (TileProblem){1, smaller(slots - slot, launch_slots) * rows,
                                            smaller(columns - column, launch_columns), gemms->gemm.k};

@@ -80,8 +80,8 @@ bool check_dequantize_mx(const Tensor *data, const Tensor *scale, const char *ou
            describe_like(&call->results[0], data, dtype_of(call->type), call->k, error);
 }
 
-bool check_quantize_block(const Tensor *x, const int64_t block[2], Platform platform, QuantizeCall *call,
-                          Error *error) {
+bool check_quantize_block(const Tensor *x, const int64_t block[2], const char *out_dtype, Platform platform,
+                          QuantizeCall *call, Error *error) {
     if (!check_unquantized(x, platform, call, error)) return false;
     if (block[0] < 1 || block[1] != SCALE_BLOCK)
         return FAIL(error, VALUE_ERROR,
@@ -90,14 +90,19 @@ bool check_quantize_block(const Tensor *x, const int64_t block[2], Platform plat
                     block[0], block[1]);
     if (x->rank < (block[0] == 1 ? 1 : 2))
         return FAIL(error, VALUE_ERROR, "x has shape %s, but must be [..., rows, K]", shape_text(x).chars);
+    static const char *const types[] = {[E4M3] = "float8_e4m3fn", [E4M3_FNUZ] = "float8_e4m3fnuz"};
+    const int format = out_dtype ? index_of(out_dtype, types, E4M3_FNUZ + 1) : E4M3;
+    if (format < 0)
+        return FAIL(error, TYPE_ERROR, "out_dtype is %.64s, but must be float8_e4m3fn or float8_e4m3fnuz",
+                    out_dtype);
     call->conversion = TO_BLOCKS;
-    call->format = E4M3;
+    call->format = (Format)format;
     call->rounding = FLOOR;
     const int64_t rows = x->rank > 1 ? x->shape[x->rank - 2] : 1;
     call->block_rows = smaller(block[0], larger(rows, 1));
     Tensor *scales = &call->results[1];
     if (!check_size(call, SCALE_BLOCK, error) ||
-        !describe_like(&call->results[0], x, dtype_of_format(E4M3), call->k, error) ||
+        !describe_like(&call->results[0], x, dtype_of_format(call->format), call->k, error) ||
         !describe_like(scales, x, dtype_of(FP32), ceil_div(call->k, SCALE_BLOCK), error))
         return false;
     if (x->rank > 1) scales->shape[x->rank - 2] = ceil_div(rows, call->block_rows);

@@ -20,8 +20,8 @@ bool check_quantize_mx(const Tensor *x, const char *format, const char *rounding
                        QuantizeCall *call, Error *error);
 bool check_dequantize_mx(const Tensor *data, const Tensor *scale, const char *out_dtype, QuantizeCall *call,
                          Error *error);
-bool check_quantize_block(const Tensor *x, const int64_t block[2], Platform platform, QuantizeCall *call,
-                          Error *error);
+bool check_quantize_block(const Tensor *x, const int64_t block[2], const char *out_dtype, Platform platform,
+                          QuantizeCall *call, Error *error);
 
 // Into 16-byte-aligned memory for the results.
 bool quantize_run(const QuantizeCall *call, char *data, char *scales, const Queue *queue, Error *error);

@@ -75,7 +75,6 @@ void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *probl
     const Tensor *bias = call->bias, *row_scale = call->b.has_row_scales ? call->b.scales : NULL;
     *problem = (ScaledProblem){.operation = call->operation};
     const TokenAxis tokens = fold_tokens(call->a.codes, call->a.scales, bias, out, &problem->repeats);
-    problem->streams_best = tokens.size <= DECODE_TOKENS;
     problem->gemm = (ScaledGemm){
         .a = activations_operand(&call->a, tokens),
         .b = weight_operand(&call->b),

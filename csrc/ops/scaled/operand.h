@@ -57,6 +57,12 @@ bool check_fp8_activations(GivenOperand *x, Platform platform, Error *error);
 bool check_no_scales(const GivenOperand *operand, Error *error);
 
 // Strides count bytes. A preshuffled view has whole steps of 128 of K.
+// On a chip whose e4m3 is FNUZ, preshuffle() recodes OCP's once, so that no main loop has to. The codes are
+// then worth half, which the epilogue makes good.
+static inline bool preshuffles_to_fnuz(Format format, const Target *target) {
+    return format == E4M3 && target->fp8 == E4M3_FNUZ;
+}
+
 ItemView plain_view(const char *data, int64_t row_stride, int64_t item_stride, int run_log2);
 ItemView shuffled_view(const char *data, int64_t row_runs, int64_t item_bytes, int run_log2);
 int code_run_log2(Format format);

@@ -1,6 +1,5 @@
 // Chooses among the scaled GEMM's variants, and the passes that go before one.
 #include <inttypes.h>
-#include <math.h>
 
 #include "ops/scaled/scaled.h"
 #include "ops/sm90/cost.h"
@@ -10,7 +9,8 @@
 // blocks of scales.
 static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPlan *plan) {
     const ScaledVariant *variant = plan->variant;
-    const int64_t tile_tokens = variant->kind == TILED ? SMALLEST_TILE_SIDE : DECODE_TOKENS / 2;
+    const int64_t tile_tokens =
+        variant->kind == TILED ? SMALLEST_TILE_SIDE : ceil_div(plan->tiles.shape->rows, 2);
     const int64_t tile_rows = variant->kind == TILED ? SMALLEST_TILE_SIDE : plan->tiles.shape->columns;
     const int64_t grid = larger(device->max_grid / variant->tile.cluster, 1);
     plan->launch_rows = smaller(larger(gemm->rows, 1), power_of_two_below(smaller(grid, 4096) * tile_rows));
@@ -21,42 +21,6 @@ static void plan_launches(const ScaledGemm *gemm, const Device *device, ScaledPl
     int64_t most = smaller(room / token_bytes, grid / ceil_div(plan->launch_rows, tile_rows) * tile_tokens);
     if (splits) most = smaller(most, larger((int64_t)device->max_grid * PASS_THREADS / plan->launch_rows, 1));
     plan->launch_tokens = even_part(gemm->tokens, most, LARGEST_TILE_SIDE);
-}
-
-// Small workgroups on a CU hide each other's starts and ends. So one gets as few waves as fill the chip, and
-// as leave each a moderate run of K.
-int stream_waves(int64_t workgroups, int64_t k, const TileShape *shape, const Device *device) {
-    enum { FULL_WAVES = 4, MOST_STEPS = 12, LEAST_STEPS = 2 };
-    const int64_t steps = ceil_div(k, SCALE_BLOCK);
-    int waves = shape->waves;
-    for (; waves > 1; waves /= 2) {
-        const bool half_fill = workgroups * waves / 2 >= (int64_t)FULL_WAVES * device->units;
-        const bool half_suffice = steps <= (waves > 2 ? MOST_STEPS : LEAST_STEPS) * waves / 2;
-        if (waves / 2 < steps && !(half_fill && half_suffice)) break;
-    }
-    return waves;
-}
-
-// A split costs a second launch. It pays where CUs would idle, at the start or in a last round of workgroups.
-// The constants were fitted on an H100, in units of what one wave's step adds to a CU's time.
-static int stream_splits(const ScaledGemm *gemm, const Device *device, const TileShape *shape) {
-    enum { ROUND_STEP = 30, SECOND_LAUNCH = 60, MANY_ROUNDS = 8 };
-    const double extra_steps = 1.6;
-    const int64_t groups = ceil_div(gemm->tokens, shape->rows) * ceil_div(gemm->rows, shape->columns);
-    int best = 1;
-    double least = INFINITY;
-    for (int splits = 1; splits <= MAX_SPLIT_K && groups < (int64_t)MANY_ROUNDS * device->units; splits++) {
-        const int64_t k = ceil_div(gemm->k, splits);
-        const int waves = stream_waves(groups * splits, k, shape, device);
-        const int64_t of_unit = ceil_div(groups * splits, device->units) * waves;
-        const double cost = ((double)ceil_div(k, (int64_t)SCALE_BLOCK * waves) + extra_steps) *
-                                (double)(of_unit + ROUND_STEP * ceil_div(of_unit, shape->waves)) +
-                            (splits > 1 ? SECOND_LAUNCH : 0);
-        if (cost >= least) continue;
-        best = splits;
-        least = cost;
-    }
-    return best;
 }
 
 static TileProblem one_launch(const ScaledGemm *gemm, const ScaledPlan *plan) {
@@ -84,20 +48,14 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     enum { FILLS_ANY_CHIP = 1 << 20 };
     const TileProblem size = {1, smaller(larger(gemm->tokens, 1), FILLS_ANY_CHIP),
                               smaller(larger(gemm->rows, 1), FILLS_ANY_CHIP), gemm->k};
-    plan->variant = choose_scaled_variant(problem, size, device, variant, &plan->tiles, error);
+    ScaledProblem asked = *problem;
+    asked.splits = splits;
+    plan->variant = choose_scaled_variant(&asked, size, device, variant, &plan->tiles, error);
     if (!plan->variant) return false;
     plan->dequantizes = needs_dequantizing_pass(problem, plan->variant);
-    plan->tiles.has_mx_rows = suits_dequantizing_producer(problem, plan->variant);
     if (splits) plan->tiles.splits = splits;
-    if (plan->variant->kind != TILED) {
-        plan->tiles.shape = fixed_shape(plan->variant, device);
-        if (!plan->tiles.splits) plan->tiles.splits = stream_splits(gemm, device, plan->tiles.shape);
-    }
     plan_launches(gemm, device, plan);
     plan->tiles = plan_tiles(one_launch(gemm, plan), device, plan->tiles);
-    if (plan->variant->kind == STREAMED)
-        plan->tiles.waves = stream_waves(tile_count(size, plan->tiles.shape) * plan->tiles.splits,
-                                         plan->tiles.split_k, plan->tiles.shape, device);
     if (dequantizes_in_producer(one_launch(gemm, plan), device, plan->tiles)) plan->dequantizes = false;
     plan_workspace(gemm, plan);
     if (plan->workspace_bytes <= MAX_SCALED_WORKSPACE) return true;

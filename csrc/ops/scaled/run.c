@@ -35,7 +35,7 @@ static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
 
 // Leaves in `args` what the tiles then read.
 static bool dequantize_tokens(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan,
-                              char *workspace, ScaledArgs *args, const Queue *queue, Error *error) {
+                              char *workspace, TileArgs *args, const Queue *queue, Error *error) {
     const int64_t row_pieces = round_up(gemm->k, MX_BLOCK) / PIECE_ELEMENTS;
     DequantizeArgs pass = {.from = gemm->a,
                            .to = workspace,
@@ -45,9 +45,9 @@ static bool dequantize_tokens(const ScaledGemm *gemm, bool is_aligned, const Sca
                            .row_pieces = (int32_t)row_pieces,
                            .workgroups = (int32_t)smaller(gemm->tokens, queue->device.max_grid),
                            .is_aligned = is_aligned};
-    args->tile.a.codes = plain_view(workspace, row_pieces * PIECE_BYTES, 2, code_run_log2(AS_BF16));
-    if (is_quantized(gemm->a.format)) args->tile.a.format = AS_BF16;
-    args->tile.flagged_rows = gemm->a.scaling == MX_SCALED ? pass.flagged_rows : NULL;
+    args->a.codes = plain_view(workspace, row_pieces * PIECE_BYTES, 2, code_run_log2(AS_BF16));
+    if (is_quantized(gemm->a.format)) args->a.format = AS_BF16;
+    args->flagged_rows = gemm->a.scaling == MX_SCALED ? pass.flagged_rows : NULL;
     const Launch launch = {.kernel = "scaled_dequantize",
                            .grid = {(unsigned)pass.workgroups, 1},
                            .threads = (unsigned)(DEQUANTIZE_WAVES * queue->device.target->wave_size),
@@ -57,10 +57,10 @@ static bool dequantize_tokens(const ScaledGemm *gemm, bool is_aligned, const Sca
 }
 
 TileLaunch scaled_launch(const ScaledGemm *gemm, Activation activation, const ScaledVariant *variant,
-                         TilePlan tiles, ScaledArgs *args) {
+                         TilePlan tiles, const Target *target, TileArgs *args) {
     const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm->tokens, gemm->out.row_stride}};
-    args->tile.b = gemm->b;
-    args->waves = group_waves(tiles);
+    args->b = gemm->b;
+    args->b.format = stored_b_format(gemm, target);
     TileLaunch launch = {.plan = tiles,
                          .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
                          .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),
@@ -69,25 +69,24 @@ TileLaunch scaled_launch(const ScaledGemm *gemm, Activation activation, const Sc
                                  .activation = activation,
                                  .type = gemm->out_type,
                                  .bias_type = gemm->bias_type,
-                                 .scale_format = gemm->row_scale_format},
-                         .args = &args->tile,
+                                 .scale_format = gemm->row_scale_format,
+                                 .doubles = args->b.format != gemm->b.format},
+                         .args = args,
                          .args_bytes = sizeof *args,
                          .halves_rows =
                              variant->kind == STREAMED && splits_tokens(gemm->a.format, gemm->b.format),
                          .halves_columns = activation.up_rows != 0,
-                         .is_grouped = args->tile.groups.count != 0};
+                         .is_grouped = args->groups.count != 0};
     if (tiles.shape->persistent) describe_scaled_for_tma(gemm, variant, &launch);
     return launch;
 }
 
-static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, ScaledArgs *args,
+static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, TileArgs *args,
                      const Queue *queue, Error *error) {
-    TileLaunch launch = scaled_launch(gemm, (Activation){0}, plan->variant, plan->tiles, args);
+    TileLaunch launch =
+        scaled_launch(gemm, (Activation){0}, plan->variant, plan->tiles, queue->device.target, args);
     launch.problem = (TileProblem){1, gemm->tokens, gemm->rows, gemm->k};
     launch.partial_sums = workspace ? workspace + plan->partial_offset : NULL;
-    // About what memory can deliver in the gap between two kernels.
-    args->early_workgroups =
-        gemm->tokens <= tile_rows(&launch) && plan->tiles.splits == 1 ? 2 * queue->device.units : 0;
     return launch_tiles(&launch, queue, error);
 }
 
@@ -95,7 +94,7 @@ static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan
                        const Queue *queue, Error *error) {
     for (int64_t token = 0; token < gemm->tokens; token += plan->launch_tokens) {
         const ScaledGemm tokens = tokens_from(*gemm, token, plan->launch_tokens);
-        ScaledArgs args = {.tile = {.a = tokens.a, .given_a = tokens.a}};
+        TileArgs args = {.a = tokens.a, .given_a = tokens.a};
         if (plan->dequantizes &&
             !dequantize_tokens(&tokens, is_aligned, plan, workspace, &args, queue, error))
             return false;

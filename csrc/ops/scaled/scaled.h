@@ -29,10 +29,9 @@ typedef struct {
     ScaledGemm gemm;
     Repeats repeats;
     bool is_grouped;          // so that `a` must be taken as it is
-    bool is_unsorted;         // and each route streams its expert
     bool needs_gather;        // for a reason that `gemm` does not show
     bool cuts_shuffle_groups; // a gated tile's halves are not whole preshuffle groups
-    bool streams_best;        // the tokens are few enough for a decode kernel
+    int splits, most_rows;    // that a plan must have, as in TilePlan
 } ScaledProblem;
 
 void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *problem);
@@ -46,14 +45,25 @@ typedef struct {
     int product;
     Format a_format, b_format;
     Scaling b_scaling;
-    bool b_direct, scales_direct, as_is;
+    bool b_direct, scales_direct, scale_words, as_is;
 } ScaledVariant;
+
+static inline bool is_native(const ScaledVariant *variant) {
+    return variant->product == NATIVE_FP8 || variant->product == NATIVE_MX;
+}
+static inline bool is_experiment(const ScaledVariant *variant) {
+    return variant->scales_direct || variant->tile.cluster > 1;
+}
+
+enum { MAX_SCALED_VARIANTS = 64 };
 
 extern const ScaledVariant scaled_variants[];
 extern const int scaled_variant_count;
 
-// `name` is null for the best that can take the operands. Sets the variant of `tiles`, and what the name
-// fixes. `size` is what tiles would be planned for, and is not empty.
+bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device);
+
+// `name` is null for the best that can take the operands. Starts `tiles`, with a shape unless the kind is
+// TILED and the name leaves that open. `size` is what tiles would be planned for, and is not empty.
 const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TileProblem size,
                                            const Device *device, const char *name, TilePlan *tiles,
                                            Error *error);
@@ -69,15 +79,14 @@ bool has_native_variant(const ScaledProblem *problem, const Device *device);
 // Whether a low persistent tile could do without the pass after all.
 bool suits_dequantizing_producer(const ScaledProblem *problem, const ScaledVariant *variant);
 
-// The one shape of a kernel that is not TILED.
-const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device);
-
-// Of a decode kernel's workgroup, where there are so many of them, each with so much of K.
-int stream_waves(int64_t workgroups, int64_t k, const TileShape *shape, const Device *device);
+// That of the codes which a kernel finds.
+static inline Format stored_b_format(const ScaledGemm *gemm, const Target *target) {
+    return gemm->is_shuffled && preshuffles_to_fnuz(gemm->b.format, target) ? E4M3_FNUZ : gemm->b.format;
+}
 
 // All but the tile engine's problem, and the partial sums.
 TileLaunch scaled_launch(const ScaledGemm *gemm, Activation activation, const ScaledVariant *variant,
-                         TilePlan tiles, ScaledArgs *args);
+                         TilePlan tiles, const Target *target, TileArgs *args);
 
 enum { MAX_SPLIT_K = 8, MAX_SCALED_WORKSPACE = 255 << 20 };
 

@@ -36,7 +36,7 @@ static bool run_job(ShuffleArgs job, const Queue *queue, Error *error) {
     return queue_launch(queue, &launch, error);
 }
 
-bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Error *error) {
+bool shuffle_into(const Tensor *from, Format format, const Tensor *to, const Queue *queue, Error *error) {
     if (is_empty(to)) return true;
     const int leading = from->rank - 2;
     const int64_t *shape = to->shape + leading, bytes = item_bytes(from);
@@ -46,7 +46,8 @@ bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Erro
                        .items = from->shape[leading + 1],
                        .row_runs = shape[1],
                        .runs = shape[0] * shape[1] * SHUFFLE_ROWS,
-                       .item_bytes = (int32_t)bytes};
+                       .item_bytes = (int32_t)bytes,
+                       .writes_fnuz = preshuffles_to_fnuz(format, queue->device.target)};
     for (int64_t matrix = 0; matrix < (leading ? from->shape[0] : 1); matrix++) {
         job.from.data = from->data + matrix * stride_from_end(from, 3) * bytes;
         job.to = to->data + matrix * job.runs * shape[3] * bytes;

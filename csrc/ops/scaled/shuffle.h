@@ -8,4 +8,4 @@
 bool shuffle_check(GivenOperand *weight, Platform platform, Tensor results[2], Error *error);
 
 // Into contiguous memory that one of those results describes.
-bool shuffle_into(const Tensor *from, const Tensor *to, const Queue *queue, Error *error);
+bool shuffle_into(const Tensor *from, Format format, const Tensor *to, const Queue *queue, Error *error);

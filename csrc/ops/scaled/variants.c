@@ -1,5 +1,5 @@
-// Which kernels can take a scaled product's operands, and which of those is best.
-#include <string.h>
+// Which kernels can take a scaled product's operands.
+#include <assert.h>
 
 #include "ops/scaled/scaled.h"
 
@@ -8,22 +8,39 @@
      : (product) != DEQUANTIZED  ? MULTIPLIES_FP8                                                            \
      : (scaling) == BLOCK_SCALED ? DEQUANTIZES_AND_PROMOTES                                                  \
                                  : DEQUANTIZES_WEIGHTS)
-#define TILE_VARIANT(name, tiles, types, step_k, work, b_format, cluster)                                    \
-    {"scaled", #name, tiles, sizeof(types) > 1, step_k, SCALE_BLOCK, cluster, work, BITS_OF(b_format)}
+#define TILE_VARIANT(name, tiles, types, product, a_format, b_format, scaling, step_k, cluster, streams)     \
+    {"scaled",                                                                                               \
+     #name,                                                                                                  \
+     tiles,                                                                                                  \
+     sizeof(types) > 1,                                                                                      \
+     step_k,                                                                                                 \
+     GREATER(step_k, SCALE_BLOCK),                                                                           \
+     cluster,                                                                                                \
+     WORK_OF(product, scaling),                                                                              \
+     BITS_OF(b_format),                                                                                      \
+     GREATER(BITS_OF(a_format), BITS_OF(b_format)),                                                          \
+     (scaling) == BLOCK_SCALED,                                                                              \
+     streams}
 
+// NOLINTBEGIN(bugprone-branch-clone): in many rows, GREATER compares a constant with itself
 const ScaledVariant scaled_variants[] = {
-#define VARIANT(name, body, tiles, types, format, scaling)                                                   \
-    {.tile = TILE_VARIANT(name, tiles, types, SCALE_BLOCK, DEQUANTIZES_WEIGHTS, format, 1),                  \
-     .kind = STREAMED,                                                                                       \
-     .product = DEQUANTIZED,                                                                                 \
-     .b_format = (format),                                                                                   \
-     .b_scaling = (scaling)},
-#include "scaled/decode_variants.def"
+#define VARIANT(name, body, tiles, types, product, a_format, b_format, scaling)                              \
+    {TILE_VARIANT(name, tiles, types, product, a_format, b_format, scaling, SCALE_BLOCK, 1, true),           \
+     STREAMED,                                                                                               \
+     product,                                                                                                \
+     a_format,                                                                                               \
+     b_format,                                                                                               \
+     scaling,                                                                                                \
+     false,                                                                                                  \
+     false,                                                                                                  \
+     (product) == NATIVE_MX,                                                                                 \
+     false},
+#include "scaled/stream_variants.def"
 #undef VARIANT
 #define VARIANT(name, body, tiles, types, product, a_format, b_format, scaling, b_direct, scales_direct,     \
-                cluster, as_is)                                                                              \
-    {TILE_VARIANT(name, tiles, types, (product) >= NATIVE_FP8 ? SCALE_BLOCK : STEP_ELEMENTS,                 \
-                  WORK_OF(product, scaling), b_format, cluster),                                             \
+                scale_words, cluster, as_is)                                                                 \
+    {TILE_VARIANT(name, tiles, types, product, a_format, b_format, scaling,                                  \
+                  TILED_STEP_K(product, BITS_OF(a_format), BITS_OF(b_format), scale_words), cluster, false), \
      TILED,                                                                                                  \
      product,                                                                                                \
      a_format,                                                                                               \
@@ -31,17 +48,16 @@ const ScaledVariant scaled_variants[] = {
      scaling,                                                                                                \
      b_direct,                                                                                               \
      scales_direct,                                                                                          \
+     scale_words,                                                                                            \
      as_is},
 #include "scaled/variants.def"
 #undef VARIANT
-    {.tile = TILE_VARIANT(gather, "", "", MX_BLOCK, DEQUANTIZES_WEIGHTS, AS_BF16, 1), .kind = ANY_STRIDES},
+    {.tile = TILE_VARIANT(gather, "", "", DEQUANTIZED, AS_BF16, AS_BF16, UNSCALED, MX_BLOCK, 1, false),
+     .kind = ANY_STRIDES},
 };
+// NOLINTEND(bugprone-branch-clone)
+static_assert(sizeof scaled_variants / sizeof *scaled_variants <= MAX_SCALED_VARIANTS, "plans list them all");
 const int scaled_variant_count = sizeof scaled_variants / sizeof *scaled_variants;
-
-const TileShape *fixed_shape(const ScaledVariant *variant, const Device *device) {
-    static const TileShape gather = {NULL, "", NO_FAMILY, GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 0, 0};
-    return variant->kind == ANY_STRIDES ? &gather : smallest_tile(&variant->tile, device);
-}
 
 // So that a lane's offset within a tile stays below BUFFER_REACH.
 static bool is_in_reach(int64_t stride) {
@@ -78,12 +94,16 @@ static bool fits_tdm(const Operand *operand, int64_t rows) {
            (!is_mx || operand->scales.item_stride == 1);
 }
 
-static bool has_scales_in_words(const ScaledProblem *problem) {
-    const ItemView *a = &problem->gemm.a.scales, *b = &problem->gemm.b.scales;
-    return !problem->repeats.count && problem->gemm.k % SCALE_BLOCK == 0 &&
-           ((uintptr_t)a->data | (uintptr_t)b->data | (uintptr_t)(a->row_stride | b->row_stride)) %
-                   SCALE_RUN ==
+static bool are_in_words(const ItemView *scales) {
+    return scales->item_stride == 1 &&
+           ((uintptr_t)scales->data | (uintptr_t)(scales->row_stride | scales->batch_stride)) % SCALE_RUN ==
                0;
+}
+
+static bool has_scales_in_words(const ScaledProblem *problem) {
+    const ScaledGemm *gemm = &problem->gemm;
+    return !problem->repeats.count && gemm->k % SCALE_BLOCK == 0 && are_in_words(&gemm->a.scales) &&
+           are_in_words(&gemm->b.scales);
 }
 
 // It takes a preshuffled weight in whole groups of rows.
@@ -100,7 +120,7 @@ static bool has_native_formats(const ScaledVariant *variant, const ScaledGemm *g
         return a->scaling == MX_SCALED && a->format == variant->a_format && b->format == variant->b_format;
     if (a->scaling != BLOCK_SCALED) return false;
     if (variant->as_is)
-        return a->format == target->fp8 && b->format == target->fp8 &&
+        return a->format == target->fp8 && stored_b_format(gemm, target) == target->fp8 &&
                (b->scaling != BLOCK_SCALED || b->scale_format == AS_FP32);
     // On gfx942 a kernel puts OCP's e4m3 into the chip's own.
     return (a->format == E4M3 || a->format == target->fp8) && (b->format == E4M3 || b->format == target->fp8);
@@ -110,9 +130,10 @@ static bool multiplies_natively(const ScaledVariant *variant, const ScaledProble
                                 const Target *target) {
     const ScaledGemm *gemm = &problem->gemm;
     return has_native_formats(variant, gemm, target) &&
-           (target->family != GFX1250 || fits_tdm_feed(variant, problem)) && gemm->k % PIECE_BYTES == 0 &&
-           is_loadable(problem, &gemm->a) && (!variant->b_direct || gemm->is_shuffled) &&
-           (!variant->scales_direct || has_scales_in_words(problem));
+           (target->family != GFX1250 || variant->kind == STREAMED || fits_tdm_feed(variant, problem)) &&
+           gemm->k % PIECE_BYTES == 0 && is_loadable(problem, &gemm->a) &&
+           (!variant->b_direct || gemm->is_shuffled) &&
+           (!(variant->scales_direct || variant->scale_words) || has_scales_in_words(problem));
 }
 
 static bool has_its_scaling(const ScaledVariant *variant, const ScaledGemm *gemm) {
@@ -121,13 +142,6 @@ static bool has_its_scaling(const ScaledVariant *variant, const ScaledGemm *gemm
     // With no scales to apply along K, a dequantising tile takes them for ones.
     return variant->kind == TILED && variant->b_scaling == MX_SCALED && gemm->b.scaling == UNSCALED &&
            gemm->a.scaling == UNSCALED;
-}
-
-static bool is_native(const ScaledVariant *variant) {
-    return variant->product == NATIVE_FP8 || variant->product == NATIVE_MX;
-}
-static bool is_experiment(const ScaledVariant *variant) {
-    return variant->scales_direct || variant->tile.cluster > 1;
 }
 
 bool needs_dequantizing_pass(const ScaledProblem *problem, const ScaledVariant *variant) {
@@ -142,15 +156,17 @@ bool suits_dequantizing_producer(const ScaledProblem *problem, const ScaledVaria
            !problem->gemm.is_shuffled;
 }
 
-static bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device) {
+bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device) {
     const ScaledGemm *gemm = &problem->gemm;
     if (variant->kind == ANY_STRIDES) return true;
     if (!gemm->k || problem->needs_gather || !is_loadable(problem, &gemm->b) ||
         codec_of(gemm->b.format) != codec_of(variant->b_format) || !has_its_scaling(variant, gemm))
         return false;
-    if (!smallest_tile(&variant->tile, device) || (variant->tile.cluster > 1 && device->lacks_multicast))
-        return false;
-    if (variant->kind == STREAMED) return is_loadable(problem, &gemm->a);
+    const TileShape *tile = smallest_tile(&variant->tile, device);
+    if (!tile || (variant->tile.cluster > 1 && device->lacks_multicast)) return false;
+    // A tile has a block scale for each half: two blocks of a weight, or an expert's gates and ups.
+    if (problem->is_grouped && variant->tile.promotes && tile->columns > SCALE_BLOCK) return false;
+    if (variant->kind == STREAMED && !is_native(variant)) return is_loadable(problem, &gemm->a);
     if (problem->is_grouped && (is_experiment(variant) || needs_dequantizing_pass(problem, variant)))
         return false;
     if (is_native(variant)) return multiplies_natively(variant, problem, device->target);
@@ -164,87 +180,4 @@ bool has_native_variant(const ScaledProblem *problem, const Device *device) {
          variant++)
         if (is_native(variant) && can_take(variant, problem, device)) return true;
     return false;
-}
-
-// Weights that skip LDS are loaded again by each tile of tokens, so they gain nothing where the same product
-// would take a larger tile through LDS.
-static bool has_larger_tile_through_lds(const ScaledVariant *direct, const ScaledProblem *problem,
-                                        TileProblem size, const Device *device) {
-    for (const ScaledVariant *other = scaled_variants; other < scaled_variants + scaled_variant_count;
-         other++) {
-        if (other->b_direct || !is_native(other) || is_experiment(other) || !can_take(other, problem, device))
-            continue;
-        const TilePlan open = {.variant = &other->tile, .splits = problem->is_grouped};
-        return plan_tiles(size, device, open).shape->rows > smallest_tile(&direct->tile, device)->rows;
-    }
-    return false;
-}
-
-// A persistent tile of few rows also reads each weight once, and overlaps the ends of K, where a decode
-// kernel idles. That does not outweigh a pass over the tokens.
-static bool persistent_streams_better(const ScaledProblem *problem, const Device *device) {
-    const ScaledGemm *gemm = &problem->gemm;
-    if (problem->is_grouped ? problem->is_unsorted : !is_quantized(gemm->b.format)) return false;
-    for (const ScaledVariant *variant = scaled_variants; variant < scaled_variants + scaled_variant_count;
-         variant++) {
-        if (variant->kind != TILED || !can_take(variant, problem, device)) continue;
-        const TileShape *shape = smallest_tile(&variant->tile, device);
-        if (shape->persistent && !splits_tokens(gemm->a.format, gemm->b.format) &&
-            (!needs_dequantizing_pass(problem, variant) || suits_dequantizing_producer(problem, variant)))
-            return true;
-    }
-    return false;
-}
-
-// The higher the better. Zero is for the experiments, which hardware has yet to judge.
-static int rank_of(const ScaledVariant *variant, const ScaledProblem *problem, TileProblem size,
-                   const Device *device) {
-    enum {
-        EXPERIMENT,
-        GATHERS,
-        STREAMS_AGAIN,
-        PROMOTES,
-        DEQUANTIZES,
-        DIRECT_AGAIN,
-        NATIVE,
-        AS_IS,
-        DIRECT,
-        STREAMS_ONCE
-    };
-    if (is_experiment(variant)) return EXPERIMENT;
-    if (variant->kind == ANY_STRIDES) return GATHERS;
-    if (variant->kind == STREAMED)
-        return problem->streams_best && !persistent_streams_better(problem, device) ? STREAMS_ONCE
-                                                                                    : STREAMS_AGAIN;
-    if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : DEQUANTIZES;
-    if (!variant->b_direct) return variant->as_is ? AS_IS : NATIVE;
-    return has_larger_tile_through_lds(variant, problem, size, device) ? DIRECT_AGAIN : DIRECT;
-}
-
-static bool is_named(const ScaledVariant *variant, const char *name, const Device *device, TilePlan *tiles) {
-    *tiles = (TilePlan){.variant = &variant->tile};
-    return variant->kind != ANY_STRIDES ? parse_tile_variant(name, &variant->tile, device, tiles)
-                                        : strcmp(name, variant->tile.name) == 0;
-}
-
-const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TileProblem size,
-                                           const Device *device, const char *name, TilePlan *tiles,
-                                           Error *error) {
-    const ScaledVariant *const end = scaled_variants + scaled_variant_count, *best = end - 1;
-    Text names = {""};
-    for (const ScaledVariant *variant = scaled_variants; variant < end; variant++) {
-        if (!can_take(variant, problem, device)) continue;
-        if (rank_of(variant, problem, size, device) > rank_of(best, problem, size, device)) best = variant;
-        if (!name) continue;
-        if (is_named(variant, name, device, tiles)) return variant;
-        if (variant->kind != ANY_STRIDES)
-            list_tile_variants(&names, &variant->tile, device);
-        else
-            append(&names, "%s%s", *names.chars ? ", " : "", variant->tile.name);
-    }
-    *tiles = (TilePlan){.variant = &best->tile};
-    if (!name) return best;
-    set_error(error, VALUE_ERROR, "variant is '%.64s', but for these operands on %s must be one of %s", name,
-              device->target->name, names.chars);
-    return NULL;
 }

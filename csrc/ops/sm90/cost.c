@@ -103,6 +103,15 @@ double persistent_cycles(TileProblem problem, const Device *device, TilePlan pla
     return cycles_of_persistent(problem, device, plan) - cycles_saved_by_producer(problem, device, plan);
 }
 
+// A persistent tile of few rows also reads each weight once, and overlaps the ends of K, where a streaming
+// kernel idles. That does not outweigh a pass over the tokens, and no tile of 16-bit weights has so few rows.
+bool persistent_beats_streaming(TileProblem problem, TilePlan plan) {
+    const bool prepares_tokens =
+        plan.token_work == SPLITS_TOKENS || (plan.token_work == DEQUANTIZES_TOKENS && !plan.has_mx_rows);
+    const bool is_too_tall = plan.variant->work == MULTIPLIES && problem.groups == 1;
+    return problem.rows > (prepares_tokens || is_too_tall ? 16 : 1);
+}
+
 // Finding a tile takes as long as some 2048 of K, but each workgroup needs several runs to even out their
 // costs.
 int tile_run(TileProblem problem, const TileShape *shape, const Device *device) {

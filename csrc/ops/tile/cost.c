@@ -1,21 +1,47 @@
-// The time that a plan expects of workgroups that each take one tile. The constants were fitted on an H100,
-// to random shapes.
+// The time that a plan expects of workgroups that each take one tile.
 #include "ops/tile/cost.h"
 
-#include <math.h>
+#include "ops/tile/model.h"
 
-// A step pays for its products and for its loads, so large tiles win until they leave CUs idle. A workgroup
-// alone on a CU also waits for its loads, and less so if it has many stages. Filling the pipeline and storing
-// the tile cost a few steps more.
+static const Rates *rates_of(const Target *target) {
+    static const struct {
+        const char *prefix;
+        Rates rates;
+    } table[] = {
+#define RATES(prefix, ...) {prefix, {__VA_ARGS__}},
+#include "ops/tile/rates.def"
+#undef RATES
+    };
+    size_t row = 0;
+    while (row + 1 < sizeof table / sizeof *table && !after_prefix(target->name, table[row].prefix)) row++;
+    return &table[row].rates;
+}
+
 double estimated_cycles(TileProblem problem, const Device *device, TilePlan plan) {
-    enum { EXTRA_STEPS = 4, REDUCE_LAUNCH_CYCLES = 2000, SPLIT_CYCLES = 150, PARTIAL_SUMS_PER_CYCLE = 2 };
+    const TileVariant *variant = plan.variant;
     const TileShape *shape = plan.shape;
-    const double area = shape->rows * shape->columns, step = area / 96 + (shape->rows + shape->columns) * 2;
-    const double rounds = (double)ceil_div(tile_count(problem, shape) * plan.splits, device->units);
-    const double waiting = 600 / fmax(shape->stages, 4);
-    const double product =
-        fmax(rounds * step, step + waiting) * ((double)plan.split_k / plan.variant->step_k + EXTRA_STEPS);
-    if (plan.splits == 1) return product;
-    return product + REDUCE_LAUNCH_CYCLES + plan.splits * SPLIT_CYCLES +
-           partial_sums_of_unit(problem, device, plan) / PARTIAL_SUMS_PER_CYCLE;
+    const Rates *rates = rates_of(device->target);
+    const bool converts_tokens = plan.token_work && variant->streams;
+    // A stream holds one step in its registers, and a tile at least that, or all but one of its stages.
+    const int steps_ahead = variant->streams ? 1 : (int)larger(shape->stages - 1, 1);
+    const Grid grid = {
+        .units = device->units,
+        .groups = (double)problem.groups,
+        .rows = (double)problem.rows * (plan.token_work == SPLITS_TOKENS && shape->rows > 1 ? 2 : 1),
+        .columns = (double)problem.columns,
+        .k = (double)problem.k,
+        .tile_rows = shape->rows,
+        .tile_columns = shape->columns,
+        .splits = plan.splits,
+        .split_k = (double)smaller(plan.split_k, larger(problem.k, 1)),
+        .step_k = step_k_of(plan),
+        .k_in_flight = step_k_of(plan) * steps_ahead,
+        .a_bits = variant->product_bits,
+        .b_bits = variant->weight_bits,
+        .product_bits = variant->product_bits,
+        .promotes = variant->promotes,
+        .dequantized_rows = dequantizes(variant) * shape->columns + converts_tokens * shape->rows,
+        .streams = variant->streams};
+    return modelled_cycles(&grid, rates) +
+           (plan.token_work == DEQUANTIZES_TOKENS && !variant->streams ? rates->pass : 0);
 }

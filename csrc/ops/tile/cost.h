@@ -15,5 +15,5 @@ static inline double partial_sums_of_unit(TileProblem problem, const Device *dev
     return (double)output_count(problem) * plan.splits / device->units;
 }
 
-// In cycles of a nominal CU. They only rank the plans of one variant on one device.
+// In a CU's cycles. They only rank the plans of one product on one device.
 double estimated_cycles(TileProblem problem, const Device *device, TilePlan plan);

@@ -32,7 +32,8 @@ static Output partial_output(void *data, TileProblem problem, const Output *whol
                         .scale = whole->scale,
                         .input_scale = whole->input_scale,
                         .type = FP32,
-                        .scale_format = whole->scale_format};
+                        .scale_format = whole->scale_format,
+                        .doubles = whole->doubles};
     return with_store_order(out, problem);
 }
 
@@ -41,6 +42,7 @@ static bool launch_reduce(const TileLaunch *product, Output out, int splits, con
     const int64_t rows = product->problem.rows, columns = product->problem.groups * product->problem.columns;
     out.scale.data = NULL;
     out.input_scale = NULL;
+    out.doubles = false;
     ReduceArgs args = {out, product->partial_sums, divisor_of(out.along_rows ? rows : columns),
                        (int32_t)(rows * columns), splits};
     const Launch launch = {
@@ -80,6 +82,7 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
                                 .split_k = plan.split_k,
                                 .split_stride = problem.groups * problem.rows * problem.columns,
                                 .raster_rows = RASTER_ROWS,
+                                .tiles_down = divisor_of(ceil_div(problem.rows, tile_rows(product))),
                                 .tiles = (int32_t)tiles,
                                 .run = (int32_t)run,
                                 .counter = product->counter};
@@ -88,13 +91,14 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     Launch launch = {.kernel = kernel.chars,
                      .grid = {(unsigned)tiles, (unsigned)(problem.groups * plan.splits)},
                      .threads = (unsigned)(group_waves(plan) * queue->device.target->wave_size),
-                     .tile = {shape->rows, shape->columns, plan.variant->step_k},
+                     .tile = {shape->rows, shape->columns, step_k_of(plan)},
                      .splits = plan.splits,
                      .cluster = (unsigned)cluster,
                      .args = args,
                      .args_bytes = product->args_bytes};
     TmaTensor tensors[TENSOR_MAPS];
-    if (shape->family == HOPPER) adapt_to_sm90(product, &queue->device, tensors, &launch);
+    if (shape->family == HOPPER && !product->plan.variant->streams)
+        adapt_to_sm90(product, &queue->device, tensors, &launch);
     return queue_launch(queue, &launch, error) &&
            (!leaves_partial_sums(plan) || launch_reduce(product, out, plan.splits, queue, error));
 }

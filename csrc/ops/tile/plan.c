@@ -7,8 +7,9 @@
 #include "ops/sm90/cost.h"
 
 static const TileShape shapes[] = {
-#define TILE(family, rows, columns, waves_m, waves_n, stages, persistent, sets)                              \
-    {#rows "x" #columns, sets, family, rows, columns, (waves_m) * (waves_n), stages, persistent},
+#define TILE(family, rows, columns, waves_m, waves_n, waves_k, step_bytes, stages, persistent, sets)         \
+    {#rows "x" #columns, sets,   family,    rows, columns, (waves_m) * (waves_n) * (waves_k), waves_k,       \
+     step_bytes,         stages, persistent},
 #include "tile/tiles.def"
 #undef TILE
 };
@@ -56,7 +57,9 @@ bool parse_tile_variant(const char *name, const TileVariant *variant, const Devi
         const char *suffix = after_prefix(tile, shape->name);
         int splits = 0;
         if (!suffix || !is_in_set(shape, family, variant) || !parse_splits(suffix, &splits)) continue;
-        *plan = (TilePlan){.variant = variant, .shape = shape, .splits = splits};
+        plan->variant = variant;
+        plan->shape = shape;
+        plan->splits = splits;
         return true;
     }
     return false;
@@ -71,7 +74,9 @@ void list_tile_variants(Text *names, const TileVariant *variant, const Device *d
 
 // As near to `splits` as leaves none empty, and lets both the product and its reduction fit one grid.
 static TilePlan with_splits(TileProblem problem, const Device *device, TilePlan plan, int64_t splits) {
-    const int64_t unit = plan.variant->split_unit, units = larger(ceil_div(problem.k, unit), 1);
+    const int64_t unit = plan.variant->split_unit *
+                         (plan.variant->streams ? 1 : ceil_div(step_k_of(plan), plan.variant->step_k));
+    const int64_t units = larger(ceil_div(problem.k, unit), 1);
     if (ceil_div(output_count(problem), PASS_THREADS) > device->max_grid) splits = 1;
     plan.split_k =
         (int)(ceil_div(units, smaller(splits, larger(device->max_grid / problem.groups, 1))) * unit);
@@ -79,26 +84,31 @@ static TilePlan with_splits(TileProblem problem, const Device *device, TilePlan 
     return plan;
 }
 
+// For a plan that has its shape.
+static TilePlan cheapest_splits(TileProblem problem, const Device *device, TilePlan plan) {
+    const TileShape *shape = plan.shape;
+    // K is split only up to a few workgroups a CU, which also bounds the partial sums' memory.
+    const bool fills_unit = shape->rows * shape->columns > LARGEST_TILE_SIDE * LARGEST_TILE_SIDE / 2;
+    const int64_t slots = (shape->persistent || plan.variant->streams ? 4L : 2L - fills_unit) * device->units;
+    const int64_t room = larger(smaller(slots / tile_count(problem, shape), MAX_SPLITS), 1);
+    TilePlan best = {0};
+    for (int64_t splits = plan.splits ? plan.splits : room; splits >= larger(plan.splits, 1);
+         splits = shape->persistent ? splits * 3 / 4 : splits * 7 / 8) {
+        TilePlan tried = with_splits(problem, device, plan, splits);
+        tried.cycles = (shape->persistent ? persistent_cycles : estimated_cycles)(problem, device, tried);
+        if (!best.shape || tried.cycles < best.cycles) best = tried;
+    }
+    return best;
+}
+
 static TilePlan cheapest_plan(TileProblem problem, const Device *device, TilePlan plan) {
+    if (plan.shape) return cheapest_splits(problem, device, plan);
     const Family family = family_for(plan.variant, device);
-    TilePlan best = plan;
-    double least = INFINITY;
-    for (const TileShape *shape = shapes; shape < shapes_end; shape++) {
-        if (plan.shape ? shape != plan.shape : !is_in_set(shape, family, plan.variant)) continue;
-        // K is split only up to a few workgroups a CU, which also bounds the partial sums' memory.
-        const int64_t slots = (shape->persistent ? 4L : 2L) * device->units;
-        const int64_t room = larger(smaller(slots / tile_count(problem, shape), MAX_SPLITS), 1);
-        for (int64_t splits = plan.splits ? plan.splits : room; splits >= larger(plan.splits, 1);
-             splits = splits * 3 / 4) {
-            const TilePlan tried = with_splits(
-                problem, device,
-                (TilePlan){.variant = plan.variant, .shape = shape, .has_mx_rows = plan.has_mx_rows}, splits);
-            const double cycles =
-                (shape->persistent ? persistent_cycles : estimated_cycles)(problem, device, tried);
-            if (cycles >= least) continue;
-            best = tried;
-            least = cycles;
-        }
+    TilePlan best = {0};
+    for (plan.shape = shapes; plan.shape < shapes_end; plan.shape++) {
+        if (!is_in_set(plan.shape, family, plan.variant)) continue;
+        const TilePlan tried = cheapest_splits(problem, device, plan);
+        if (!best.shape || !is_better(problem, best, tried)) best = tried;
     }
     return best;
 }
@@ -109,8 +119,9 @@ TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
     const int64_t question[] = {
         problem.groups,           problem.rows,  problem.columns,  problem.k,
         (intptr_t)device->target, device->units, device->max_grid, (intptr_t)plan.variant,
-        (intptr_t)plan.shape,     plan.splits,   plan.has_mx_rows};
-    enum { WORDS = sizeof question / sizeof *question, SLOT_BITS = 8 };
+        (intptr_t)plan.shape,     plan.splits,   plan.has_mx_rows, plan.most_rows,
+        plan.token_work};
+    enum { WORDS = sizeof question / sizeof *question, SLOT_BITS = 9 };
     static _Thread_local struct {
         int64_t question[WORDS];
         TilePlan answer;
@@ -124,6 +135,20 @@ TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
         known[slot].answer = cheapest_plan(problem, device, plan);
     }
     return known[slot].answer;
+}
+
+// By how many rows a tile is too tall or too low. Each streaming tile of tokens loads the weights again, and
+// the model knows nothing of the cache that must hold them meanwhile.
+static int64_t misfit_of(TileProblem problem, TilePlan plan) {
+    const int most_tiles_down = problem.groups > 1 ? 4 : 16, rows = plan.shape->rows;
+    const int64_t least_rows = plan.variant->streams ? ceil_div(problem.rows, most_tiles_down) : 0;
+    return larger(least_rows - rows, plan.most_rows ? larger(rows - plan.most_rows, 0) : 0);
+}
+
+bool is_better(TileProblem problem, TilePlan plan, TilePlan other) {
+    if (plan.shape->persistent && other.variant->streams) return persistent_beats_streaming(problem, plan);
+    const int64_t misfit = misfit_of(problem, plan), others = misfit_of(problem, other);
+    return misfit == others ? plan.cycles <= other.cycles : misfit < others;
 }
 
 int64_t partial_sums_bytes(TileProblem problem, TilePlan plan) {

@@ -6,15 +6,16 @@
 #include "tile/pass_args.h"
 #include "tile/sm90/args.h"
 
-// Bounds on tiles.def, for sizing a launch before its tile is chosen. Only persistent tiles have fewer rows,
-// and their runtime allows a grid far wider than `max_grid`. Kernels count K in 32 bits.
+// Bounds on tiles.def, for sizing a launch before its tile is chosen. A streaming kernel's tile, which may be
+// smaller, is chosen first. Persistent tiles have fewer rows too, but their runtime allows a grid far wider
+// than `max_grid`. Kernels count K in 32 bits.
 enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 };
 
 // A row of kernels/tile/tiles.def; or, with no name, the one shape of some other kernel.
 typedef struct {
     const char *name, *sets;
     Family family;
-    int rows, columns, waves, stages, persistent;
+    int rows, columns, waves, k_waves, step_bytes, stages, persistent;
 } TileShape;
 
 // One launch of a batch of `groups` products, with at most `max_grid` groups, and as many of the smallest
@@ -34,7 +35,8 @@ typedef struct {
     int split_unit; // elements of K that no split cuts
     int cluster;    // workgroups that start together, one above the other
     TileWork work;
-    int weight_bits;
+    int weight_bits, product_bits; // the second is of the wider operand that the matrix unit takes
+    bool promotes, streams;
 } TileVariant;
 
 static inline bool dequantizes(const TileVariant *variant) {
@@ -43,20 +45,32 @@ static inline bool dequantizes(const TileVariant *variant) {
 
 // On 16-bit operands.
 #define PLAIN_VARIANT(operation, name, tiles, is_typed, split_unit)                                          \
-    {operation, #name, tiles, is_typed, STEP_ELEMENTS, split_unit, 1, MULTIPLIES, 16}
+    {operation, #name, tiles, is_typed, STEP_ELEMENTS, split_unit, 1, MULTIPLIES, 16, 16, false, false}
+
+// What a kernel that dequantises its weights must first do to its tokens.
+typedef enum { TAKES_TOKENS, SPLITS_TOKENS, DEQUANTIZES_TOKENS } TokenWork;
 
 // A null shape, or no splits, leaves that to plan_tiles().
 typedef struct {
     const TileVariant *variant;
     const TileShape *shape;
     int splits, split_k;
-    int waves;        // of a workgroup, if a decode kernel has fewer than its shape
+    int most_rows;    // of a tile, where the variant has one so low; zero for any
     int run;          // see Schedule; zero stands for one
     bool has_mx_rows; // that a producer could dequantise, in place of a pass
+    TokenWork token_work;
+    double cycles; // that plan_tiles() expects, if it had a choice
 } TilePlan;
 
+// Elements of K in one iteration of the main loop.
+static inline int step_k_of(TilePlan plan) {
+    const TileShape *shape = plan.shape;
+    if (plan.variant->streams) return shape->k_waves * shape->step_bytes * 8 / plan.variant->weight_bits;
+    return plan.variant->step_k * shape->step_bytes / (STEP_PIECES * PIECE_BYTES);
+}
+
 static inline int group_waves(TilePlan plan) {
-    return plan.waves ? plan.waves : plan.shape->waves + (plan.shape->persistent ? PRODUCER_WAVES : 0);
+    return plan.shape->waves + (plan.shape->persistent ? PRODUCER_WAVES : 0);
 }
 
 // The splits of a persistent tile add each other's sums, and others leave them in memory for a second kernel.
@@ -75,6 +89,9 @@ const TileShape *smallest_tile(const TileVariant *variant, const Device *device)
 
 // A pure function, which completes `plan`.
 TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan);
+// Of two complete plans for one product. A tie goes to the first. If only one streams, it is the second.
+bool is_better(TileProblem problem, TilePlan plan, TilePlan other);
+
 int64_t partial_sums_bytes(TileProblem problem, TilePlan plan);
 void describe_tiles(Text *text, TileProblem problem, TilePlan plan);
 
@@ -109,7 +126,7 @@ typedef struct {
 } TileLaunch;
 
 static inline int tile_rows(const TileLaunch *launch) {
-    return launch->plan.shape->rows >> launch->halves_rows;
+    return (launch->plan.shape->rows + launch->halves_rows) >> launch->halves_rows;
 }
 static inline int tile_columns(const TileLaunch *launch) {
     return launch->plan.shape->columns >> launch->halves_columns;

@@ -72,7 +72,7 @@ static bool find_variant(const WvsplitkProblem *problem, const Device *device, c
     }
     TilePlan *tiles = &plan->dense.tiles;
     plan->is_dense = parse_dense_variant(name, device, tiles, &names);
-    if (plan->is_dense) return tiles->variant == fitting || refuse_dense_variant(name, tiles->variant, error);
+    if (plan->is_dense) return check_dense_variant(name, tiles->variant, fitting, error);
     return FAIL(error, VALUE_ERROR, "variant is '%.64s', but on a GPU must be one of %s", name, names.chars);
 }
 

@@ -26,6 +26,11 @@ enum { WAVE_SIZE = 32, BUFFER_FLAGS = 0x31004000, CACHE_NON_TEMPORAL = 2 };
 #define FORGET(value) asm("" : "+v"(value)) // a HOLD that may move, so that a loop need not repeat it
 #define HOLD_IN_AGPRS(acc) asm volatile("" : "+a"(acc)) // in CDNA's second file of registers
 #define HOLD_SCALAR(value) asm volatile("" : "+s"(value))
+#define LEAVE_MARK(constant)                                                                                 \
+    do {                                                                                                     \
+        uint32_t mark;                                                                                       \
+        asm volatile("s_mov_b32 %0, %1" : "=s"(mark) : "i"(constant));                                       \
+    } while (0)
 #define LDS_ADDRESS(pointer) (uint32_t)(uintptr_t)(IN_LDS const void *)(pointer)
 #define INLINE static inline __attribute__((device, always_inline))
 #define SHARED __attribute__((shared))
@@ -129,9 +134,13 @@ INLINE void lds_barrier(void) {
 }
 
 INLINE void keep_order(void) { __builtin_amdgcn_sched_barrier(0); }
-INLINE void pin_loads(void) {} // keep_order() has seen to that
 
-enum { HAS_SMALL_CODE_CACHE = false };
+enum { LOADS_RETURN_IN_ORDER = true, SHUFFLES_SECOND_OPERAND = false };
+
+// It costs a scalar instruction. Its arguments are constants.
+INLINE void mark_path(Path path, uint32_t formats) {
+    LEAVE_MARK(0x7A7E0000U | (uint32_t)path << 16 | formats);
+}
 
 // A buffer's base and its offsets are apart as they are.
 INLINE uint32_t opaque_offset(uint32_t offset) { return offset; }
@@ -148,6 +157,9 @@ INLINE float for_broadcast(float value) {
 
 INLINE Piece read_slice_piece(const char *place) { return *(const Piece *)place; }
 INLINE Piece as_slice_piece(Piece piece) { return piece; }
+#ifndef __GFX11__
+INLINE Piece slice_piece_of(Fragment fragment, int i) { return fragment.piece[i]; }
+#endif
 
 INLINE void raise_priority(void) { __builtin_amdgcn_s_setprio(1); }
 INLINE void lower_priority(void) { __builtin_amdgcn_s_setprio(0); }
@@ -171,7 +183,27 @@ INLINE void buffer_stream(Piece *piece, Buffer buffer, uint32_t offset, bool val
                                                    CACHE_NON_TEMPORAL);
 }
 
-INLINE void load_byte(uint32_t *byte, Buffer buffer, uint32_t offset, bool valid) {
+INLINE void buffer_share(Piece *piece, Buffer buffer, uint32_t offset, bool valid) {
+    buffer_load(piece, buffer, offset, valid);
+}
+
+INLINE void buffer_load_masked(Piece *piece, Buffer buffer, uint32_t offset) {
+    buffer_load(piece, buffer, offset, true);
+}
+
+// In a wider type, the compiler may extend it in a later block than its load's, and wait for the load there.
+typedef uint8_t LoadedByte;
+
+// After gfx9, 16-bit arithmetic on it could borrow the other half of a register that a load is filling.
+INLINE uint32_t extend_byte(LoadedByte byte) {
+    uint32_t word = byte;
+#ifndef __GFX9__
+    FORGET(word);
+#endif
+    return word;
+}
+
+INLINE void load_byte(LoadedByte *byte, Buffer buffer, uint32_t offset, bool valid) {
     *byte =
         __builtin_amdgcn_raw_buffer_load_b8(buffer, (int)(valid ? offset : BUFFER_REACH), 0, CACHE_DEFAULT);
 }
@@ -230,9 +262,22 @@ INLINE uint32_t pair_of_halves(uint32_t first, uint32_t second, bool are_high) {
 #define NATIVE_E4M3 E4M3
 #endif
 
-INLINE void floats_of_fp8(uint32_t word, float *values) {
-    const Float2 low = __builtin_amdgcn_cvt_pk_f32_fp8((int)word, false);
-    const Float2 high = __builtin_amdgcn_cvt_pk_f32_fp8((int)word, true);
+// Elsewhere the VALU has cycles to spare for any but E4M3, and so its code stays short.
+#ifdef __GFX9__
+enum { CONVERTS_EVERY_FP8 = true };
+#else
+enum { CONVERTS_EVERY_FP8 = false };
+#endif
+
+INLINE void floats_of_fp8(bool is_e5m2, uint32_t word, float factor, float *values) {
+    Float2 factors = {factor, factor};
+#ifdef __gfx1250__
+    FORGET(factors); // a broadcast names a second register, and would wait for any load that is filling it
+#endif
+    const Float2 low = factors * (is_e5m2 ? __builtin_amdgcn_cvt_pk_f32_bf8((int)word, false)
+                                          : __builtin_amdgcn_cvt_pk_f32_fp8((int)word, false));
+    const Float2 high = factors * (is_e5m2 ? __builtin_amdgcn_cvt_pk_f32_bf8((int)word, true)
+                                           : __builtin_amdgcn_cvt_pk_f32_fp8((int)word, true));
     values[0] = low.x, values[1] = low.y, values[2] = high.x, values[3] = high.y;
 }
 
@@ -254,6 +299,13 @@ INLINE float dot2(ElementType type, uint32_t a, uint32_t b, float sum) {
     if (type == FP16) return __builtin_amdgcn_fdot2(BIT_CAST(Half2, a), BIT_CAST(Half2, b), sum, false);
     return __builtin_amdgcn_fdot2_f32_bf16(BIT_CAST(Short2, a), BIT_CAST(Short2, b), sum, false);
 }
+#endif
+
+// RDNA's WMMA runs on the VALU. An MFMA takes from it only the cycles that issue it.
+#if defined(__GFX9__) || defined(__gfx1250__)
+enum { DOT2_IS_CHEAPER = false };
+#else
+enum { DOT2_IS_CHEAPER = true };
 #endif
 
 // Another lane's value, or zero in a lane that has no source or whose row of 16 is not in `rows`.

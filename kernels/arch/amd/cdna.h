@@ -119,9 +119,12 @@ INLINE void copy_row_at_cursor(Piece *first, Cursor from, const uint32_t *offset
     copy_at_cursor(first, from, *offset);
 }
 
-// Lane l fills first[l] with one byte, extended to a word.
-INLINE void copy_byte_at_cursor(uint32_t *first, Cursor from, uint32_t offset) {
-    buffer_load_lds(from, (IN_LDS void *)first, 1, offset, 0, 0, CACHE_DEFAULT);
+// Lane l fills first[l] with a word, or with one byte that is extended to a word.
+INLINE void copy_item_at_cursor(uint32_t *first, Cursor from, uint32_t offset, bool is_word) {
+    if (is_word)
+        buffer_load_lds(from, (IN_LDS void *)first, sizeof *first, offset, 0, 0, CACHE_DEFAULT);
+    else
+        buffer_load_lds(from, (IN_LDS void *)first, 1, offset, 0, 0, CACHE_DEFAULT);
 }
 
 // s_waitcnt's fields: the count of loads is split in two, and all ones in a field wait for nothing.

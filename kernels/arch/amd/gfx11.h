@@ -7,7 +7,17 @@ typedef short Short16 VECTOR(16);
 
 INLINE int acc_row(int lane, int i) { return 2 * i + lane / 16; }
 
-// Each half loads its own piece and they trade: loading both in each would halve the bytes in flight.
+// Each half loads its own piece and they trade: loading both in each would halve the bytes in flight. This
+// trade takes the LDS unit, for kernels whose VALU is busy dequantising.
+INLINE Piece slice_piece_of(Fragment fragment, int i) {
+    const Piece own = fragment.piece[i / 2];
+    const uint32_t source = (uint32_t)(lane_id() % 16 + i % 2 * 16);
+    const Piece piece = {from_lane(own.x, source), from_lane(own.y, source), from_lane(own.z, source),
+                         from_lane(own.w, source)};
+    return piece;
+}
+
+// The same trade on the VALU, in three instructions a word.
 INLINE PiecePair pieces_of_both_halves(Piece own) {
     const Piece other = {from_other_half(own.x), from_other_half(own.y), from_other_half(own.z),
                          from_other_half(own.w)};

@@ -11,6 +11,7 @@
 #define INLINE static inline __attribute__((device, always_inline))
 #define SHARED __attribute__((shared))
 #define HOLD(value) ((void)0) // ptxas would see through it
+#define FORGET(value) ((void)0)
 #define HOLD_SCALAR(value) ((void)0)
 #define READ_AFRESH(args) (&(args)) // instructions read them in place
 
@@ -51,10 +52,11 @@ INLINE const char *opaque_address(const char *address) {
 INLINE void keep_order(void) {} // the loads are volatile, which orders them
 
 INLINE void wave_barrier(void) { asm volatile("bar.warp.sync -1;" : : : "memory"); }
-INLINE void pin_loads(void) { wave_barrier(); } // which ptxas respects too
 
 #define LOADS_CROSS_BRANCHES
-enum { HAS_SMALL_CODE_CACHE = true, DIES = 1 };
+enum { DIES = 1, DOT2_IS_CHEAPER = false, LOADS_RETURN_IN_ORDER = false, SHUFFLES_SECOND_OPERAND = true };
+
+INLINE void mark_path(Path path, uint32_t formats) {}
 
 INLINE uint32_t lds_address(const void *pointer) { return (uint32_t)__cvta_generic_to_shared(pointer); }
 
@@ -76,12 +78,24 @@ INLINE void buffer_stream(Piece *piece, Buffer buffer, uint32_t offset, bool val
     PREDICATED_LOAD("ld.global.L1::no_allocate.L2::128B.v4.b32", *piece, buffer + offset, valid);
 }
 
+INLINE void buffer_share(Piece *piece, Buffer buffer, uint32_t offset, bool valid) {
+    buffer_stream(piece, buffer, offset, valid); // which keeps it out of the L1 alone
+}
+
+INLINE void buffer_load_masked(Piece *piece, Buffer buffer, uint32_t offset) {
+    buffer_load(piece, buffer, offset, offset < BUFFER_REACH);
+}
+
 #define PREDICATED_ITEM(type, item, address, valid)                                                          \
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global." type " %0, [%1]; }"                   \
                  : "+r"(item)                                                                                \
                  : "l"(address), "r"((int)(valid)))
 
-INLINE void load_byte(uint32_t *byte, Buffer buffer, uint32_t offset, bool valid) {
+typedef uint32_t LoadedByte;
+
+INLINE uint32_t extend_byte(LoadedByte byte) { return byte; }
+
+INLINE void load_byte(LoadedByte *byte, Buffer buffer, uint32_t offset, bool valid) {
     PREDICATED_ITEM("u8", *byte, buffer + offset, valid);
 }
 
@@ -196,6 +210,7 @@ INLINE uint32_t bf16_pair(float low, float high) {
 
 #define HAS_FP8
 #define NATIVE_E4M3 E4M3
+enum { CONVERTS_EVERY_FP8 = false };
 #define HAS_BF16_PRODUCT
 
 // Of both halves. Subnormals are kept.

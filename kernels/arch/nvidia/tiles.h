@@ -32,6 +32,13 @@ INLINE Piece as_slice_piece(Piece piece) {
     return words;
 }
 
+// This has another order of K than ldmatrix gives, so both operands must come this way.
+INLINE Piece slice_piece_of(Fragment fragment, int i) {
+    const Piece top = fragment.piece[0], bottom = fragment.piece[1];
+    const Piece first = {top.x, bottom.x, top.y, bottom.y}, second = {top.z, bottom.z, top.w, bottom.w};
+    return i ? second : first;
+}
+
 // Eight rows of `a` at a time.
 #define SLICE_MMA(shape, type, a, b, acc)                                                                    \
     MMA(shape, type, (acc)->value, (b).x, (b).y, (b).z, (b).w, (a).x, (a).z);                                \

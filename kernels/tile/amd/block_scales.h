@@ -48,8 +48,6 @@ INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
     return scales;
 }
 
-INLINE float recoding_gain(const Operand *operand) { return is_recoded(operand) ? 2 : 1; }
-
 INLINE StepScales step_scales_of(const BlockScales *scales, const Steps *steps) {
     StepScales step_scales = {{{0}}, {0}};
     if (!PROMOTES) return step_scales;

@@ -7,8 +7,8 @@
 // A step's copies are numbered through B, the top of A and its bottom, each with its scales after its pieces.
 // Only a huge tile has a bottom, which is half of it.
 enum {
-    A_SCALE_LOADS = A_SCALES_IN_LDS * TILE_M * STEP_SCALES / THREADS,
-    B_SCALE_LOADS = B_SCALES_IN_LDS * TILE_N * STEP_SCALES / THREADS,
+    A_SCALE_LOADS = A_SCALES_IN_LDS * TILE_M * ROW_SCALE_WORDS / THREADS,
+    B_SCALE_LOADS = B_SCALES_IN_LDS * TILE_N * ROW_SCALE_WORDS / THREADS,
     TOP_LOADS = A_LOADS >> IS_HUGE_TILE,
     TOP_SCALE_LOADS = A_SCALE_LOADS >> IS_HUGE_TILE,
     END_OF_B = B_LOADS + B_SCALE_LOADS,
@@ -43,15 +43,18 @@ INLINE Offsets row_offsets(const Steps *steps, Side side) {
     return offsets;
 }
 
-// A byte a lane, which suits any strides and never reads past a row.
+// The first of a row's scales that a thread copies. A byte a lane suits any strides, and never reads past a
+// row.
+INLINE int copied_scale(void) { return thread_id() % ROW_SCALE_WORDS * (SCALE_WORDS ? SCALE_RUN : 1); }
+
 INLINE Offsets scale_offsets(const Steps *steps, Side side) {
     Offsets offsets = {{0}};
     UNROLL
     for (int i = 0; i < scale_loads(side); i++) {
-        const TileRow at = row_at(steps, side, (i * THREADS + thread_id()) / STEP_SCALES);
-        offsets.of[i] =
-            at.exists ? scale_offset(&operand_of(steps, side)->scales, at.row, thread_id() % STEP_SCALES)
-                      : BUFFER_REACH;
+        const TileRow at = row_at(steps, side, (i * THREADS + thread_id()) / ROW_SCALE_WORDS);
+        offsets.of[i] = at.exists && copied_scale() < STEP_SCALES
+                            ? scale_offset(&operand_of(steps, side)->scales, at.row, copied_scale())
+                            : BUFFER_REACH;
     }
     return offsets;
 }
@@ -63,7 +66,9 @@ INLINE StepCursors cursors_at(const Steps *steps, int step) {
         const Side side = i ? OF_B : OF_A;
         const ItemView *scales = &operand_of(steps, side)->scales;
         if (!is_gathered(side)) cursors.codes[side] = cursor_at(step_base(steps, side, step));
-        if (scale_loads(side)) cursors.scales[side] = cursor_at(scale_base(scales, step * STEP_SCALES));
+        if (scale_loads(side))
+            cursors.scales[side] =
+                cursor_at(scales->data + (uint64_t)(uint32_t)step * scale_offset(scales, 0, STEP_SCALES));
     }
     return cursors;
 }
@@ -109,9 +114,9 @@ INLINE void copy_scale(const Feed *feed, const StepCursors *from, bool is_remain
 #if PRODUCT == NATIVE_MX
     uint32_t *first =
         (uint32_t *)(stage_at(feed->lds, stage) + scale_row_place(side, 0) + feed->scales_place);
-    const uint32_t mask =
-        is_remainder ? mask_past(thread_id() % STEP_SCALES * MX_BLOCK, feed->steps->remainder_k) : 0;
-    copy_byte_at_cursor(first + i * THREADS, from->scales[side], feed->scales[side].of[i] | mask);
+    const uint32_t mask = is_remainder ? mask_past(copied_scale() * MX_BLOCK, feed->steps->remainder_k) : 0;
+    copy_item_at_cursor(first + i * THREADS, from->scales[side], feed->scales[side].of[i] | mask,
+                        SCALE_WORDS);
 #endif
 }
 

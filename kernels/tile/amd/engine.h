@@ -10,7 +10,7 @@
 #include "tile/amd/loop_one_wave.h"
 #elif IS_SCALED
 #include "tile/amd/loop_hold_b.h"
-#elif IS_HUGE_TILE
+#elif IS_HUGE_TILE && COPIES_TO_LDS
 #include "tile/amd/loop_ping_pong.h"
 #else
 #include "tile/amd/loop_prefetch.h"

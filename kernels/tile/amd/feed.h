@@ -21,7 +21,7 @@
 
 #if FEEDS_BY_TDM
 #include "tile/amd/feed_tdm.h"
-#elif IS_HUGE_TILE
+#elif IS_HUGE_TILE && COPIES_TO_LDS
 #include "tile/amd/feed_lds_halves.h"
 #elif COPIES_TO_LDS && PRODUCT != DEQUANTIZED && !((A_LAYOUT | B_LAYOUT) & TRANSPOSED)
 #include "tile/amd/feed_lds.h"

@@ -137,12 +137,12 @@ INLINE void write_side(Feed *feed, Side side, char *stage) {
 // NOLINTEND(clang-analyzer-security.ArrayBound)
 
 // A B with no scales loads zeros for them, which stand for ones.
-INLINE void write_dequantized(Feed *feed, bool is_e4m3, char *stage) {
+INLINE void write_dequantized(Branch branch, Feed *feed, char *stage) {
     const Operand *b = &feed->steps->b;
     const uint32_t unit = b->scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
     UNROLL
     for (int i = 0; i < B_LOADS; i++) {
-        const Codes codes = {feed->fetched[OF_B].piece[i], b->format, is_e4m3, APPLIES_MX_SCALES,
+        const Codes codes = {feed->fetched[OF_B].piece[i], branch.format, branch.is_known, APPLIES_MX_SCALES,
                              feed->scales[i] | unit};
         const Dequantized values = dequantize(B_CODEC, codes, &feed->flags);
         char *rows = stage + row_place(OF_B, i * THREADS / B_PIECES);
@@ -178,10 +178,8 @@ INLINE void write_stage(Feed *feed, int stage, bool has_later_copies) {
     }
     if (PRODUCT != DEQUANTIZED)
         write_side(feed, OF_B, to);
-    else if (has_own_branch(B_CODEC, feed->steps->b.format))
-        write_dequantized(feed, true, to);
     else
-        write_dequantized(feed, false, to);
+        IN_BRANCH(WEIGHTS_PATH, B_CODEC, feed->steps->b.format, write_dequantized, feed, to);
     if (!COPIES_A) keep_parts(feed, feed->fetched[OF_A].piece, 1);
     write_side(feed, OF_A, to);
     if (STAGES > 1 && !COPIES) keep_order(); // or the next loads would need registers of their own

@@ -7,7 +7,7 @@
 enum {
     // Two phases take half the registers, but each is promoted. That pays where a lane holds whole rows.
     PHASES = IS_NATIVE || IS_HUGE_TILE || (PROMOTES && (int)SLICE_LANE_PIECES < (int)SLICE_PIECES) ? 1 : 2,
-    SLICES = STEP_PIECES / SLICE_PIECES / PHASES,
+    SLICES = GREATER(A_PIECES, STEP_PIECES) / SLICE_PIECES / PHASES,
 };
 
 // A lane's share of 16 rows over one phase.
@@ -20,10 +20,6 @@ INLINE int lane_pieces(int row_pieces) { return row_pieces / PHASES / SLICE_PIEC
 INLINE int fragment_piece(int lane, int i) {
     return i / SLICE_LANE_PIECES * SLICE_PIECES + slice_column(lane, i % SLICE_LANE_PIECES);
 }
-
-#ifndef HAS_MX
-enum { MX_SCALE_BYTES = 1 };
-#endif
 
 // Where a wave's first rows are in a stage. What follows from there is constant, and so costs no arithmetic.
 typedef struct {
@@ -51,15 +47,23 @@ INLINE void read_fragment(StepFragment *fragment, const char *stage, Side side, 
         fragment->piece[i] =
             read_slice_piece(stage + places.rows + own_place(places, side, phase * pieces + i) +
                              (row_place(side, row) - row_place(side, 0)));
-    if (side == OF_A ? (bool)A_SCALES_IN_LDS : (bool)B_SCALES_IN_LDS)
-        fragment->scale = *(const uint32_t *)(stage + places.scales + scale_lane_place(lane_id()) +
-                                              (scale_row_place(side, row) - scale_row_place(side, 0)));
+    if (side == OF_A ? !A_SCALES_IN_LDS : !B_SCALES_IN_LDS) return;
+    const char *scale = stage + places.scales + scale_lane_place(lane_id()) +
+                        (scale_row_place(side, row) - scale_row_place(side, 0));
+    fragment->scale = !SCALE_WORDS       ? *(const uint32_t *)scale
+                      : MX_PRODUCTS == 2 ? *(const uint16_t *)scale
+                                         : *(const uint8_t *)scale;
 }
 
 // B is the instruction's first operand, so that a lane's neighbouring values are neighbouring columns.
 INLINE void add_product(Accumulator *acc, const StepFragment *a, const StepFragment *b) {
 #if PRODUCT == NATIVE_MX
     MX_STEP(B_FORMAT, b->piece, b->scale, A_FORMAT, a->piece, a->scale, acc);
+#if SCALE_WORDS
+    const Piece second_b[] = {b->piece[1], b->piece[1]},
+                second_a[] = {a->piece[SLICES / 2], a->piece[SLICES - 1]};
+    if (MX_PRODUCTS == 2) MX_STEP_BY_BYTE(1, B_FORMAT, second_b, b->scale, A_FORMAT, second_a, a->scale, acc);
+#endif
 #elif PRODUCT == NATIVE_FP8
     fp8_step(b->piece, a->piece, acc);
 #else

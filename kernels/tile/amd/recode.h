@@ -4,13 +4,11 @@
 #include "formats/fp8.h"
 #include "tile/variant.h"
 
-#if PRODUCT == NATIVE_FP8 && !AS_IS
-enum { MAY_RECODE = NATIVE_E4M3 == E4M3_FNUZ };
-#else
-enum { MAY_RECODE = false };
-#endif
+enum { MAY_RECODE = PRODUCT == NATIVE_FP8 && !AS_IS && HAS_FNUZ };
 
 INLINE bool is_recoded(const Operand *operand) { return MAY_RECODE && operand->format == E4M3; }
+
+INLINE float recoding_gain(const Operand *operand) { return is_recoded(operand) ? 2 : 1; }
 
 INLINE Piece recoded(Piece codes, uint32_t *flags) {
     flag_e4m3_nans(codes, flags);

@@ -20,7 +20,7 @@
 #define IS_HUGE_TILE (TILE_M * TILE_N >= 256 * 256)
 
 enum {
-    STEP_K = IS_NATIVE ? 128 : 64, // 128 bytes of a row as it is multiplied; 64 where that is fp4
+    STEP_K = TILED_STEP_K(PRODUCT, A_BITS, B_BITS, SCALE_WORDS) * STEP_BYTES / (STEP_PIECES * PIECE_BYTES),
     STRIPS_ADJOIN = FEEDS_BY_TDM,
     GATE_RUN = TILE_N / 2,
     LOAD_THREADS = WAVES_M * WAVES_N * WAVE_SIZE,

@@ -4,7 +4,7 @@
 
 #include "tile/amd/stage.h"
 
-enum { SLICES = STEP_PIECES / SLICE_PIECES };
+enum { SLICES = A_PIECES / SLICE_PIECES };
 
 // In bytes, of a wave's first strip and first block. The others lie a constant distance on.
 typedef struct {
@@ -46,5 +46,5 @@ INLINE void move_places(Places *places, int bytes) {
 INLINE void read_rows(Piece *into, const char *stage, const uint32_t *places, int rows_on) {
     UNROLL
     for (int i = 0; i < SLICE_LANE_PIECES; i++)
-        into[i] = read_slice_piece(stage + rows_on * STEP_PIECES * PIECE_BYTES + places[i]);
+        into[i] = read_slice_piece(stage + rows_on * A_PIECES * PIECE_BYTES + places[i]);
 }

@@ -1,11 +1,13 @@
 // The usual layout of a stage: A's rows and then B's, each with its pieces swizzled to spread the banks.
-// Their MX scales follow, each of which a copy has extended to a word.
+// Their MX scales follow: as words, padded until each thread copies one, or else each one extended to a word
+// by its copy.
 #pragma once
 
 #include "tile/operand.h"
 
 enum {
-    ROW_SCALE_BYTES = STEP_SCALES * (int)sizeof(uint32_t),
+    ROW_SCALE_WORDS = SCALE_WORDS ? GREATER(2, THREADS / TILE_M) : STEP_SCALES,
+    ROW_SCALE_BYTES = ROW_SCALE_WORDS * (int)sizeof(uint32_t),
     B_PLACE = TILE_M * A_PIECES * PIECE_BYTES,
     SCALES_PLACE = B_PLACE + TILE_N * B_LDS_PIECES * PIECE_BYTES,
     STAGE_BYTES = SCALES_PLACE + (A_SCALES_IN_LDS * TILE_M + B_SCALES_IN_LDS * TILE_N) * ROW_SCALE_BYTES,
@@ -30,5 +32,6 @@ INLINE int scale_row_place(Side side, int row) {
 }
 
 INLINE int scale_lane_place(int lane) {
-    return lane % MATRIX_SIDE * ROW_SCALE_BYTES + lane / MATRIX_SIDE * (int)sizeof(uint32_t);
+    return lane % MATRIX_SIDE * ROW_SCALE_BYTES +
+           lane / MATRIX_SIDE * (SCALE_WORDS ? (int)MX_PRODUCTS : (int)sizeof(uint32_t));
 }

@@ -31,10 +31,11 @@ INLINE float load_scale(Format format, const void *address) {
 }
 
 INLINE float column_scale(const Output *out, int column) {
-    if (!out->scale.data) return 1;
-    return load_scale(out->scale_format,
-                      (const char *)out->scale.data +
-                          column * out->scale.column_stride * (format_bits(out->scale_format) / 8));
+    const float gain = HAS_FNUZ && out->doubles ? 2 : 1;
+    if (!out->scale.data) return gain;
+    return gain * load_scale(out->scale_format,
+                             (const char *)out->scale.data +
+                                 column * out->scale.column_stride * (format_bits(out->scale_format) / 8));
 }
 
 // `offset` is the row's.

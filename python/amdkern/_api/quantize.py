@@ -42,12 +42,15 @@ def dequantize_mx(data: Any, scale: Any, *, out_dtype: Any = None, stream: int |
 
 
 @operation
-def quantize_block(x: Any, block: Sequence[int] = (1, 128), *, stream: int | None = None) -> tuple[Any, Any]:
+def quantize_block(
+    x: Any, block: Sequence[int] = (1, 128), *, out_dtype: Any = None, stream: int | None = None
+) -> tuple[Any, Any]:
     """Quantise x, [..., rows, K], to float8_e4m3fn with a float32 scale for each block.
 
     `block` is (1, 128) for activations and (128, 128) for weights, and may have any height. Blocks at the
     edges are partial. Returns the data and the scales, [..., ceil(rows / block[0]), ceil(K / 128)], whose
-    product is near x.
+    product is near x. It is the same with `out_dtype` float8_e4m3fnuz, which gfx942 multiplies fastest.
     """
-    quantized: tuple[Any, Any] = _C.quantize_block(x, block, stream)
+    name = None if out_dtype is None else dtype_name(out_dtype)
+    quantized: tuple[Any, Any] = _C.quantize_block(x, block, name, stream)
     return quantized

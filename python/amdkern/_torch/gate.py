@@ -125,6 +125,15 @@ def why_not_device(device: torch.device, dtype: torch.dtype) -> str | None:
 why_not_device._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+def has_fnuz(device: torch.device) -> bool:
+    """Whether the chip's own e4m3 is FNUZ. It is for a device that amdkern serves."""
+    platform = _TORCH_PLATFORM if device.type == "cuda" else _C.host_platform()
+    return platform == "hip" and gpus(platform)[device.index or 0].chip == "gfx942"
+
+
+has_fnuz._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def _why_not_compiled(x: Any, operands: tuple[Any, ...]) -> str | None:
     """An exported program must run without amdkern. torch 2.11's is_exporting() is true of compiling too."""
     if (

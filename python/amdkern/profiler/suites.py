@@ -1,5 +1,8 @@
 """The shapes that the benchmarks time, and that `amdkern profile suite` times on any card."""
 
+from collections.abc import Callable
+from functools import partial
+
 from amdkern.profiler.case import Case
 from amdkern.profiler.convolutions import Conv2d
 from amdkern.profiler.experts import Moe
@@ -11,6 +14,9 @@ from amdkern.profiler.survey import draw_survey
 _DECODE = ((2560, 3840), (2560, 2560), (2560, 19456), (9728, 2560), (2560, 151936), (4096, 128256))
 _SMALL = ((7168, 256), (896, 4864))
 _DENSE = ((4096, 4096), (2560, 19456), (9728, 2560))
+
+# Those of 50 million elements or more, of Llama-3-8B and -70B.
+_LARGE = ((4096, 14336), (14336, 4096), (8192, 8192), (8192, 28672))
 
 # M, N and K.
 _SCALED = ((16, 8192, 8192), (128, 8192, 8192), (4096, 4096, 4096), (8192, 8192, 8192))
@@ -25,6 +31,7 @@ _LAYERS = (
     (1, 512, 128, 512, 3, 1),
     (2, 1280, 32, 1280, 3, 1),
 )
+_POINTWISE = ((32, 64, 56, 256, 1, 1), (8, 64, 112, 256, 1, 1), (32, 128, 28, 512, 1, 1))
 _DEPTHWISE = ((32, 144, 56, 144, 3, 1), (32, 96, 112, 96, 3, 2), (32, 384, 14, 384, 3, 1))
 
 # Experts, top-k, H and I: Qwen3-30B, one rank of eight of DeepSeek-V3, and Mixtral.
@@ -33,6 +40,14 @@ _EXPERTS = ((128, 8, 2048, 768), (256, 8, 7168, 256), (8, 2, 4096, 14336))
 
 def _linears(shapes: tuple[tuple[int, int], ...], *tokens: int) -> list[Case]:
     return [Wvsplitk(m=m, n=n, k=k) for k, n in shapes for m in tokens]
+
+
+def _quantized_linears(*tokens: int) -> list[Case]:
+    kinds: list[Callable[..., Case]] = [
+        Blockscale,
+        *(partial(Mxfp8, b_format=format) for format in ("mxfp8", "mxfp4")),
+    ]
+    return [kind(m=m, n=n, k=k, a_format="none") for kind in kinds for k, n in _LARGE for m in tokens]
 
 
 def _convolutions(
@@ -63,11 +78,14 @@ def _expert_layers(format: str, *tokens: int) -> list[Case]:
 SUITES: dict[str, list[Case]] = {
     "decode": _linears(_DECODE, 1, 4, 16),
     "small_decode": _linears(_SMALL, 1, 4, 16),
-    "batches": _linears(_DECODE, 32, 64),
+    "batches": _linears(_DECODE, 24, 32, 48, 64),
+    "quantized_decode": _quantized_linears(1, 4, 16),
+    "quantized_batches": _quantized_linears(24, 32, 48, 64),
     "dense": _linears(_DENSE, 32, 256, 4096),
     "conv_squares": _convolutions(_SQUARES),
     "conv_no_bias": _convolutions(_SQUARES, bias=False),
     "conv_layers": _convolutions(_LAYERS),
+    "pointwise": [Conv2d.square(layer) for layer in _POINTWISE],
     "depthwise": _convolutions(_DEPTHWISE, depthwise=True),
     "mx": [Mxfp8(m=m, n=n, k=k, b_format=format) for m, n, k in _SCALED for format in ("mxfp8", "mxfp4")],
     "blockscale": [Blockscale(m=m, n=n, k=k) for m, n, k in _SCALED],

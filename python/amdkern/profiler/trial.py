@@ -57,6 +57,9 @@ class Trial:
     def _plan(self, variant: str | None) -> str:
         return amdkern.explain(self._function, **self._arguments[0], variant=variant)
 
+    def launches(self, variant: str | None) -> list[amdkern.Launch]:
+        return amdkern.launches(self._function, **self._arguments[0], variant=variant)
+
     def key(self) -> str:
         return tuning_key(self._function, **self._arguments[0])
 

@@ -19,6 +19,7 @@
 #define FORGET(value) ((void)0)
 #define HOLD_IN_AGPRS(sums) ((void)0)
 #define HOLD_SCALAR(value) ((void)0)
+#define LEAVE_MARK(constant) ((void)0)
 #define READ_AFRESH(args) (&(args))
 #define AWAIT_LDS() model_fence(__ATOMIC_RELEASE, "workgroup", __LINE__)
 #define LDS_ADDRESS model_lds_address
@@ -55,12 +56,14 @@
 #define __builtin_amdgcn_perm model_permute_bytes
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(...) model_widen_pair(MODEL_FP8, __VA_ARGS__)
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(...) model_widen_pair(MODEL_FP4, __VA_ARGS__)
-#define __builtin_amdgcn_cvt_pk_f32_fp8(word, high)                                                          \
+#define __builtin_amdgcn_cvt_scalef32_pk_bf16_bf8(...) model_widen_pair(MODEL_BF8, __VA_ARGS__)
+#define MODEL_FLOATS(format, word, high)                                                                     \
     ({                                                                                                       \
         const int codes = word;                                                                              \
-        (Float2){model_element(MODEL_FP8, &codes, 2 * (high)),                                               \
-                 model_element(MODEL_FP8, &codes, 2 * (high) + 1)};                                          \
+        (Float2){model_element(format, &codes, 2 * (high)), model_element(format, &codes, 2 * (high) + 1)};  \
     })
+#define __builtin_amdgcn_cvt_pk_f32_fp8(...) MODEL_FLOATS(MODEL_FP8, __VA_ARGS__)
+#define __builtin_amdgcn_cvt_pk_f32_bf8(...) MODEL_FLOATS(MODEL_BF8, __VA_ARGS__)
 
 // `of_a` and `of_b` are the rest of a ModelOperand, in brackets.
 #define MODEL_LIST(...) __VA_ARGS__

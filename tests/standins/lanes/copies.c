@@ -53,8 +53,10 @@ static void start_wave_copy(void *const operands[MODEL_WAVE_SIZE]) {
 
 void model_buffer_copy(ModelBuffer buffer, void *lds, int bytes, uint32_t offset, int other_offsets,
                        int line) {
-    if (bytes != COPY_BYTES && bytes != 1) fault("a buffer load to LDS of %d bytes is not modelled", bytes);
-    LaneCopy own = {lds, bytes == 1 ? sizeof(uint32_t) : COPY_BYTES, {0}}; // a byte is widened to a word
+    if (bytes != COPY_BYTES && bytes != sizeof(uint32_t) && bytes != 1)
+        fault("a buffer load to LDS of %d bytes is not modelled", bytes);
+    LaneCopy own = {
+        lds, bytes == COPY_BYTES ? COPY_BYTES : sizeof(uint32_t), {0}}; // a byte is widened to a word
     model_buffer_load(buffer, offset, other_offsets, own.data, (size_t)bytes);
     across_wave(start_wave_copy, &own, line);
 }

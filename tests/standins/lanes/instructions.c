@@ -56,18 +56,18 @@ uint32_t model_permlanex16(uint32_t value, uint32_t low_selects, uint32_t high_s
 
 // A sign, an exponent and a mantissa, as the OCP's specification and AMD's manuals give them.
 static float narrow_float(ModelFormat format, unsigned code) {
-    const bool is_fnuz = format == MODEL_FP8 && MODEL_FP8_IS_FNUZ;
+    const bool is_fnuz = format != MODEL_FP4 && MODEL_FP8_IS_FNUZ;
     const int bits = format == MODEL_FP4 ? 4 : 8, fraction_bits = format == MODEL_FP4   ? 1
                                                                   : format == MODEL_FP8 ? 3
                                                                                         : 2;
-    const int bias = format == MODEL_FP4 ? 1 : format == MODEL_BF8 ? 15 : 7 + is_fnuz;
+    const int bias = format == MODEL_FP4 ? 1 : (format == MODEL_BF8 ? 15 : 7) + is_fnuz;
     const unsigned magnitude = code % (1U << (bits - 1)), fraction = code % (1U << fraction_bits);
     const int exponent = (int)(magnitude >> fraction_bits);
     float value = exponent
                       ? ldexpf((float)((1U << fraction_bits) + fraction), exponent - bias - fraction_bits)
                       : ldexpf((float)fraction, 1 - bias - fraction_bits);
-    if (format == MODEL_BF8 && exponent == 31) value = fraction ? NAN : INFINITY;
-    if (format == MODEL_FP8 && (is_fnuz ? code == 0x80 : magnitude == 0x7F)) value = NAN;
+    if (format == MODEL_BF8 && !is_fnuz && exponent == 31) value = fraction ? NAN : INFINITY;
+    if (is_fnuz ? code == 0x80 : format == MODEL_FP8 && magnitude == 0x7F) value = NAN;
     return code == magnitude ? value : -value;
 }
 
@@ -97,10 +97,14 @@ uint32_t model_widen_pair(ModelFormat format, uint32_t word, float scale, int pa
 }
 
 uint32_t model_permute_bytes(uint32_t high, uint32_t low, uint32_t selectors) {
-    if (selectors & 0xF8F8F8F8U) fault("v_perm_b32's selectors above 7 are not modelled");
+    enum { ZERO = 12 };
     uint32_t result = 0;
-    for (int i = 0; i < 4; i++)
-        result |= (uint32_t)(((uint64_t)high << 32 | low) >> 8 * (selectors >> 8 * i & 7) & 0xFF) << 8 * i;
+    for (int i = 0; i < 4; i++) {
+        const uint32_t selector = selectors >> 8 * i & 0xFF;
+        if (selector > 7 && selector != ZERO) fault("v_perm_b32's selector %u is not modelled", selector);
+        if (selector != ZERO)
+            result |= (uint32_t)(((uint64_t)high << 32 | low) >> 8 * selector & 0xFF) << 8 * i;
+    }
     return result;
 }
 

@@ -1,0 +1,181 @@
+// A wave's arithmetic for one step. Weights are replaced by the next step's as soon as they are spent, which
+// keeps most of a step in flight. That needs loads that return in order; see stream.c for other chips.
+#pragma once
+
+#include "scaled/stream/scales.h"
+#include "scaled/stream/weights.h"
+
+enum { SCALES_PLACE = PLACES * TOKEN_PITCH, SCALE_PIECES = (FIRST_WORDS + SECOND_WORDS) / 4 };
+
+// The scales, of which there may be none, follow the tokens.
+typedef struct {
+    Piece tokens[SCALES_PLACE + SCALE_PIECES];
+} Stage;
+
+// Where a wave has several cache lines of each row, it loads a whole one at a time.
+enum { REFILL_SLICES = SLICES > 2 ? 2 : 1 };
+
+typedef struct {
+    Weights weights;
+    int index;
+    bool has_two_parts; // each token
+    uint32_t flags;
+} Wave;
+
+INLINE uint32_t *staged_scales(const Stage *stage) { return (uint32_t *)(stage->tokens + SCALES_PLACE); }
+
+// Or the products sink below the refill, whose registers are then copied, and so waited for.
+INLINE void refill_after(Accumulators *acc, Wave *own, int end_slice, Step next) {
+    if (!LOADS_RETURN_IN_ORDER || end_slice % REFILL_SLICES) return;
+    UNROLL
+    for (int each = 0; each < STRIPS * BLOCKS * !TAKES_DOT2; each++)
+        HOLD(acc->of[each / BLOCKS][each % BLOCKS].value);
+    UNROLL
+    for (int each = 0; each < BLOCKS * FRAGMENT_PIECES * TAKES_DOT2; each++) {
+        float sum = acc->of[0][each % BLOCKS].value[each / BLOCKS];
+        HOLD(sum);
+        acc->of[0][each % BLOCKS].value[each / BLOCKS] = sum;
+    }
+    HOLD(own->flags);
+    fetch_slices(&own->weights, end_slice - REFILL_SLICES, REFILL_SLICES, next);
+}
+
+#if PRODUCT == NATIVE_FP8 || PRODUCT == NATIVE_MX
+static_assert(REFILL_SLICES % SPAN_SLICES == 0, "a product's weights are refilled together");
+
+// A lane's share of 16 rows over a span.
+typedef struct {
+    Slices of[2];
+    uint32_t scale;
+} SpanFragment;
+
+INLINE void add_product(Accumulator *acc, const SpanFragment *tokens, const SpanFragment *weights) {
+    Piece a[2 * FRAGMENT_SLICE_PIECES], b[2 * FRAGMENT_SLICE_PIECES];
+    UNROLL
+    for (int i = 0; i < 2 * FRAGMENT_SLICE_PIECES; i++) {
+        a[i] = tokens->of[i / FRAGMENT_SLICE_PIECES].piece[i % FRAGMENT_SLICE_PIECES];
+        b[i] = weights->of[i / FRAGMENT_SLICE_PIECES].piece[i % FRAGMENT_SLICE_PIECES];
+    }
+#if PRODUCT == NATIVE_MX
+    MX_STEP(B_FORMAT, b, weights->scale, A_FORMAT, a, tokens->scale, acc);
+#else
+    fp8_step(IN_OPERAND_ORDER(b, a), acc);
+#endif
+}
+
+INLINE SpanFragment weights_of_span(const Wave *own, const Stage *stage, int span, int block) {
+    SpanFragment fragment = {{{{{0}}}}, 0};
+    UNROLL
+    for (int i = 0; i < SPAN_SLICES; i++)
+        fragment.of[i] = slices_of(own->weights.slice[span * SPAN_SLICES + i].codes[block]);
+    if (STAGES_MX_SCALES)
+        fragment.scale =
+            read_mx_scale(staged_scales(stage), PLACES + wave_first_column(own->index) + block * MATRIX_SIDE,
+                          k_team(own->index) * WAVE_SPANS + span);
+    return fragment;
+}
+
+INLINE SpanFragment tokens_of_span(const Wave *own, const Stage *stage, int span, int strip) {
+    enum { FRAGMENTS = A_BITS / 4 };
+    SpanFragment fragment = {{{{{0}}}}, 0};
+    UNROLL
+    for (int i = 0; i < FRAGMENTS; i++)
+        fragment.of[i] = read_tokens(stage->tokens, own->index, false, strip, span * FRAGMENTS + i);
+    if (STAGES_MX_SCALES)
+        fragment.scale =
+            read_mx_scale(staged_scales(stage), strip * MATRIX_SIDE, k_team(own->index) * WAVE_SPANS + span);
+    return fragment;
+}
+
+INLINE void multiply_step(Accumulators *acc, Wave *own, const Stage *stage, bool is_ordinary, Step next) {
+    UNROLL
+    for (int span = 0; span < WAVE_SPANS; span++) {
+        UNROLL
+        for (int i = MAY_RECODE * SPAN_SLICES - 1; i >= 0; i--)
+            await_slice(&own->weights.slice[span * SPAN_SLICES + i]);
+        recode_slices(&own->weights, span * SPAN_SLICES, SPAN_SLICES, &own->flags);
+        SpanFragment weights[BLOCKS];
+        UNROLL
+        for (int block = 0; block < BLOCKS; block++)
+            weights[block] = weights_of_span(own, stage, span, block);
+        UNROLL
+        for (int strip = 0; strip < STRIPS; strip++) {
+            const SpanFragment tokens = tokens_of_span(own, stage, span, strip);
+            UNROLL
+            for (int block = 0; block < BLOCKS; block++) {
+                Accumulator products = {{0}}, *sums = &acc->of[strip][block];
+                add_product(PROMOTES ? &products : sums, &tokens, &weights[block]);
+                if (PROMOTES) promote(sums, &products, staged_scales(stage), own->index, span, strip, block);
+            }
+        }
+        refill_after(acc, own, (span + 1) * SPAN_SLICES, next);
+    }
+}
+#else
+// A lane keeps a sum for each of its pieces, all of the one token and of its own row of the block.
+INLINE void dot_slice(Accumulators *acc, const WideSlice *wide, const Stage *stage, int wave, int slice,
+                      int part) {
+    UNROLL
+    for (int each = 0; each < GROWTH * FRAGMENT_PIECES; each++) {
+        const int j = each / FRAGMENT_PIECES, i = each % FRAGMENT_PIECES;
+        const Piece token =
+            token_piece(stage->tokens, wave, part, 0, slice * GROWTH + j, fragment_column(lane_id(), i));
+        UNROLL
+        for (int block = 0; block < BLOCKS; block++)
+            acc->of[0][block].value[i] =
+                dot_piece(TYPE, wide->of[j][block].piece[i], token, acc->of[0][block].value[i]);
+    }
+}
+
+INLINE void multiply_fragments(Accumulators *acc, const Fragment *blocks, const Stage *stage, const Wave *own,
+                               int product) {
+    Slices weights[BLOCKS];
+    UNROLL
+    for (int block = 0; block < BLOCKS; block++) weights[block] = slices_of(blocks[block]);
+    UNROLL
+    for (int strip = 0; strip < STRIPS; strip++) {
+        const Slices tokens = read_tokens(stage->tokens, own->index, own->has_two_parts, strip, product);
+        UNROLL
+        for (int each = 0; each < FRAGMENT_SLICE_PIECES / SLICE_LANE_PIECES * BLOCKS; each++) {
+            const int block = each % BLOCKS, i = each / BLOCKS * SLICE_LANE_PIECES;
+            slice_step(TYPE, IN_OPERAND_ORDER(weights[block].piece + i, tokens.piece + i),
+                       &acc->of[strip][block]);
+        }
+        if (LANES_HOLD_ROWS) keep_order(); // those take twice the registers, so one strip's are enough
+    }
+}
+
+INLINE void multiply_slice(Accumulators *acc, Wave *own, const Stage *stage, bool is_ordinary, int slice) {
+    Slice *codes = &own->weights.slice[slice];
+    await_slice(codes);
+    const Format format = is_ordinary && B_CODEC == FP8 ? E4M3 : own->weights.b.format;
+    const WideSlice wide =
+        IN_BRANCH(WEIGHTS_PATH, B_CODEC, format, dequantize_slice, codes, is_ordinary, &own->flags);
+    UNROLL
+    for (int j = 0; j < GROWTH * !TAKES_DOT2; j++)
+        multiply_fragments(acc, wide.of[j], stage, own, slice * GROWTH + j);
+    if (!TAKES_DOT2) return;
+    dot_slice(acc, &wide, stage, own->index, slice, 0);
+    if (!own->has_two_parts) return;
+    mark_path(TOKENS_PATH, 1U << AS_FP16);
+    dot_slice(acc, &wide, stage, own->index, slice, 1);
+}
+
+INLINE void multiply_step(Accumulators *acc, Wave *own, const Stage *stage, bool is_ordinary, Step next) {
+    const Accumulators zeros = {0};
+    Accumulators products = zeros;
+    UNROLL
+    for (int slice = 0; slice < SLICES; slice++) {
+        multiply_slice(PROMOTES ? &products : acc, own, stage, is_ordinary, slice);
+        refill_after(PROMOTES ? &products : acc, own, slice + 1, next);
+        if (!PROMOTES || (slice + 1) % SPAN_SLICES) continue;
+        UNROLL
+        for (int each = 0; each < STRIPS * BLOCKS; each++) {
+            const int strip = each / BLOCKS, block = each % BLOCKS;
+            promote(&acc->of[strip][block], &products.of[strip][block], staged_scales(stage), own->index,
+                    slice / SPAN_SLICES, strip, block);
+        }
+        products = zeros;
+    }
+}
+#endif

@@ -1,0 +1,116 @@
+// The teams' sums meet in LDS, and are added in a fixed order, so that the same inputs give the same bits.
+#pragma once
+
+#include "scaled/stream/shape.h"
+#include "tile/fallback.h"
+
+enum { TEAM_SUMS = PLACES * TILE_N, ROW_OCTETS = TILE_N / PIECE_ELEMENTS };
+
+// Runs of four stay together, and the swizzle spreads a column over the banks.
+INLINE int sum_slot(int team, int place, int column) {
+    return team * TEAM_SUMS + place * TILE_N + (column ^ place % 8 * 4);
+}
+
+INLINE void write_sums(uint32_t *lds, const Accumulators *acc, int wave) {
+    UNROLL
+    for (int each = 0; each < STRIPS * BLOCKS; each++) {
+        const int top = each / BLOCKS * MATRIX_SIDE,
+                  left = wave_first_column(wave) + each % BLOCKS * MATRIX_SIDE;
+        const Accumulator *sums = &acc->of[each / BLOCKS][each % BLOCKS];
+        if (TAKES_DOT2) // each half of the wave has half of K, and takes one of the token's places
+            lds[sum_slot(k_team(wave), lane_id() / MATRIX_SIDE, left + lane_id() % MATRIX_SIDE)] =
+                bits_from_float(sums->value[0] + sums->value[1]);
+        UNROLL
+        for (int i = 0; i < ACC_VALUES * !TAKES_DOT2; i++) {
+            const int place = top + sum_place(i);
+            if (TILE_M > 1 || place < PLACES)
+                lds[sum_slot(k_team(wave), place, left + sum_column(i))] = bits_from_float(sums->value[i]);
+        }
+    }
+}
+
+INLINE int parts_of_token(const TileArgs *args) {
+    return TAKES_DOT2 || splits_tokens(args->a.format, B_FORMAT) ? 2 : 1;
+}
+
+INLINE float sum_at(const TileArgs *args, const uint32_t *lds, int token, int column) {
+    float sum = 0;
+    NO_UNROLL
+    for (int part = 0; part < parts_of_token(args); part++) {
+        UNROLL
+        for (int team = 0; team < WAVES_K; team++)
+            sum += float_from_bits(lds[sum_slot(team, token + part * PLACES / 2, column)]);
+    }
+    return sum;
+}
+
+INLINE Octet sums_at(const TileArgs *args, const uint32_t *lds, int token, int column) {
+    Octet sums = {{0}};
+    NO_UNROLL
+    for (int part = 0; part < parts_of_token(args); part++) {
+        UNROLL
+        for (int team = 0; team < WAVES_K; team++) {
+            const int place = token + part * PLACES / 2;
+            sums = add_octets(sums, octet_of(*(const Piece *)(lds + sum_slot(team, place, column)),
+                                             *(const Piece *)(lds + sum_slot(team, place, column + 4))));
+        }
+    }
+    return sums;
+}
+
+// K's last partial piece, which a 16-byte load would overrun. MX operands have none.
+INLINE float sum_of_rest(const TileArgs *args, Tile tile, int whole_k, int place, int own, bool is_up) {
+    if (SCALING == MX_SCALED || whole_k == tile.end_k) return 0;
+    args = READ_AFRESH(*args); // or the operands would wait in registers beside the output
+    const int token = token_row(args, tile, place), row = channel_row(args, tile, own, is_up);
+    const Operand b = matrix_of_batch(args->b, tile.batch);
+    float sum = 0;
+    NO_UNROLL
+    for (int k = whole_k; k < tile.end_k; k++) sum += value_at(&args->a, token, k) * value_at(&b, row, k);
+    return sum * (scale_left(&args->a, token, whole_k) * scale_left(&b, row, whole_k));
+}
+
+INLINE void store_each_sum(const TileArgs *args, Tile tile, int whole_k, const uint32_t *lds) {
+    const int is_gated = args->out.activation.up_rows != 0;
+    NO_UNROLL
+    for (int output = thread_id(); output < tile.rows * TILE_N >> is_gated; output += THREADS) {
+        const int token = (output << is_gated) / TILE_N, own = output & ((TILE_N >> is_gated) - 1);
+        if (own >= tile.columns) continue;
+        float sum = 0, up = 0;
+        NO_UNROLL
+        for (int is_up = is_gated; is_up >= 0; is_up--) {
+            up = sum;
+            sum = sum_at(args, lds, token, own + is_up * TILE_N / 2) +
+                  sum_of_rest(args, tile, whole_k, token, own, is_up);
+        }
+        const TileArgs *fresh = READ_AFRESH(*args); // or the whole output would wait in registers
+        const Output out = output_of(fresh, tile);
+        store_activated_sum(&fresh->groups, &out, tile.first_row + token, tile.first_column + own, sum, up);
+    }
+}
+
+INLINE void store_octets(const TileArgs *args, const Output *out, Tile tile, const uint32_t *lds) {
+    const int own = thread_id() % ROW_OCTETS * PIECE_ELEMENTS, column = tile.first_column + own;
+    if (own >= tile.columns || thread_id() / ROW_OCTETS >= tile.rows) return;
+    const Octet bias = load_bias(out, column, 1, PIECE_ELEMENTS);
+    Octet scale;
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i++)
+        scale.value[i] = SCALES_COLUMNS ? column_scale(out, column + i) : 1;
+    NO_UNROLL
+    for (int token = thread_id() / ROW_OCTETS; token < tile.rows; token += THREADS / ROW_OCTETS) {
+        Octet sums = sums_at(args, lds, token, own);
+        UNROLL
+        for (int i = 0; i < PIECE_ELEMENTS; i++)
+            sums.value[i] = sums.value[i] * scale.value[i] + bias.value[i];
+        store_octet(out->type, out->view.data, row_offset(&out->view, tile.first_row + token) + column, sums);
+    }
+}
+
+INLINE void store_sums(const TileArgs *args, Tile tile, int whole_k, const uint32_t *lds) {
+    const Output out = output_of(args, tile);
+    if (TILE_M > 1 && out.in_pieces && !out.along_rows && !out.activation.kind && whole_k == tile.end_k)
+        store_octets(args, &out, tile, lds);
+    else
+        store_each_sum(args, tile, whole_k, lds);
+}
