@@ -180,11 +180,29 @@ def test_fp8_experts_are_served(intermediate, changes, quantization, calls):
 
 
 @pytest.mark.parametrize(
+    "attributes", [{"limit": 0.5, "limit_after_act": True}, {"gate_softcap": 0.5, "up_softcap": 2.0}]
+)
+@torch.no_grad()
+def test_fp8_experts_that_limit_late_or_cap_softly_are_served(attributes, calls):
+    experts, routed = fp8_experts(32, {}), (4 * torch.randn(3, 64), ROUTES, torch.rand(3, 2))
+    vars(experts).update(attributes)
+    result = experts(*routed)
+    assert calls == {SERVED: 1}
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(experts, backend="eager", fullgraph=True)(*routed), result)
+    experts.config._experts_implementation, experts.linear = "eager", partial(plain_linear, experts)
+    wanted = experts(*routed)
+    assert (result - wanted).norm() < 2**-17 * wanted.norm()
+
+
+@pytest.mark.parametrize(
     ("attributes", "reason"),
     [
         ({"block_size": (32, 32)}, "the scales' blocks are not 128 x 128"),
-        ({"limit": 2.0, "limit_after_act": True}, "amdkern does not know the activation"),
-        ({"gate_softcap": 4.0}, "amdkern does not know the activation"),
+        (
+            {"limit": 2.0, "limit_after_act": True, "act_fn": torch.nn.Mish()},
+            "amdkern does not know the activation",
+        ),
     ],
 )
 @torch.no_grad()

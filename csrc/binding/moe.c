@@ -32,7 +32,7 @@ static bool parse_options(PyObject *options, MoeCall *call) {
     if (!PyArg_Parse(options, "((ippfff)pi)", &kind, &is_gated, &is_interleaved, &activation->alpha,
                      &activation->beta, &activation->limit, &weighs_input, &quantizing))
         return false;
-    activation->kind = kind >= SILU && kind <= RELU2 ? (ActivationKind)kind : SILU;
+    activation->kind = kind >= SILU && kind <= SITU ? (ActivationKind)kind : SILU;
     call->is_gated = is_gated;
     call->is_interleaved = is_interleaved;
     call->weighs_input = weighs_input;

@@ -25,6 +25,13 @@ HOST_DEVICE float normal_share_below(float value) {
     return value < 0 ? tail : 1 - tail;
 }
 
+// cap * tanh(value / cap). Near zero the sigmoid would cancel, and a series takes over.
+HOST_DEVICE float soft_cap(float value, float cap) {
+    const float x = value * quick_reciprocal(cap), square = x * x;
+    const float series = 1 + square * (-1.0F / 3 + square * (2.0F / 15 - square * (17.0F / 315)));
+    return square < 0.0625F ? value * series : cap * (2 * sigmoid(2 * x) - 1);
+}
+
 // In place. Comparisons are such that a NaN stays one. The kinds have a loop each, so that the values' long
 // chains of arithmetic overlap. `alpha` scales SILU's sigmoid.
 HOST_DEVICE void apply_activation(ActivationKind kind, float alpha, float *values, int count) {

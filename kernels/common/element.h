@@ -6,7 +6,7 @@
 
 typedef enum { BF16, FP16, FP32 } ElementType;
 
-typedef enum { NO_ACTIVATION, SILU, GELU, GELU_TANH, RELU2, RELU } ActivationKind;
+typedef enum { NO_ACTIVATION, SILU, GELU, GELU_TANH, RELU2, SWIGLUSTEP, SITU, RELU } ActivationKind;
 
 // A piece is 16 bytes, the widest load on every chip. It holds so many 16-bit elements.
 enum { PIECE_BYTES = 16, PIECE_ELEMENTS = 8 };

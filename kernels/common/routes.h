@@ -21,7 +21,7 @@ typedef struct {
     int64_t id_count; // the map's length, or else `experts`
 } Routes;
 
-enum { NO_EXPERT = -1, MAX_EXPERTS = 1024, MAX_TOP_K = 16 };
+enum { NO_EXPERT = -1, MAX_EXPERTS = 1024, MAX_TOP_K = 32 };
 
 HOST_DEVICE int64_t index_at(const IndexView *indices, int64_t row, int64_t column) {
     const int64_t at = row * indices->view.row_stride + column * indices->view.column_stride;

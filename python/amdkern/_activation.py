@@ -6,8 +6,10 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-_KINDS = ("silu", "gelu", "gelu_tanh", "relu2")  # kernels/common/element.h numbers them from 1
+_PLAIN_KINDS = ("silu", "gelu", "gelu_tanh", "relu2")
+_KINDS = (*_PLAIN_KINDS, "swiglustep", "situ")  # kernels/common/element.h numbers them from 1
 _LARGEST_FLOAT32 = 3.4e38
+_LEAST_CAP = 1.2e-38  # the least normal float32, which has a reciprocal
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,10 @@ class Activation:
     """With g = min(gate, limit) and u = clamp(up, -limit, limit): `kind`(g) * (u + beta), or `kind`(g) alone.
 
     Args:
-        kind: "silu", which is g * sigmoid(alpha * g); "gelu", "gelu_tanh" or "relu2".
+        kind: "silu", which is g * sigmoid(alpha * g); "gelu", "gelu_tanh" or "relu2"; or one of these two.
+            "swiglustep" limits silu's result in place of the gate: min(silu(gate), limit) * (u + beta).
+            "situ" caps both softly: alpha * tanh(g / alpha) * sigmoid(g) * beta * tanh(u / beta), where a
+            beta of 0 leaves u as it is.
         gated: Whether w1 has an up row for each gate row.
         interleaved: Whether gates are w1's even rows and ups its odd ones, and not its two halves.
     """
@@ -41,8 +46,14 @@ class Activation:
                 raise ValueError(
                     f"{name} is {value!r}, but must be finite{' and positive' * (name == 'limit')}"
                 )
-        if self.alpha != 1 and self.kind != "silu":
-            raise ValueError(f"alpha is {self.alpha!r}, but only silu has one")
+        if self.kind == "situ" and not (self.alpha >= _LEAST_CAP and (self.beta >= _LEAST_CAP or not self.beta)):
+            raise ValueError(f"alpha and beta are {self.alpha!r} and {self.beta!r}, but situ's caps must be positive")
+        if self.alpha != 1 and self.kind not in ("silu", "situ"):
+            raise ValueError(f"alpha is {self.alpha!r}, but only silu and situ have one")
+        if self.kind == "swiglustep" and self.limit is None:
+            raise ValueError("limit is None, but swiglustep needs one")
+        if not self.gated and self.kind not in _PLAIN_KINDS:
+            raise ValueError(f"gated is False, but {self.kind} is always gated")
         if not self.gated and (self.beta or self.interleaved):
             raise ValueError("beta and interleaved are about up rows, but the activation is not gated")
 
@@ -57,9 +68,11 @@ class Activation:
 
 
 _NAMED = {
-    **{kind: Activation(kind) for kind in _KINDS},
-    **{f"{kind}_no_mul": Activation(kind, gated=False) for kind in _KINDS},
+    **{kind: Activation(kind) for kind in _PLAIN_KINDS},
+    **{f"{kind}_no_mul": Activation(kind, gated=False) for kind in _PLAIN_KINDS},
     "swigluoai": Activation("silu", interleaved=True, alpha=1.702, beta=1.0, limit=7.0),
+    "swiglustep": Activation("swiglustep", limit=7.0),
+    "situ": Activation("situ", alpha=4.0, beta=25.0),
 }
 
 

@@ -41,13 +41,14 @@ def _is_fp8(module: Any) -> bool:
 
 def _fp8_activation_of(module: Any, kind: str | None) -> Activation | None:
     """One class stands in for every model's experts, and its attributes choose the gate."""
-    if getattr(module, "gate_softcap", None) is not None:
-        return None
+    if (cap := getattr(module, "gate_softcap", None)) is not None:
+        return Activation("situ", alpha=cap, beta=module.up_softcap)
     alpha, limit = getattr(module, "swiglu_alpha", None), getattr(module, "limit", None)
     if alpha is not None:
         return Activation("silu", alpha=alpha, beta=1.0, limit=limit)
-    limits_after = limit is not None and getattr(module, "limit_after_act", False)
-    return Activation(kind, limit=limit) if kind and not limits_after else None
+    if limit is not None and getattr(module, "limit_after_act", False):
+        return Activation("swiglustep", limit=limit) if kind == "silu" else None
+    return Activation(kind, limit=limit) if kind else None
 
 
 def _activation_of(module: Any) -> Activation | None:

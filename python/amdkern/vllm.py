@@ -61,13 +61,22 @@ def LLMM1(a: Tensor, b: Tensor, rows_per_block: int) -> Tensor:
 
 
 def activation_for(
-    activation: Any, limit: float | None, alpha: float | None, beta: float | None
+    activation: Any,
+    limit: float | None,
+    alpha: float | None,
+    beta: float | None,
+    situ_caps: tuple[float | None, float | None] = (None, None),
 ) -> Activation:
-    """From vLLM's MoEActivation or its name. vLLM applies the three parameters to only these two."""
-    name = getattr(activation, "value", activation)
+    """From vLLM's MoEActivation or its name. vLLM applies the parameters to only these."""
+    name, (gate_cap, up_cap) = getattr(activation, "value", activation), situ_caps
     if name == "swigluoai_uninterleave":
         return Activation("silu", alpha=1.0 if alpha is None else alpha, beta=beta or 0.0, limit=limit)
-    return Activation("silu", limit=limit) if name == "silu" and limit is not None else as_activation(name)
+    if name == "situ":
+        if gate_cap is None:
+            raise ValueError("activation is 'situ', but nothing gives its caps: pass an amdkern.Activation")
+        return Activation("situ", alpha=gate_cap, beta=max(up_cap or 0.0, 0.0))
+    is_limited = name in ("silu", "swiglustep") and limit is not None
+    return Activation(name, limit=limit) if is_limited else as_activation(name)
 
 
 def _options_of(config: Any, w1: Tensor) -> dict[str, Any]:

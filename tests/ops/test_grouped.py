@@ -100,7 +100,7 @@ def test_bad_offsets_are_refused_on_the_host_and_stay_in_bounds_on_a_gpu(backend
         ("w2", lambda t: t[:, :, :-1], ValueError, "w1 has 320 rows for each expert, but must have 318"),
         ("topk_ids", lambda t: t.short(), TypeError, "topk_ids is int16, but must be int32 or int64"),
         ("topk_ids", lambda t: t[:4], ValueError, "topk_ids has shape [4, 2], but must be [5, top_k]"),
-        ("topk_ids", lambda t: t[:, :1].expand(5, 17), ValueError, "with top_k from 1 to 16"),
+        ("topk_ids", lambda t: t[:, :1].expand(5, 33), ValueError, "with top_k from 1 to 32"),
         ("topk_weights", lambda t: t[:, :1], ValueError, "topk_weights has shape [5, 1], but must be [5, 2]"),
         ("topk_weights", lambda t: t.int(), TypeError, "topk_weights is int32"),
         (
@@ -161,3 +161,18 @@ def test_more_bad_layers(backend):
 def test_bad_activations(settings, kind):
     with pytest.raises(kind, match=list(settings)[-1]):
         Activation(**settings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "message"),
+    [
+        ("swiglustep", {}, "swiglustep needs one"),
+        ("swiglustep", {"limit": 7, "alpha": 2}, "only silu and situ have one"),
+        ("situ", {"gated": False}, "situ is always gated"),
+        ("situ", {"alpha": 0}, "situ's caps must be positive"),
+        ("situ", {"beta": -1}, "situ's caps must be positive"),
+    ],
+)
+def test_bad_limits_and_caps(kind, fields, message):
+    with pytest.raises(ValueError, match=message):
+        Activation(kind, **fields)

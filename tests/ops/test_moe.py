@@ -108,22 +108,29 @@ ACTIVATIONS = {
     **{kind: Activation(kind) for kind in ("silu", "gelu", "gelu_tanh", "relu2")},
     **{f"{kind}_no_mul": Activation(kind, gated=False) for kind in ("silu", "gelu", "gelu_tanh", "relu2")},
     "swigluoai": Activation("silu", interleaved=True, alpha=1.702, beta=1.0, limit=7.0),
-    None: Activation("silu", alpha=0.5, beta=-2.0, limit=1.5),
+    "swiglustep": Activation("swiglustep", limit=7.0),
+    "situ": Activation("situ", alpha=4.0, beta=25.0),
 }
+UNNAMED = [
+    Activation("silu", alpha=0.5, beta=-2.0, limit=1.5),
+    Activation("swiglustep", interleaved=True, beta=1.0, limit=0.75),
+    Activation("situ", alpha=0.5),
+    Activation("situ", alpha=1e4, beta=1e6, limit=9.0),  # where a tanh from a sigmoid would cancel
+]
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_activations_are_right_to_the_last_place(backend, name):
+@pytest.mark.parametrize("activation", [*ACTIVATIONS, *UNNAMED], ids=str)
+def test_activations_are_right_to_the_last_place(backend, activation):
     """The second GEMM passes the intermediate through."""
-    case = layer(backend, 5, 1, 1, 32, 32, dtype=torch.float16, activation=ACTIVATIONS[name])
+    case = layer(backend, 5, 1, 1, 32, 32, dtype=torch.float16, activation=ACTIVATIONS.get(activation, activation))
     case.x.copy_(torch.randint(-64, 65, case.x.shape) / 32)
     case.weights.fill_(1)
     case.w2 = Operand(put(backend, torch.eye(32)[None].half()), None, torch.eye(32)[None].double())
-    result = case(**{"activation": name} if name else {})
+    result = case(activation=activation)
     torch.testing.assert_close(result.cpu().double(), case.reference(), rtol=2**-10, atol=2**-18)
 
 
-@pytest.mark.parametrize("name", ["silu", "gelu", "gelu_tanh", "relu2", "swigluoai"])
+@pytest.mark.parametrize("name", ["silu", "gelu", "gelu_tanh", "relu2", "swigluoai", "swiglustep", "situ"])
 def test_a_nan_passes_through_and_a_huge_gate_does_not_make_one(backend, name):
     case = layer(backend, 3, 1, 1, 32, 8, activation=ACTIVATIONS[name])
     case.x[0, 0] = torch.nan
@@ -172,9 +179,10 @@ def test_lopsided_routing(backend, ids):
     case.assert_exact(case())
 
 
-def test_the_most_experts_and_routes(backend):
+@pytest.mark.parametrize(("tokens", "top_k"), [(1, 32), (3, 22), (17, 32)])
+def test_the_most_experts_and_routes(backend, tokens, top_k):
     count = 40 if backend.is_simulated else 1024
-    case = layer(backend, 33, count, 16, 8, 8)
+    case = layer(backend, tokens, count, top_k, 8, 8)
     case.ids[0, 0] = count - 1
     case.assert_exact(case())
 

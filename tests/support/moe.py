@@ -49,9 +49,13 @@ def activate(activation, sums):
     gate, up = sums, None
     if activation.gated:
         gate, up = (sums[..., ::2], sums[..., 1::2]) if activation.interleaved else sums.chunk(2, -1)
-    g = gate.clamp(max=limit)
+    g, alpha, beta = gate.clamp(max=limit), activation.alpha, activation.beta
+    if activation.kind == "situ":
+        u = up.clamp(-limit, limit)
+        return alpha * (g / alpha).tanh() * g.sigmoid() * (beta * (u / beta).tanh() if beta else u)
     value = {
         "silu": g * torch.sigmoid(activation.alpha * g),
+        "swiglustep": F.silu(gate).clamp(max=limit),
         "gelu": F.gelu(g),
         "gelu_tanh": F.gelu(g, approximate="tanh"),
         "relu2": F.relu(g).square(),

@@ -175,9 +175,17 @@ def clamped_swiglu(row):
         ({}, swiglu),
         ({"activation": "swigluoai", "has_bias": True}, clamped_swiglu),
         ({"activation": "gelu"}, lambda row: F.gelu(row[:I]) * row[I:]),
+        (
+            {"activation": "swiglustep", "swiglu_limit": 0.25},
+            lambda row: F.silu(row[:I]).clamp(max=0.25) * row[I:].clamp(-0.25, 0.25),
+        ),
+        (
+            {"activation": "situ", "activation_situ_beta": 0.5, "activation_situ_linear_beta": 2.0},
+            lambda row: (2 * row[:I]).tanh() * row[:I].sigmoid() * (row[I:] / 2).tanh(),
+        ),
         ({"apply_router_weight_on_input": True}, swiglu),
     ],
-    ids=["silu", "gpt-oss", "gelu", "weights on the input"],
+    ids=["silu", "gpt-oss", "gelu", "swiglustep", "situ", "weights on the input"],
 )
 def test_an_expert_layer_runs_on_amdkern(served, engine, options, activate, request):
     weighs_input = "apply_router_weight_on_input" in options

@@ -7,7 +7,7 @@ from amdkern._activation import Activation, as_activation
 from amdkern._api.operations import operation
 from amdkern._api.weights import unpack
 
-MAX_EXPERTS, MAX_TOP_K = 1024, 16
+MAX_EXPERTS, MAX_TOP_K = 1024, 32
 QUANTIZING = {False: 0, True: 1, "fp8": 2}  # as csrc/ops/moe/moe.h numbers them
 
 
@@ -44,7 +44,7 @@ def moe_gemm(
             w1's blocks may also restart at row I. Where the shape fits both, w1 must be a Quantized.
         w1_bias, w2_bias: [E, 2I] and [E, H].
         activation: "silu", "gelu", "gelu_tanh" or "relu2", each gated, or not with "_no_mul" after it;
-            "swigluoai" for gpt-oss's; or an Activation.
+            gpt-oss's "swigluoai", Step-3.5's "swiglustep" or Kimi K3's "situ"; or an Activation.
         expert_map: [global experts], which gives each id's expert here, or -1.
         apply_router_weight_on_input: Whether the weights multiply x, and not the experts' results.
         quantize_activations: Whether both GEMMs' inputs are quantised as their weights are, for the chip's

@@ -75,14 +75,15 @@ def activate(rows: Tensor, activation: Activation) -> Tensor:
         if activation.gated
         else (rows, rows)
     )
-    if activation.limit is not None:
-        gate, up = gate.clamp(max=activation.limit), up.clamp(-activation.limit, activation.limit)
-    value = (
-        gate * torch.sigmoid(activation.alpha * gate)
-        if activation.kind == "silu" and activation.alpha != 1
-        else FUNCTIONS[activation.kind](gate)
-    )
-    return value * (up + activation.beta if activation.beta else up) if activation.gated else value
+    kind, alpha, beta, limit = activation.kind, activation.alpha, activation.beta, activation.limit
+    if limit is not None:
+        if kind == "swiglustep":
+            return F.silu(gate).clamp(max=limit) * (up.clamp(-limit, limit) + beta)
+        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
+    if kind == "situ":
+        return alpha * torch.tanh(gate / alpha) * torch.sigmoid(gate) * (beta * torch.tanh(up / beta) if beta else up)
+    value = gate * torch.sigmoid(alpha * gate) if alpha != 1 else FUNCTIONS[kind](gate)
+    return value * (up + beta if beta else up) if activation.gated else value
 
 
 def _restarts_blocks(weight: Weight, is_paired: bool) -> bool:

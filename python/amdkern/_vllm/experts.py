@@ -56,7 +56,7 @@ class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[mis
     @staticmethod
     def _supports_activation(activation: Any) -> bool:
         try:
-            return bool(activation_for(activation, None, None, None))
+            return bool(activation_for(activation, None, None, None, (1.0, None)))
         except ValueError:
             return False
 
@@ -92,13 +92,14 @@ class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[mis
                 "amdkern cannot run this model's hook on each route's result: pass --moe-backend triton"
             )
         config = self.activation_config
+        caps = config.activation_situ_beta, config.activation_situ_linear_beta
         # With apply_router_weight_on_input, vLLM has applied them.
         weights = torch.ones_like(topk_weights) if apply_router_weight_on_input else topk_weights
         operands = hidden_states, w1, w2, weights, topk_ids
         options: dict[str, Any] = {
             "w1_bias": self.w1_bias,
             "w2_bias": self.w2_bias,
-            "activation": activation_for(activation, config.clamp_limit, config.alpha, config.beta),
+            "activation": activation_for(activation, config.clamp_limit, config.alpha, config.beta, caps),
             "expert_map": expert_map,
         }
         if torch.compiler.is_compiling():  # the operator has no `out`
