@@ -38,6 +38,7 @@ CASES = [
     "quantize_mx -m 9 -k 64 --format mxfp8 mxfp8_e5m2 mxfp4",
     "dequantize_mx -m 9 -k 64 --format mxfp8 mxfp4",
     "quantize_block -m 130 -k 160 --block-rows 1 128",
+    "quantize_tokens -m 5 -k 160 --format fp8 int8",
 ]
 
 

@@ -67,6 +67,7 @@ def calls_on(device, dtype):
         "quantize_mx": [((new(2, 3, 64),), {}), ((new(64, 3).T, "mxfp4"), {"rounding": "floor"})],
         "dequantize_mx": [((a, a_scale), {}), ((b, b_scale), {"out_dtype": torch.float32})],
         "quantize_block": [((new(3, 160),), {}), ((new(2, 130, 160), (128, 128)), {})],
+        "quantize_tokens": [((new(2, 3, 40),), {}), ((new(3, 40), one / 16), {"out_dtype": torch.int8})],
     }
 
 

@@ -84,3 +84,18 @@ PyObject *py_quantize_block(PyObject *module, PyObject *const *args, Py_ssize_t 
             (check_quantize_block(state.first, block, out_dtype, platform_of(&state), &state.call, &error) ||
              failed_with(&error)));
 }
+
+PyObject *py_quantize_tokens(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (!expect_arguments(count, 4)) return NULL;
+    State state;
+    Error error;
+    const Tensor *scale = NULL;
+    const char *out_dtype = NULL;
+    return finish(
+        &state, "quantize_tokens",
+        borrow_values(&state, args, count, "x") &&
+            borrow(&state.operands, args[1], "scale", OPTIONAL_INPUT, &scale) && open_state(&state) &&
+            optional_text(args[2], "out_dtype", &out_dtype) &&
+            (check_quantize_tokens(state.first, scale, out_dtype, platform_of(&state), &state.call, &error) ||
+             failed_with(&error)));
+}

@@ -31,4 +31,5 @@ bool cpu_conv(const Conv *conv, CpuPlan plan, Error *error);
 void cpu_quantize_mx(const QuantizeArgs *job, CpuPlan plan);
 void cpu_dequantize_mx(const QuantizeArgs *job, CpuPlan plan);
 void cpu_quantize_blocks(const QuantizeArgs *job, CpuPlan plan);
+void cpu_quantize_tokens(const QuantizeArgs *job, CpuPlan plan);
 void cpu_shuffle(const ShuffleArgs *job, CpuPlan plan);

@@ -74,6 +74,20 @@ static void dequantize_mx_share(const void *context, int thread) {
     }
 }
 
+// At most SCALE_BLOCK of them.
+static void store_codes(const Work *work, int64_t row, int64_t first, int64_t count, float scale) {
+    const QuantizeArgs *job = work->job;
+    uint8_t *to = (uint8_t *)job->data + row * job->k + first;
+    float values[SCALE_BLOCK];
+    load_values(work, (uint32_t)row, first, count, values);
+    if (job->format == INT8) {
+        for (int64_t i = 0; i < count; i++) to[i] = (uint8_t)encode_int8(values[i] / scale);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) to[i] = (uint8_t)encode(E4M3, values[i] / scale);
+    for (int64_t i = 0; i < count && is_fnuz(job->format); i++) to[i] = (uint8_t)e4m3_as_fnuz(to[i]);
+}
+
 static void quantize_blocks_share(const void *context, int thread) {
     const Work *work = context;
     const QuantizeArgs *job = work->job;
@@ -90,13 +104,26 @@ static void quantize_blocks_share(const void *context, int thread) {
         for (int64_t row = top; row < end; row++)
             peak = greater(peak, load_values(work, (uint32_t)row, first, count, values));
         const float scale = block_scale(peak);
-        for (int64_t row = top; row < end; row++) {
-            uint8_t *to = (uint8_t *)job->data + row * job->k + first;
-            load_values(work, (uint32_t)row, first, count, values);
-            for (int64_t i = 0; i < count; i++) to[i] = (uint8_t)encode(E4M3, values[i] / scale);
-            for (int64_t i = 0; i < count && is_fnuz(job->format); i++) to[i] = (uint8_t)e4m3_as_fnuz(to[i]);
-        }
+        for (int64_t row = top; row < end; row++) store_codes(work, row, first, count, scale);
         ((float *)job->data_scales)[block] = stored_scale(job, scale);
+    }
+}
+
+static void quantize_tokens_share(const void *context, int thread) {
+    const Work *work = context;
+    const QuantizeArgs *job = work->job;
+    const float given = job->scales.data ? read_element(job->scale_type, job->scales.data) : 0;
+#pragma omp for schedule(static)
+    for (int64_t row = 0; row < job->blocks; row++) {
+        float values[SCALE_BLOCK];
+        uint32_t peak = 0;
+        for (int64_t first = 0; first < job->k; first += SCALE_BLOCK)
+            peak = greater(
+                peak, load_values(work, (uint32_t)row, first, smaller(SCALE_BLOCK, job->k - first), values));
+        const float scale = token_scale(job, peak, given);
+        for (int64_t first = 0; first < job->k; first += SCALE_BLOCK)
+            store_codes(work, row, first, smaller(SCALE_BLOCK, job->k - first), scale);
+        ((float *)job->data_scales)[row] = stored_scale(job, scale);
     }
 }
 
@@ -119,3 +146,5 @@ void cpu_quantize_mx(const QuantizeArgs *job, CpuPlan plan) { convert(quantize_m
 void cpu_dequantize_mx(const QuantizeArgs *job, CpuPlan plan) { convert(dequantize_mx_share, job, plan); }
 
 void cpu_quantize_blocks(const QuantizeArgs *job, CpuPlan plan) { convert(quantize_blocks_share, job, plan); }
+
+void cpu_quantize_tokens(const QuantizeArgs *job, CpuPlan plan) { convert(quantize_tokens_share, job, plan); }

@@ -47,11 +47,12 @@ static bool run(const Trial *trial, char *block, const char *variant, const Queu
     char *out = block + trial->out;
     const int64_t block_shape[] = {shape->block_rows, SCALE_BLOCK};
     QuantizeCall call;
-    const bool checked = shape->conversion == TO_MX
-                             ? check_quantize_mx(&x, shape->format, "rceil", CPU, &call, error)
-                         : shape->conversion == FROM_MX
-                             ? check_dequantize_mx(&data, &scale, NULL, &call, error)
-                             : check_quantize_block(&x, block_shape, shape->format, CPU, &call, error);
+    const bool checked =
+        shape->conversion == TO_MX     ? check_quantize_mx(&x, shape->format, "rceil", CPU, &call, error)
+        : shape->conversion == FROM_MX ? check_dequantize_mx(&data, &scale, NULL, &call, error)
+        : shape->conversion == TO_TOKENS
+            ? check_quantize_tokens(&x, NULL, shape->format, CPU, &call, error)
+            : check_quantize_block(&x, block_shape, shape->format, CPU, &call, error);
     return checked &&
            quantize_run(&call, out, shape->conversion == FROM_MX ? NULL : out + scales, queue, error);
 }
@@ -69,6 +70,8 @@ bool selftest_quantize(const Tester *tester) {
         {"rows", {TO_BLOCKS, "float8_e4m3fn", 1}},
         {"rows", {TO_BLOCKS, "float8_e4m3fnuz", 1}},
         {"tiles", {TO_BLOCKS, "float8_e4m3fn", 67}},
+        {"tokens", {TO_TOKENS, "int8", 1}},
+        {"tokens", {TO_TOKENS, "float8_e4m3fn", 1}},
     };
     const size_t bytes = (size_t)grid_size(tester) * ROWS * (VALUE_BYTES + SCALE_BYTES);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {

@@ -6,7 +6,9 @@
 
 // Comparisons are such that a NaN stays one.
 HOST_DEVICE float at_most_limit(float value, float limit) { return value > limit ? limit : value; }
-HOST_DEVICE float within_limit(float value, float limit) { return value < -limit ? -limit : at_most_limit(value, limit); }
+HOST_DEVICE float within_limit(float value, float limit) {
+    return value < -limit ? -limit : at_most_limit(value, limit);
+}
 
 // Replaces each gate by the result.
 HOST_DEVICE void activate(const Activation *activation, float *gates, const float *ups, int count) {
@@ -23,5 +25,6 @@ HOST_DEVICE void activate(const Activation *activation, float *gates, const floa
     for (int i = 0; i < count; i++) gates[i] = at_most_limit(gates[i], before);
     apply_activation(is_step ? SILU : activation->kind, alpha, gates, count);
     for (int i = 0; i < count; i++)
-        gates[i] = at_most_limit(gates[i], after) * (activation->up_rows ? within_limit(ups[i], limit) + beta : 1);
+        gates[i] =
+            at_most_limit(gates[i], after) * (activation->up_rows ? within_limit(ups[i], limit) + beta : 1);
 }

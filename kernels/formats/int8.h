@@ -6,6 +6,13 @@
 
 HOST_DEVICE float int8_value(Format format, uint32_t code) { return (float)(int8_t)code; }
 
+// To nearest, ties to even, and saturating. A NaN gives 0.
+HOST_DEVICE uint32_t encode_int8(float value) {
+    const float anchor = 0x1.8p23F; // floats of this size are integers, so the addition rounds
+    const float clamped = value > INT8_MAX ? INT8_MAX : value < INT8_MIN ? INT8_MIN : value;
+    return magnitude_bits(value) > INFINITY_BITS ? 0 : bits_of(clamped + anchor) & UINT8_MAX;
+}
+
 #ifdef KERNEL_NAME
 #include "formats/codec.h"
 

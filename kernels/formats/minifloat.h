@@ -110,8 +110,11 @@ HOST_DEVICE uint32_t mx_scale(Format format, Rounding rounding, uint32_t peak) {
     return byte > 0 ? (uint32_t)byte : 0;
 }
 
-// The fp32 scale of an e4m3 block. It is never zero or subnormal, so dividing by it is safe.
-HOST_DEVICE float block_scale(uint32_t peak) {
+// The fp32 scale that takes `peak` to a format's largest value. It is never zero or subnormal, so dividing by
+// it is safe.
+HOST_DEVICE float scale_for_peak(uint32_t peak, float largest) {
     if (peak > INFINITY_BITS) return float_of(NAN_BITS);
-    return float_of(greater(bits_of(float_of(peak) / largest_value(E4M3)), 1U << FLOAT_MANTISSA));
+    return float_of(greater(bits_of(float_of(peak) / largest), 1U << FLOAT_MANTISSA));
 }
+
+HOST_DEVICE float block_scale(uint32_t peak) { return scale_for_peak(peak, largest_value(E4M3)); }

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "common/pixel_view.h"
-#include "formats/minifloat.h"
+#include "formats/int8.h"
 
 typedef struct {
-    PixelView values, scales; // the inputs; only dequantising has scales
+    PixelView values, scales; // the inputs; dequantising has scales, and quantize_tokens may have one
     void *data, *data_scales; // the outputs; only quantising has scales
     ElementType type;         // of the side that is not quantised
+    ElementType scale_type;   // of that one
     Format format;
     Rounding rounding;
     int32_t k;
@@ -18,7 +19,14 @@ typedef struct {
     int32_t is_aligned;              // rows of `values` have unit stride and start at whole pieces
 } QuantizeArgs;
 
-// quantize_block gives the same values in FNUZ as in OCP, from codes that are worth half.
+// A token's own scale, unless one is given. Either way a NaN spoils its token, since int8 has no code for
+// one.
+HOST_DEVICE float token_scale(const QuantizeArgs *job, uint32_t peak, float given) {
+    if (job->scales.data && peak <= INFINITY_BITS) return given;
+    return scale_for_peak(peak, job->format == INT8 ? (float)INT8_MAX : largest_value(E4M3));
+}
+
+// FNUZ gets the same values as OCP, from codes that are worth half.
 HOST_DEVICE float stored_scale(const QuantizeArgs *job, float scale) {
     return is_fnuz(job->format) ? 2 * scale : scale;
 }
@@ -29,4 +37,5 @@ enum { QUANTIZE_THREADS = 256, RUN = MX_BLOCK };
 typedef struct {
     QuantizeArgs job;
     int32_t grid_width;
+    int32_t block_threads_log2; // of those that share a scale
 } QuantizeLaunch;

@@ -1,29 +1,8 @@
 // quantize_block. Four lanes share a block's 128 columns. A block of one row is theirs alone, and a taller
 // one is a workgroup's, which reads it twice: the second time from the cache.
-#include "formats/fp8.h"
-#include "quantize/runs.h"
+#include "quantize/store_run.h"
 
 enum { ROW_LANES = SCALE_BLOCK / RUN, WORKGROUP_ROWS = QUANTIZE_THREADS / ROW_LANES };
-
-INLINE void store_run(const QuantizeArgs *job, int row, int first, Run run, float scale) {
-    UNROLL
-    for (int i = 0; i < RUN; i++) run.value[i] /= scale;
-    uint8_t *to = (uint8_t *)job->data + (int64_t)row * job->k + first;
-    const bool is_whole = first + RUN <= job->k && (uintptr_t)to % PIECE_BYTES == 0;
-    UNROLL
-    for (int top = 0; top < RUN; top += PIECE_BYTES) {
-        uint32_t words[4];
-        UNROLL
-        for (int i = 0; i < 4; i++) words[i] = encode_word(E4M3, &run, top / 4 + i);
-        UNROLL
-        for (int i = 0; i < 4 && is_fnuz(job->format); i++) words[i] = e4m3_as_fnuz(words[i]);
-        const Piece piece = {words[0], words[1], words[2], words[3]};
-        if (is_whole) *(Piece *)(to + top) = piece;
-        UNROLL
-        for (int i = 0; i < PIECE_BYTES && !is_whole; i++)
-            if (first + top + i < job->k) to[top + i] = (uint8_t)(words[i / 4] >> i % 4 * 8);
-    }
-}
 
 INLINE int first_column(const QuantizeArgs *job, int block, int down) {
     return (block - down * (int)job->row_blocks.value) * SCALE_BLOCK + thread_id() % ROW_LANES * RUN;
@@ -35,7 +14,7 @@ INLINE void quantize_flat(const QuantizeArgs *job, int64_t workgroup) {
     const Run run = load_run(job, row, first_column(job, block, row));
     const float scale = block_scale(peak_of_four_lanes(peak_of(&run)));
     if (own != block) return;
-    store_run(job, row, first_column(job, block, row), run, scale);
+    store_run(job, false, row, first_column(job, block, row), run, scale);
     if (thread_id() % ROW_LANES == 0) ((float *)job->data_scales)[block] = stored_scale(job, scale);
 }
 
@@ -63,7 +42,7 @@ INLINE void quantize_tall(const QuantizeArgs *job, int block) {
     const float scale = block_scale(peak);
     NO_UNROLL
     for (int row = own_row; row < rows; row += WORKGROUP_ROWS)
-        store_run(job, top + row, first, load_run(job, top + row, first), scale);
+        store_run(job, false, top + row, first, load_run(job, top + row, first), scale);
     if (thread_id() == 0) ((float *)job->data_scales)[block] = stored_scale(job, scale);
 }
 

@@ -12,7 +12,7 @@ from amdkern._api.explain import Launch, explain, launches, workspace_size
 from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.linear import linear
 from amdkern._api.moe import grouped_gemm, moe_gemm
-from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx
+from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
 from amdkern._api.weights import Preshuffled, Quantized, preshuffle
 from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx12, on_gfx950, on_gfx1250
@@ -44,6 +44,7 @@ __all__ = [
     "preshuffle",
     "quantize_block",
     "quantize_mx",
+    "quantize_tokens",
     "workspace_size",
     "wvsplitk_gemm",
 ]

@@ -46,8 +46,12 @@ class Activation:
                 raise ValueError(
                     f"{name} is {value!r}, but must be finite{' and positive' * (name == 'limit')}"
                 )
-        if self.kind == "situ" and not (self.alpha >= _LEAST_CAP and (self.beta >= _LEAST_CAP or not self.beta)):
-            raise ValueError(f"alpha and beta are {self.alpha!r} and {self.beta!r}, but situ's caps must be positive")
+        if self.kind == "situ" and not (
+            self.alpha >= _LEAST_CAP and (self.beta >= _LEAST_CAP or not self.beta)
+        ):
+            raise ValueError(
+                f"alpha and beta are {self.alpha!r} and {self.beta!r}, but situ's caps must be positive"
+            )
         if self.alpha != 1 and self.kind not in ("silu", "situ"):
             raise ValueError(f"alpha is {self.alpha!r}, but only silu and situ have one")
         if self.kind == "swiglustep" and self.limit is None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from amdkern._activation import Activation, as_activation
 from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.moe import grouped_gemm, moe_gemm
-from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx
+from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
 from amdkern._api.weights import Quantized
 from amdkern._torch import conv, gate, references
@@ -181,6 +181,15 @@ def _define_quantizers() -> None:
         "quantize_block(Tensor x, int[2] block=[1, 128], ScalarType? out_dtype=None) -> (Tensor, Tensor)",
         lambda x, block, dtype: quantize_block(x, block, out_dtype=dtype),
         _fake_quantize_block,
+        None,
+    )
+    define(
+        "quantize_tokens(Tensor x, Tensor? scale=None, ScalarType? out_dtype=None) -> (Tensor, Tensor)",
+        lambda x, scale, dtype: quantize_tokens(x, scale, out_dtype=dtype),
+        lambda x, scale, dtype: (
+            x.new_empty(x.shape, dtype=dtype or torch.float8_e4m3fn),
+            _rows_of(x, 1, torch.float32),
+        ),
         None,
     )
 

@@ -122,7 +122,9 @@ UNNAMED = [
 @pytest.mark.parametrize("activation", [*ACTIVATIONS, *UNNAMED], ids=str)
 def test_activations_are_right_to_the_last_place(backend, activation):
     """The second GEMM passes the intermediate through."""
-    case = layer(backend, 5, 1, 1, 32, 32, dtype=torch.float16, activation=ACTIVATIONS.get(activation, activation))
+    case = layer(
+        backend, 5, 1, 1, 32, 32, dtype=torch.float16, activation=ACTIVATIONS.get(activation, activation)
+    )
     case.x.copy_(torch.randint(-64, 65, case.x.shape) / 32)
     case.weights.fill_(1)
     case.w2 = Operand(put(backend, torch.eye(32)[None].half()), None, torch.eye(32)[None].double())

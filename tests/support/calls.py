@@ -53,6 +53,7 @@ def calls_on(device):
         "quantize_mx": (amdkern.quantize_mx, (x,), {}),
         "dequantize_mx": (amdkern.dequantize_mx, (a, a_scale), {}),
         "quantize_block": (amdkern.quantize_block, (x, (128, 128)), {}),
+        "quantize_tokens": (amdkern.quantize_tokens, (x,), {"out_dtype": torch.int8}),
         "preshuffle": (preshuffle, mx(2, 16, 64), {}),
     }
 

@@ -31,7 +31,7 @@ static bool check_unquantized(const Tensor *x, Platform platform, QuantizeCall *
         return FAIL(error, TYPE_ERROR, "x is %s, but must be bfloat16, float16 or float32",
                     dtype_text(x->dtype).chars);
     call->values = x;
-    call->scales = NULL;
+    call->scales = call->static_scale = NULL;
     call->k = x->rank ? x->shape[x->rank - 1] : 0;
     return platform == CPU || check_aligned(x, error);
 }
@@ -73,11 +73,24 @@ bool check_dequantize_mx(const Tensor *data, const Tensor *scale, const char *ou
     call->conversion = FROM_MX;
     call->values = data;
     call->scales = scale;
+    call->static_scale = NULL;
     call->rounding = FLOOR;
     call->block_rows = 1;
     return check_mx_length(data, call->format, &call->k, error) &&
            check_mx_scale(scale, scale->name, data, call->k, error) && check_size(call, MX_BLOCK, error) &&
            describe_like(&call->results[0], data, dtype_of(call->type), call->k, error);
+}
+
+// `out_dtype` may be null.
+static bool check_code_type(const char *out_dtype, bool takes_int8, QuantizeCall *call, Error *error) {
+    static const char *const types[] = {
+        [E4M3] = "float8_e4m3fn", [E4M3_FNUZ] = "float8_e4m3fnuz", [INT8] = "int8"};
+    const int format = out_dtype ? index_of(out_dtype, types, INT8 + takes_int8) : E4M3;
+    if (format < 0)
+        return FAIL(error, TYPE_ERROR, "out_dtype is %.64s, but must be %sfloat8_e4m3fn or float8_e4m3fnuz",
+                    out_dtype, takes_int8 ? "int8, " : "");
+    call->format = (Format)format;
+    return true;
 }
 
 bool check_quantize_block(const Tensor *x, const int64_t block[2], const char *out_dtype, Platform platform,
@@ -90,13 +103,8 @@ bool check_quantize_block(const Tensor *x, const int64_t block[2], const char *o
                     block[0], block[1]);
     if (x->rank < (block[0] == 1 ? 1 : 2))
         return FAIL(error, VALUE_ERROR, "x has shape %s, but must be [..., rows, K]", shape_text(x).chars);
-    static const char *const types[] = {[E4M3] = "float8_e4m3fn", [E4M3_FNUZ] = "float8_e4m3fnuz"};
-    const int format = out_dtype ? index_of(out_dtype, types, E4M3_FNUZ + 1) : E4M3;
-    if (format < 0)
-        return FAIL(error, TYPE_ERROR, "out_dtype is %.64s, but must be float8_e4m3fn or float8_e4m3fnuz",
-                    out_dtype);
+    if (!check_code_type(out_dtype, false, call, error)) return false;
     call->conversion = TO_BLOCKS;
-    call->format = (Format)format;
     call->rounding = FLOOR;
     const int64_t rows = x->rank > 1 ? x->shape[x->rank - 2] : 1;
     call->block_rows = smaller(block[0], larger(rows, 1));
@@ -107,4 +115,32 @@ bool check_quantize_block(const Tensor *x, const int64_t block[2], const char *o
         return false;
     if (x->rank > 1) scales->shape[x->rank - 2] = ceil_div(rows, call->block_rows);
     return make_contiguous(scales, error);
+}
+
+static bool check_static_scale(const Tensor *scale, const Tensor *x, Platform platform, Error *error) {
+    ElementType type = FP32;
+    if (!element_type_of(scale->dtype, &type))
+        return FAIL(error, TYPE_ERROR, "scale is %s, but must be bfloat16, float16 or float32",
+                    dtype_text(scale->dtype).chars);
+    if (!holds_one(scale))
+        return FAIL(error, VALUE_ERROR, "scale has shape %s, but must hold one value",
+                    shape_text(scale).chars);
+    return check_same_place(scale, x, error) && (platform == CPU || check_aligned(scale, error));
+}
+
+bool check_quantize_tokens(const Tensor *x, const Tensor *static_scale, const char *out_dtype,
+                           Platform platform, QuantizeCall *call, Error *error) {
+    if (!check_unquantized(x, platform, call, error) || !check_code_type(out_dtype, true, call, error) ||
+        (static_scale && !check_static_scale(static_scale, x, platform, error)))
+        return false;
+    if (!call->k)
+        return FAIL(error, VALUE_ERROR, "x has shape %s, but must be [..., K] with K at least 1",
+                    shape_text(x).chars);
+    call->conversion = TO_TOKENS;
+    call->static_scale = static_scale;
+    call->rounding = FLOOR;
+    call->block_rows = 1;
+    return check_size(call, SCALE_BLOCK, error) &&
+           describe_like(&call->results[0], x, dtype_of_format(call->format), call->k, error) &&
+           describe_like(&call->results[1], x, dtype_of(FP32), 1, error);
 }

@@ -1,14 +1,15 @@
-// quantize_mx, dequantize_mx and quantize_block. Each is a check that describes the results, and a run.
+// The quantisers, and dequantize_mx. Each is a check that describes the results, and a run.
 #pragma once
 
 #include "ops/queue.h"
 #include "quantize/args.h"
 
-typedef enum { TO_MX, FROM_MX, TO_BLOCKS } Conversion;
+typedef enum { TO_MX, FROM_MX, TO_BLOCKS, TO_TOKENS } Conversion;
 
 typedef struct {
     Conversion conversion;
     const Tensor *values, *scales; // only FROM_MX takes scales
+    const Tensor *static_scale;    // only TO_TOKENS may have one
     ElementType type;
     Format format;
     Rounding rounding;
@@ -22,6 +23,8 @@ bool check_dequantize_mx(const Tensor *data, const Tensor *scale, const char *ou
                          Error *error);
 bool check_quantize_block(const Tensor *x, const int64_t block[2], const char *out_dtype, Platform platform,
                           QuantizeCall *call, Error *error);
+bool check_quantize_tokens(const Tensor *x, const Tensor *static_scale, const char *out_dtype,
+                           Platform platform, QuantizeCall *call, Error *error);
 
 // Into 16-byte-aligned memory for the results.
 bool quantize_run(const QuantizeCall *call, char *data, char *scales, const Queue *queue, Error *error);

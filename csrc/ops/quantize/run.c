@@ -1,4 +1,5 @@
 #include "cpu/cpu.h"
+#include "ops/checks.h"
 #include "ops/quantize/quantize.h"
 #include "ops/tile/tile.h"
 
@@ -27,17 +28,24 @@ static bool has_aligned_rows(const PixelView *view, int64_t bytes) {
            (view->image_stride | view->line_stride | view->pixel_stride) % (PIECE_BYTES / bytes) == 0;
 }
 
+// How many share a block: a power of two.
+static int64_t block_threads(const QuantizeCall *call) {
+    if (call->conversion == TO_MX) return 1;
+    if (call->conversion != TO_TOKENS) return call->block_rows > 1 ? QUANTIZE_THREADS : 4;
+    return smaller(power_of_two_below(2 * larger(ceil_div(call->k, RUN), 4) - 1), QUANTIZE_THREADS);
+}
+
 // One launch is always enough: there are at most 2^30 workgroups, and a grid may be 65535 by 65535.
 static bool launch(const QuantizeCall *call, QuantizeArgs job, const Queue *queue, Error *error) {
-    const bool is_tall = call->block_rows > 1;
-    const int block_threads = call->conversion == TO_MX ? 1 : is_tall ? QUANTIZE_THREADS : 4;
-    const int64_t workgroups = ceil_div(job.blocks, QUANTIZE_THREADS / block_threads);
+    static const char *const kernels[] = {[TO_MX] = "quantize_to_mx",
+                                          [FROM_MX] = "quantize_from_mx",
+                                          [TO_BLOCKS] = "quantize_rows",
+                                          [TO_TOKENS] = "quantize_tokens"};
+    const int64_t threads = block_threads(call),
+                  workgroups = ceil_div(job.blocks, QUANTIZE_THREADS / threads);
     const int64_t height = ceil_div(workgroups, queue->device.max_grid);
-    QuantizeLaunch args = {job, (int32_t)ceil_div(workgroups, height)};
-    const Launch launch = {.kernel = call->conversion == TO_MX     ? "quantize_to_mx"
-                                     : call->conversion == FROM_MX ? "quantize_from_mx"
-                                     : is_tall                     ? "quantize_tiles"
-                                                                   : "quantize_rows",
+    QuantizeLaunch args = {job, (int32_t)ceil_div(workgroups, height), __builtin_ctzll((uint64_t)threads)};
+    const Launch launch = {.kernel = call->block_rows > 1 ? "quantize_tiles" : kernels[call->conversion],
                            .grid = {(unsigned)args.grid_width, (unsigned)height},
                            .threads = QUANTIZE_THREADS,
                            .args = &args,
@@ -61,7 +69,14 @@ static bool run_job(const QuantizeCall *call, QuantizeArgs job, int first_axis, 
     job.format = call->format;
     job.rounding = call->rounding;
     job.k = (int32_t)call->k;
-    job.row_blocks = divisor_of(ceil_div(call->k, call->conversion == TO_BLOCKS ? SCALE_BLOCK : MX_BLOCK));
+    const int64_t block_columns = call->conversion == TO_TOKENS   ? call->k
+                                  : call->conversion == TO_BLOCKS ? SCALE_BLOCK
+                                                                  : MX_BLOCK;
+    job.row_blocks = divisor_of(ceil_div(call->k, block_columns));
+    if (call->static_scale) {
+        job.scales.data = call->static_scale->data;
+        job.scale_type = checked_type(call->static_scale);
+    }
     job.matrix_rows = (int32_t)matrix_rows;
     job.block_rows = (int32_t)call->block_rows;
     job.matrix_blocks = divisor_of(ceil_div(matrix_rows, call->block_rows));
@@ -71,9 +86,10 @@ static bool run_job(const QuantizeCall *call, QuantizeArgs job, int first_axis, 
 
     CpuPlan plan;
     if (!plan_cpu((double)rows * (double)call->k, &queue->device, NULL, &plan, error)) return false;
-    (call->conversion == TO_MX     ? cpu_quantize_mx
-     : call->conversion == FROM_MX ? cpu_dequantize_mx
-                                   : cpu_quantize_blocks)(&job, plan);
+    (call->conversion == TO_MX       ? cpu_quantize_mx
+     : call->conversion == FROM_MX   ? cpu_dequantize_mx
+     : call->conversion == TO_TOKENS ? cpu_quantize_tokens
+                                     : cpu_quantize_blocks)(&job, plan);
     return true;
 }
 

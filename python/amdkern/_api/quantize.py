@@ -54,3 +54,22 @@ def quantize_block(
     name = None if out_dtype is None else dtype_name(out_dtype)
     quantized: tuple[Any, Any] = _C.quantize_block(x, block, name, stream)
     return quantized
+
+
+@operation
+def quantize_tokens(
+    x: Any, scale: Any = None, *, out_dtype: Any = None, stream: int | None = None
+) -> tuple[Any, Any]:
+    """Quantise x, [..., K], with a float32 scale for each token.
+
+    Args:
+        scale: A checkpoint's static scale: one float, on x's device. Values past its range saturate. By
+            default a token's largest magnitude sets its scale.
+        out_dtype: float8_e4m3fn, which is the default; float8_e4m3fnuz, for the same values; or int8.
+
+    Returns:
+        The data and the scales, [..., 1], whose product is near x. A token with a NaN gets a NaN scale.
+    """
+    name = None if out_dtype is None else dtype_name(out_dtype)
+    quantized: tuple[Any, Any] = _C.quantize_tokens(x, scale, name, stream)
+    return quantized

@@ -81,7 +81,12 @@ def activate(rows: Tensor, activation: Activation) -> Tensor:
             return F.silu(gate).clamp(max=limit) * (up.clamp(-limit, limit) + beta)
         gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
     if kind == "situ":
-        return alpha * torch.tanh(gate / alpha) * torch.sigmoid(gate) * (beta * torch.tanh(up / beta) if beta else up)
+        return (
+            alpha
+            * torch.tanh(gate / alpha)
+            * torch.sigmoid(gate)
+            * (beta * torch.tanh(up / beta) if beta else up)
+        )
     value = gate * torch.sigmoid(alpha * gate) if alpha != 1 else FUNCTIONS[kind](gate)
     return value * (up + beta if beta else up) if activation.gated else value
 

@@ -71,7 +71,15 @@ class Moe(Experts):
     hidden: int = required("the hidden size")
     intermediate: int = required("the intermediate size")
     activation: str = option(
-        "silu", "the activation", "silu", "gelu", "gelu_tanh", "swigluoai", "swiglustep", "situ", "relu2_no_mul"
+        "silu",
+        "the activation",
+        "silu",
+        "gelu",
+        "gelu_tanh",
+        "swigluoai",
+        "swiglustep",
+        "situ",
+        "relu2_no_mul",
     )
     quantize_activations: bool = option(False, "quantise both GEMMs' inputs")
 

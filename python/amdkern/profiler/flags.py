@@ -16,14 +16,14 @@ from amdkern.profiler.experts import Grouped, Moe
 from amdkern.profiler.gemms import Blockscale, Mxfp8, Wvsplitk
 from amdkern.profiler.miopen import MAX_CASES
 from amdkern.profiler.miopen_flags import PROGRAM
-from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx
+from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx, QuantizeTokens
 from amdkern.profiler.suites import SUITES
 from amdkern.profiler.timing import MODES
 from amdkern.profiler.trial import Settings
 
 _KINDS: tuple[type[Case], ...] = (
     *(Wvsplitk, Mxfp8, Blockscale, Conv1d, Conv2d, Conv3d),
-    *(Moe, Grouped, QuantizeMx, DequantizeMx, QuantizeBlock),
+    *(Moe, Grouped, QuantizeMx, DequantizeMx, QuantizeBlock, QuantizeTokens),
 )
 KINDS = {kind.op: kind for kind in _KINDS}
 

@@ -78,3 +78,23 @@ class QuantizeBlock(Quantizer):
 
     def tolerance(self, dtype: torch.dtype) -> Tolerance:
         return Tolerance(2**-4, 2**-10)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizeTokens(Quantizer):
+    op = "quantize_tokens"
+
+    format: str = option("fp8", "the format", "fp8", "int8")
+
+    def operands(self, data: Data) -> Operands:
+        dtype = torch.int8 if self.format == "int8" else torch.float8_e4m3fn
+        return {"x": data.values(self.dtype, self.m, self.k), "out_dtype": dtype}
+
+    def values_of(self, result: Any) -> Tensor:
+        codes, scale = result
+        values: Tensor = codes.float() * scale
+        return values
+
+    def tolerance(self, dtype: torch.dtype) -> Tolerance:
+        """Half a step of int8 is a 254th of the largest value, which is under eight times a typical one."""
+        return Tolerance(0, 2**-5) if self.format == "int8" else Tolerance(2**-4, 2**-10)

@@ -7,7 +7,7 @@ from amdkern.profiler.case import Case
 from amdkern.profiler.convolutions import Conv2d
 from amdkern.profiler.experts import Moe
 from amdkern.profiler.gemms import Blockscale, Mxfp8, Wvsplitk
-from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx
+from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx, QuantizeTokens
 from amdkern.profiler.survey import draw_survey
 
 # K and N. The first are Qwen3-4B's and Llama-3-8B's layers.
@@ -100,5 +100,6 @@ SUITES: dict[str, list[Case]] = {
             for format in ("mxfp8", "mxfp4")
         ),
         *(QuantizeBlock(m=8192, k=8192, block_rows=rows) for rows in (1, 128)),
+        *(QuantizeTokens(m=8192, k=8192, format=format) for format in ("fp8", "int8")),
     ],
 }
