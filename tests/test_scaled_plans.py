@@ -139,6 +139,14 @@ def test_operands_that_need_no_conversion_take_a_loop_with_none(target, codes, s
     assert variant((blockscale_gemm, a, b, a_scale, b_scale), target) == wanted
 
 
+def test_gfx942_takes_its_leanest_loop_for_a_preshuffled_ocp_weight():
+    weight = preshuffle(
+        torch.empty(8192, 4096, dtype=E4M3, device="meta"), torch.empty(64, 32, device="meta")
+    )
+    a, a_scale = described(8192, 4096, dtype=torch.float8_e4m3fnuz), described(8192, 32, dtype=torch.float32)
+    assert variant((blockscale_gemm, a, weight, a_scale, None), "gfx942") == "fp8_as_is_128x128"
+
+
 def test_gfx942_quantises_an_expert_layers_activations_into_its_own_encoding():
     scale = described(8, dtype=torch.float32)
     options = {"w1_scale": scale, "w2_scale": scale, "quantize_activations": True}

@@ -153,6 +153,17 @@ def plain_linear(experts, input, weight, scale, **_):
     return input @ (weight.float() * torch.cat(spread).repeat_interleave(width, 1)[:, :k]).T
 
 
+def assert_served_rightly(experts, x, calls):
+    routed = x, ROUTES, torch.rand(3, 2)
+    result = experts(*routed)
+    assert calls == {SERVED: 1}
+    torch.compiler.reset()
+    assert torch.equal(torch.compile(experts, backend="eager", fullgraph=True)(*routed), result)
+    experts.config._experts_implementation, experts.linear = "eager", partial(plain_linear, experts)
+    wanted = experts(*routed)
+    assert (result - wanted).norm() < 2**-17 * wanted.norm()
+
+
 @pytest.mark.parametrize(
     ("intermediate", "changes", "quantization"),
     [
@@ -166,17 +177,7 @@ def plain_linear(experts, input, weight, scale, **_):
 )
 @torch.no_grad()
 def test_fp8_experts_are_served(intermediate, changes, quantization, calls):
-    experts, routed = (
-        fp8_experts(intermediate, changes, **quantization),
-        (torch.randn(3, 64), ROUTES, torch.rand(3, 2)),
-    )
-    result = experts(*routed)
-    assert calls == {SERVED: 1}
-    torch.compiler.reset()
-    assert torch.equal(torch.compile(experts, backend="eager", fullgraph=True)(*routed), result)
-    experts.config._experts_implementation, experts.linear = "eager", partial(plain_linear, experts)
-    wanted = experts(*routed)
-    assert (result - wanted).norm() < 2**-17 * wanted.norm()
+    assert_served_rightly(fp8_experts(intermediate, changes, **quantization), torch.randn(3, 64), calls)
 
 
 @pytest.mark.parametrize(
@@ -184,15 +185,9 @@ def test_fp8_experts_are_served(intermediate, changes, quantization, calls):
 )
 @torch.no_grad()
 def test_fp8_experts_that_limit_late_or_cap_softly_are_served(attributes, calls):
-    experts, routed = fp8_experts(32, {}), (4 * torch.randn(3, 64), ROUTES, torch.rand(3, 2))
+    experts = fp8_experts(32, {})
     vars(experts).update(attributes)
-    result = experts(*routed)
-    assert calls == {SERVED: 1}
-    torch.compiler.reset()
-    assert torch.equal(torch.compile(experts, backend="eager", fullgraph=True)(*routed), result)
-    experts.config._experts_implementation, experts.linear = "eager", partial(plain_linear, experts)
-    wanted = experts(*routed)
-    assert (result - wanted).norm() < 2**-17 * wanted.norm()
+    assert_served_rightly(experts, 4 * torch.randn(3, 64), calls)
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def activation_for(
     limit: float | None,
     alpha: float | None,
     beta: float | None,
+    *,
     situ_caps: tuple[float | None, float | None] = (None, None),
 ) -> Activation:
     """From vLLM's MoEActivation or its name. vLLM applies the parameters to only these."""

@@ -400,6 +400,14 @@ def test_a_preshuffled_weight_keeps_the_value_of_every_code(backend, a_kind, sca
             assert_exact(call(blockscale_gemm, a, b, shuffled=True, variant=name, **F32), a, b)
 
 
+def test_a_preshuffled_weights_nan_and_minus_zero_reach_the_gradient_as_they_are(backend):
+    codes = torch.tensor([[0x7F, 0x80, 0x38, 0xFF] * 4], dtype=torch.uint8).view(FP8["e4m3"])
+    x = backend.normal(1, 16).requires_grad_()
+    weight = preshuffle(put(backend, codes), put(backend, torch.ones(1)))
+    wvsplitk_gemm(x, weight).sum().backward()
+    torch.testing.assert_close(x.grad.cpu().float(), codes.float(), equal_nan=True)
+
+
 @few_and_many
 def test_the_kernel_for_any_strides_needs_no_split_to_be_named(backend, tokens):
     a, b = mx(backend, (tokens, 4096)), mx(backend, (3, 4096))

@@ -13,7 +13,7 @@ from amdkern import _C
 from amdkern._activation import Activation
 from amdkern._api.moe import QUANTIZING
 from amdkern._api.weights import Layout
-from amdkern._torch import conv, references
+from amdkern._torch import conv, gate, references
 from amdkern._torch.checkpoints import MX_BLOCK, is_fp4, row_length
 
 OUT, WORKSPACE = -4, -3  # and then the stream and the variant
@@ -28,6 +28,9 @@ def _weight(data: Tensor, scale: Tensor | None, layout: Layout | None) -> refere
     shape, format, block, parts = layout or (None, None, None, None)
     if shape:
         data = _unshuffled(data, *shape)
+        if data.dtype is torch.float8_e4m3fn and gate.has_fnuz(data.device):  # where preshuffle moved the NaN
+            codes = data.view(torch.uint8)
+            data = codes.masked_fill(codes == 0x80, 0x7F).view(data.dtype)
         if scale is not None and scale.dim() == data.dim() + 2:
             scale = _unshuffled(scale, shape[0], row_length(data) // MX_BLOCK)
     if (

@@ -56,7 +56,7 @@ class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[mis
     @staticmethod
     def _supports_activation(activation: Any) -> bool:
         try:
-            return bool(activation_for(activation, None, None, None, (1.0, None)))
+            return bool(activation_for(activation, None, None, None, situ_caps=(1.0, None)))
         except ValueError:
             return False
 
@@ -99,7 +99,9 @@ class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[mis
         options: dict[str, Any] = {
             "w1_bias": self.w1_bias,
             "w2_bias": self.w2_bias,
-            "activation": activation_for(activation, config.clamp_limit, config.alpha, config.beta, caps),
+            "activation": activation_for(
+                activation, config.clamp_limit, config.alpha, config.beta, situ_caps=caps
+            ),
             "expert_map": expert_map,
         }
         if torch.compiler.is_compiling():  # the operator has no `out`
