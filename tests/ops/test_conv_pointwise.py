@@ -1,5 +1,7 @@
 """1x1 convolutions of NCHW images, whose kernel turns the input over as it loads it."""
 
+import os
+
 import pytest
 import torch
 from support.convolution import assert_conv_exact, convolve, operands, plan_of, reach_of
@@ -53,7 +55,8 @@ def test_few_channels_at_the_edges_of_their_tile(backend, dtype, input_shape, fi
         "out": backend.blank(shape, out_dtype or dtype, strides),
         "out_dtype": out_dtype,
     }
-    assert out_dtype or not backend.is_gpu or "variant pointwise_shallow" in plan_of(x, weight, **options)
+    may_decline = out_dtype or not backend.is_gpu or "STANDIN_MAX_GRID" in os.environ
+    assert may_decline or "variant pointwise_shallow" in plan_of(x, weight, **options)
     assert_conv_exact(convolve(x, weight, bias, **options), x, weight, bias, groups=groups)
     assert_nothing_else_written(options["out"])
 

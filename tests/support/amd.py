@@ -248,8 +248,8 @@ PLANTED = {
         "gfx950",
         MX,
         "arch/amd/gfx950_mx.h",
-        "(int)(a_scale), 0,",
-        "(int)(a_scale), 1,",
+        "MX_STEP_BY_BYTE(0, __VA_ARGS__)",
+        "MX_STEP_BY_BYTE(1, __VA_ARGS__)",
     ),
     "32 neighbouring fp8 in a lane": (
         "gfx950",

@@ -69,9 +69,9 @@ INLINE SpanFragment weights_of_span(const Wave *own, const Stage *stage, int spa
     for (int i = 0; i < SPAN_SLICES; i++)
         fragment.of[i] = slices_of(own->weights.slice[span * SPAN_SLICES + i].codes[block]);
     if (STAGES_MX_SCALES)
-        fragment.scale =
-            read_mx_scale(staged_scales(stage), PLACES + wave_first_column(own->index) + block * MATRIX_SIDE,
-                          k_team(own->index) * WAVE_SPANS + span);
+        fragment.scale = read_mx_scale(
+            staged_scales(stage), FIRST_WORDS / SPANS + wave_first_column(own->index) + block * MATRIX_SIDE,
+            k_team(own->index) * WAVE_SPANS + span);
     return fragment;
 }
 

@@ -9,7 +9,8 @@
 enum {
     STAGES_MX_SCALES = PRODUCT == NATIVE_MX,
     // Of the words in LDS, those that come of loads from A's scales, and those that follow them.
-    FIRST_WORDS = STAGES_MX_SCALES ? PLACES * SPANS
+    // MX's fill a wave at least, so that no wave diverges to write them.
+    FIRST_WORDS = STAGES_MX_SCALES ? GREATER(PLACES * SPANS, WAVE_SIZE)
                   : PROMOTES       ? 2 * PLACES * SPANS
                                    : 0,
     SECOND_WORDS = STAGES_MX_SCALES * TILE_N * SPANS,

@@ -6,9 +6,10 @@
 
 enum { TEAM_SUMS = PLACES * TILE_N, ROW_OCTETS = TILE_N / PIECE_ELEMENTS };
 
-// Runs of four stay together, and the swizzle spreads a column over the banks.
+// Runs of four stay together, and the swizzle spreads a column over the banks. With dot2, a wave writes a
+// block's two places at once.
 INLINE int sum_slot(int team, int place, int column) {
-    return team * TEAM_SUMS + place * TILE_N + (column ^ place % 8 * 4);
+    return team * TEAM_SUMS + place * TILE_N + (column ^ place % 8 * (TAKES_DOT2 ? (int)MATRIX_SIDE : 4));
 }
 
 INLINE void write_sums(uint32_t *lds, const Accumulators *acc, int wave) {

@@ -142,6 +142,8 @@ INLINE void write_dequantized(Branch branch, Feed *feed, char *stage) {
     const uint32_t unit = b->scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
     UNROLL
     for (int i = 0; i < B_LOADS; i++) {
+        // Or what the formats' branches share is done ahead of them all, and waits in registers.
+        if (is_converted(B_CODEC, E5M2)) HOLD(feed->fetched[OF_B].piece[i]);
         const Codes codes = {feed->fetched[OF_B].piece[i], branch.format, branch.is_known, APPLIES_MX_SCALES,
                              feed->scales[i] | unit};
         const Dequantized values = dequantize(B_CODEC, codes, &feed->flags);
