@@ -118,11 +118,12 @@ def accumulator_handed_over_early(target: str, paths: Paths) -> Iterator[str]:
     for first, place in paths.find("v_mfma"):
         result = registers(first)[0]
         window = _mfma_passes(target, first) + {"gfx90a": 0, "gfx942": 1, "gfx950": 2}[target]
-        successors = []  # results that have taken this one whole, and may lie partly over it
+        successors = []  # later results, which may lie partly over it and are forwarded in their turn
         for line in paths.within(place, window, _wait_states, until=partial(_is_mfma_into, result)):
-            if not line.startswith("v_mfma") or not result & (addend := registers(line)[3]):
+            if not line.startswith("v_mfma"):
                 continue
-            if addend == result and _mfma_kind(line) == _mfma_kind(first):
+            addend = registers(line)[3]
+            if not result & addend or (addend == result and _mfma_kind(line) == _mfma_kind(first)):
                 successors.append(registers(line)[0])
             elif addend not in successors:
                 yield f"{first} ... {line}"

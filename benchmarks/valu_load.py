@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -52,7 +53,11 @@ FORMATS = {
     "E5M2_FNUZ": torch.float8_e5m2fnuz,
     "E2M1": torch.uint8,
     "INT8": torch.int8,
+    "INT4": torch.uint8,
+    "NV_E2M1": torch.uint8,
 }
+NAMES = {"INT8": "int8", "INT4": "int4", "NV_E2M1": "nvfp4"}  # as Quantized has them, besides fp8
+PACKED = ("E2M1", "INT4", "NV_E2M1")
 FP8 = ("E4M3", "E5M2", "E4M3_FNUZ", "E5M2_FNUZ")
 SIXTEEN_BIT = ("AS_BF16", "AS_FP16")
 
@@ -63,7 +68,7 @@ FORMAT_NUMBERS = re.findall(r"^FORMAT\((\w+)", (tables.KERNELS / "formats" / "fo
 
 @dataclass(frozen=True)
 class Case:
-    scales: str  # "blocks", "MX" or "rows"
+    scales: str  # "blocks", "MX", "rows", or the length of a group
     weight_format: str
     token_format: str
 
@@ -72,7 +77,13 @@ def cases() -> Iterator[Case]:
     yield from (Case("blocks", weight, token) for weight in FP8 for token in (*SIXTEEN_BIT, *FP8))
     mx = (*FP8, "E2M1")
     yield from (Case("MX", weight, token) for weight in mx for token in (*SIXTEEN_BIT, *mx))
-    yield from (Case("rows", "INT8", token) for token in SIXTEEN_BIT)
+    yield from (Case("rows", "INT8", token) for token in (*SIXTEEN_BIT, "INT8"))
+    for weight, group in (
+        *product(("INT4", "INT8", *FP8), ("32", "64", "128")),
+        ("INT4", "rows"),
+        ("NV_E2M1", "16"),
+    ):
+        yield from (Case(group, weight, token) for token in SIXTEEN_BIT)
 
 
 def _meta(*shape: int, dtype: torch.dtype) -> torch.Tensor:
@@ -81,16 +92,24 @@ def _meta(*shape: int, dtype: torch.dtype) -> torch.Tensor:
 
 def _launch(target: str, case: Case, tokens: int) -> amdkern.Launch:
     def codes(rows: int, name: str) -> torch.Tensor:
-        return _meta(rows, K // 2 if name == "E2M1" else K, dtype=FORMATS[name])
+        return _meta(rows, K // 2 if name in PACKED else K, dtype=FORMATS[name])
 
     def scales(rows: int) -> torch.Tensor:
         is_mx = case.scales == "MX"
         return _meta(rows, K // (32 if is_mx else 128), dtype=torch.uint8 if is_mx else torch.float32)
 
     a, b = codes(tokens, case.token_format), codes(ROWS, case.weight_format)
-    if case.scales == "rows":
-        weight = amdkern.Quantized(b, _meta(ROWS, dtype=torch.float32), "int8")
-        return amdkern.launches("wvsplitk_gemm", a, weight, target=target)[0]
+    if case.scales not in ("blocks", "MX"):
+        format, shape = (
+            NAMES.get(case.weight_format, "fp8"),
+            (ROWS, 1 if case.scales == "rows" else K // int(case.scales)),
+        )
+        scale = _meta(*shape, dtype=torch.uint8 if format == "nvfp4" else torch.bfloat16)
+        weight = amdkern.Quantized(
+            b, scale, format, zero=_meta(*shape, dtype=torch.uint8) if format == "int4" else None
+        )
+        x_scale = None if case.token_format in SIXTEEN_BIT else _meta(tokens, 1, dtype=torch.float32)
+        return amdkern.launches("wvsplitk_gemm", a, weight, x_scale=x_scale, target=target)[0]
     a_scale = None if case.token_format in SIXTEEN_BIT else scales(tokens)
     op, b_rows = ("mxfp8_gemm", ROWS) if case.scales == "MX" else ("blockscale_gemm", ROWS // 128)
     plan = amdkern.launches(op, a, b, a_scale, scales(b_rows), target=target)
@@ -109,6 +128,13 @@ def trip_cycles(chip: Chip, instructions: list[str], case: Case) -> int:
     return longest_trip(instructions, cycles)
 
 
+def _stored_bits(case: Case) -> float:
+    """Of a weight, with its share of a scale. A group's has 16 bits, and no zero point beside it."""
+    group = {"MX": 32, "blocks": K, "rows": K}.get(case.scales) or int(case.scales)
+    scale_bits = 0 if group == K else 8 if case.scales in ("MX", "16") else 16
+    return (4 if case.weight_format in PACKED else 8) + scale_bits / group
+
+
 def valu_load(target: str, case: Case, tokens: int) -> tuple[str, float]:
     """The kernel that the plan takes, and its load."""
     chip, launch = CHIPS[target], _launch(target, case, tokens)
@@ -117,12 +143,12 @@ def valu_load(target: str, case: Case, tokens: int) -> tuple[str, float]:
         raise ValueError(
             f"{target} plans {launch.kernel} for {tokens} tokens of {case}, which is no decode kernel"
         )
-    bits = (4 if case.weight_format == "E2M1" else 8) + (0.25 if case.scales == "MX" else 0)
     _, rows, step_k = launch.tile
     # Each tile of tokens takes a trip for the same weights.
     passes = launch.workgroups / launch.splits / (ROWS / rows)
     cycles = trip_cycles(chip, machine_code(target, kernel).instructions, case) * launch.waves * passes
-    return launch.kernel, cycles / (rows * step_k * bits / 8) * chip.gb_per_s * 1e3 / (chip.simds * chip.mhz)
+    cycles_per_byte = cycles / (rows * step_k * _stored_bits(case) / 8)
+    return launch.kernel, cycles_per_byte * chip.gb_per_s * 1e3 / (chip.simds * chip.mhz)
 
 
 def _short(name: str) -> str:
@@ -130,12 +156,12 @@ def _short(name: str) -> str:
 
 
 def report(target: str, tokens: int) -> None:
-    columns = (*SIXTEEN_BIT, *FP8, "E2M1")
+    columns = (*SIXTEEN_BIT, *FP8, "E2M1", "INT8")
     rows: dict[str, dict[str, str]] = {}
     for case in cases():
         kernel, load = valu_load(target, case, tokens)
         row = rows.setdefault(f"{_short(case.weight_format)}, {case.scales}", dict.fromkeys(columns, ""))
-        row[case.token_format] = f"{load:.0%} {kernel.rpartition('_')[2]}"
+        row[case.token_format] = f"{load:.0%} {re.findall(r'[0-9]+x[0-9]+', kernel)[0]}"
     print(f"\n## {target}, {tokens} token{'s' * (tokens > 1)}\n")
     print("| Weights | " + " | ".join(map(_short, columns)) + " |\n" + "|---" * (len(columns) + 1) + "|")
     for name, row in rows.items():

@@ -8,7 +8,7 @@ from amdkern import _C
 
 pytest.register_assert_rewrite("support")
 
-from support import amd, scaled  # noqa: E402
+from support import amd, formats, scaled  # noqa: E402
 from support.tensors import Backend  # noqa: E402
 
 
@@ -23,10 +23,12 @@ def _backends():
 
 
 BACKENDS = _backends()
-VARIANT_FIXTURES = ("variant", "dense_variant", "conv_variant", "scaled_variant")
+VARIANT_FIXTURES = ("variant", "dense_variant", "conv_variant", "scaled_variant", "format_kernel")
 
 
 def _variants(backend, fixture):
+    if fixture == "format_kernel":
+        return formats.kernels_of(backend)
     return scaled.variants(backend) if fixture == "scaled_variant" else backend.variants(fixture)
 
 

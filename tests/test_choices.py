@@ -49,6 +49,18 @@ def random_calls(rng):
     weight = Quantized(torch.empty(n, k, dtype=torch.int8, device="meta"), described(n, dtype=F32), "int8")
     yield "scaled", (wvsplitk_gemm, described(m, k), weight), {}
 
+    format, group = rng.choice([("int4", 32), ("int4", 128), ("int8", 64), ("fp8", 64), ("nvfp4", 16)])
+    codes = torch.empty(
+        n, k // 2 if "4" in format else k, dtype=E4M3 if format == "fp8" else torch.int8, device="meta"
+    )
+    in_groups = Quantized(codes, described(n, k // group, dtype=E4M3 if format == "nvfp4" else BF16), format)
+    yield "scaled", (wvsplitk_gemm, described(m, k, dtype=rng.choice([BF16, torch.float16])), in_groups), {}
+    yield (
+        "scaled",
+        (wvsplitk_gemm, described(m, k, dtype=torch.int8), weight),
+        {"x_scale": described(m, 1, dtype=F32)},
+    )
+
     experts, weights, inner = side(2, 8), rng.choice([BF16, E4M3, FP4]), side(8, 13, 128)
     (w1, w1_scale), (w2, w2_scale) = (
         described_mx(weights, experts, 2 * inner, k),
@@ -68,7 +80,7 @@ def random_calls(rng):
 def unusual_calls():
     yield "dense", (wvsplitk_gemm, described(64, 512), torch.empty(512, 256, dtype=BF16).T), {}
     # With this K, rows of scales are not whole words.
-    for (a_type, b_type), tokens in product(((E4M3, E4M3), (E4M3, FP4), (FP4, FP4)), (256, 8192)):
+    for (a_type, b_type), tokens in product(product((E4M3, E5M2, FP4), repeat=2), (256, 8192)):
         (a, a_scale), (b, b_scale) = described_mx(a_type, tokens, 2880), described_mx(b_type, 5760, 2880)
         yield "scaled", (mxfp8_gemm, a, b, a_scale, b_scale), {}
         codes = torch.zeros(128, 1440 if b_type == FP4 else 2880, dtype=b_type)

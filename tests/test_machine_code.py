@@ -121,6 +121,13 @@ SCALED_PRODUCTS = {
         "gfx12-generic": "v_wmma_f32_16x16x16_fp8_fp8",
         "gfx1250": "v_wmma_scale_f32_16x16x128_f8f6f4",
     },
+    "NATIVE_INT8": {
+        "gfx90a": "v_mfma_i32_16x16x16i8",
+        "gfx942": "v_mfma_i32_16x16x32_i8",
+        "gfx950": "v_mfma_i32_16x16x64_i8",
+        **{name: "v_wmma_i32_16x16x16_iu8" for name in amd.TARGETS if re.match("gfx1(1|20|2-)", name)},
+        "gfx1250": "v_wmma_i32_16x16x64_iu8",
+    },
 }
 
 
@@ -137,6 +144,14 @@ def test_scaled_loops_use_the_chips_own_products(target):
             assert {
                 line.split()[0] for line in loop_of(target, kernel.name) if class_of(line) == "matrix"
             } == {wanted[target]}
+
+
+@amd.each_target
+def test_int8_tiles_leave_the_valu_alone(target):
+    names = [kernel.name for kernel in tables.kernels(amd.TARGETS[target])]
+    loops = [count_classes(loop_of(target, name)) for name in names if name.startswith("scaled_int8_int8")]
+    assert loops
+    assert all(counts["VALU"] <= 0.5 * counts["matrix"] for counts in loops)
 
 
 def assert_lean(target, name, valu, in_all):
@@ -163,6 +178,8 @@ def assert_lean(target, name, valu, in_all):
         ("gfx950", "scaled_unscaled_256x256_bf16", 0.05, 1.7),
         ("gfx950", "scaled_e4m3_e4m3_128x128", 0.05, 5.7),
         ("gfx950", "scaled_e2m1_e2m1_words_256x256", 0.05, 1.9),
+        ("gfx950", "scaled_e2m1_e4m3_words_256x128", 0.1, 3.6),
+        ("gfx950", "scaled_int8_int8_256x256", 0.05, 1.7),
         ("gfx1250", "dense_tile_256x128_bf16", 0.05, 3.5),
         ("gfx1250", "conv_uniform_256x128_bf16", 1.25, 6.0),
         ("gfx1250", "scaled_unscaled_128x128_bf16", 0.05, 3.7),

@@ -26,6 +26,8 @@ CASES = [
     "wvsplitk_gemm -m 1 40 -n 24 -k 72 --bias --layout rows padded columns --dtype bf16 fp16",
     "wvsplitk_gemm -m 3 -n 24 -k 160 --fp8 weight both --out-dtype fp32 --layout rows preshuffled",
     "wvsplitk_gemm -m 40 -n 24 -k 256 --split-k 2",
+    "wvsplitk_gemm -m 3 -n 24 -k 256 --format int4 int8 fp8 --group 0 32 --layout rows preshuffled",
+    "wvsplitk_gemm -m 3 40 -n 24 -k 256 --format int8 --quantize-activations",
     "mxfp8_gemm -m 3 40 -n 24 -k 256 --a-format mxfp8 mxfp4 none --b-format mxfp8_e5m2 mxfp4 --split-k 0 2",
     "blockscale_gemm -m 3 40 -n 136 -k 160 --a-format fp8 none --layout rows preshuffled --bias",
     "conv1d -c 8 -k 8 --size 20 --groups 1 8 --dilation 2 --residual --activation relu silu",
@@ -34,7 +36,8 @@ CASES = [
     "moe_gemm -m 1 9 -e 4 --top-k 2 --hidden 64 --intermediate 32 --activation silu swigluoai relu2_no_mul",
     "moe_gemm -m 9 -e 4 --top-k 2 --hidden 64 --intermediate 160 --format fp8_block mxfp8 mxfp4 "
     "--layout rows preshuffled --quantize-activations",
-    "grouped_gemm -m 9 -e 4 -n 16 -k 64 --format mxfp4 fp8_block",
+    "grouped_gemm -m 9 -e 4 -n 16 -k 64 --format mxfp4 fp8_block int4 int8 nvfp4",
+    "moe_gemm -m 9 -e 4 --top-k 2 --hidden 64 --intermediate 160 --format int4 int8 nvfp4",
     "quantize_mx -m 9 -k 64 --format mxfp8 mxfp8_e5m2 mxfp4",
     "dequantize_mx -m 9 -k 64 --format mxfp8 mxfp4",
     "quantize_block -m 130 -k 160 --block-rows 1 128",

@@ -82,7 +82,7 @@ def overload_of(name, options):
 def test_every_operation_has_an_operator():
     others = {"device_info", "explain", "launches", "preshuffle", "workspace_size"}
     functions = {name for name in amdkern.__all__ if name.islower() and not name.startswith("on_")}
-    assert functions - others == set(NAMES)
+    assert functions - others == {*NAMES, "quantize", "dequantize"}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -112,6 +112,60 @@ def test_opcheck(backend, name):
             assert set(torch.library.opcheck(overload_of(name, options), watched, options).values()) == {
                 "SUCCESS"
             }
+
+
+def fields_of(weight, prefix=""):
+    return {prefix + name: getattr(weight, name) for name in ("format", "block", "zero", "global_scale")}
+
+
+@pytest.mark.usefixtures("_fp8_can_be_compared")
+@pytest.mark.parametrize("format", ["int4", "int8", "fp8", "nvfp4", "mxfp8", "mxfp4"])
+def test_operators_take_a_quantized_as_its_fields(backend, format):
+    x, plain = (torch.randn(shape, device=backend.device).bfloat16() for shape in ((5, 256), (3, 256, 256)))
+    one, w1, w2 = (amdkern.quantize(each / 16, format) for each in (plain[0], plain, plain[..., :128]))
+    offsets, ids = torch.tensor([2, 2, 5], device=x.device), torch.randint(3, (5, 2), device=x.device)
+    routes = torch.rand(5, 2, device=x.device), ids
+    tensors = [each for each in (one.data, one.scale, one.zero, one.global_scale) if each is not None]
+    for operator, arguments, options, wanted in (
+        (ops.quantize, (plain[0] / 16, format), {}, tensors),
+        (ops.dequantize, (one.data, one.scale), fields_of(one), amdkern.dequantize(one)),
+        (
+            ops.wvsplitk_gemm,
+            (x, one.data),
+            {"weight_scale": one.scale, **fields_of(one)},
+            amdkern.wvsplitk_gemm(x, one),
+        ),
+        (
+            ops.grouped_gemm,
+            (x, w1.data, offsets, w1.scale),
+            fields_of(w1),
+            amdkern.grouped_gemm(x, w1, offsets),
+        ),
+        (
+            ops.moe_gemm,
+            (x, w1.data, w2.data, *routes, w1.scale, w2.scale),
+            fields_of(w1, "w1_") | fields_of(w2, "w2_"),
+            amdkern.moe_gemm(x, w1, w2, *routes),
+        ),
+    ):
+        torch.testing.assert_close(operator(*arguments, **options), wanted, rtol=0, atol=0)
+        assert set(torch.library.opcheck(operator.default, arguments, options).values()) == {"SUCCESS"}
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("format", ["int4", "int8", "nvfp4"])
+def test_a_quantized_compiles_in_one_graph(backend, format):
+    weight = amdkern.quantize(torch.randn(24, 256, device=backend.device).bfloat16(), format)
+    order = torch.randperm(256, device=backend.device)
+    layer = QuantLinear(weight, input_order=order, quantize_activations=format == "int8")
+
+    def both(x):
+        return layer(x) + amdkern.linear(x, weight)
+
+    compiled = torch.compile(both, backend="aot_eager", fullgraph=True, dynamic=True)
+    for tokens in (3, 40):
+        x = torch.randn(tokens, 256, device=backend.device).bfloat16()
+        assert torch.equal(compiled(x), both(x))
 
 
 def is_wide(value):

@@ -5,7 +5,7 @@
 #include "ops/moe/grouped.h"
 
 // Python passes every argument, in this order.
-enum { X, WEIGHTS, BIAS = WEIGHTS + 3, OFFSETS, OWN_ARGUMENTS };
+enum { X, WEIGHTS, BIAS = WEIGHTS + WEIGHT_ARGUMENTS, OFFSETS, OWN_ARGUMENTS };
 
 typedef struct {
     Call common;
@@ -19,7 +19,8 @@ static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream
     Operands *operands = &state->common.operands;
     GroupedCall *call = &state->call;
     return borrow_first(operands, args[X], "x", stream, &call->x) &&
-           borrow_weight(operands, args + WEIGHTS, "weights", "weight_scale", &call->weights.operand) &&
+           borrow_weight(operands, args + WEIGHTS, WEIGHT_NAMES("weights", "weight_scale"),
+                         &call->weights.operand) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->weights.bias) &&
            borrow(operands, args[OFFSETS], "offsets", INPUT, &call->offsets);
 }

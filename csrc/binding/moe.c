@@ -8,9 +8,9 @@
 enum {
     X,
     W1,
-    W1_BIAS = W1 + 3,
+    W1_BIAS = W1 + WEIGHT_ARGUMENTS,
     W2,
-    W2_BIAS = W2 + 3,
+    W2_BIAS = W2 + WEIGHT_ARGUMENTS,
     TOPK_WEIGHTS,
     TOPK_IDS,
     EXPERT_MAP,
@@ -45,8 +45,8 @@ static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream
     Operands *operands = &state->common.operands;
     MoeCall *call = &state->call;
     return borrow_first(operands, args[X], "x", stream, &call->x) &&
-           borrow_weight(operands, args + W1, "w1", "w1_scale", &call->w1.operand) &&
-           borrow_weight(operands, args + W2, "w2", "w2_scale", &call->w2.operand) &&
+           borrow_weight(operands, args + W1, WEIGHT_NAMES("w1", "w1_scale"), &call->w1.operand) &&
+           borrow_weight(operands, args + W2, WEIGHT_NAMES("w2", "w2_scale"), &call->w2.operand) &&
            borrow(operands, args[W1_BIAS], "w1_bias", OPTIONAL_INPUT, &call->w1.bias) &&
            borrow(operands, args[W2_BIAS], "w2_bias", OPTIONAL_INPUT, &call->w2.bias) &&
            borrow(operands, args[TOPK_WEIGHTS], "topk_weights", INPUT, &call->topk_weights) &&

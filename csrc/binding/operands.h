@@ -6,7 +6,7 @@
 #include "core/tensor.h"
 #include "ops/queue.h"
 
-enum { MAX_OPERANDS = 12 };
+enum { MAX_OPERANDS = 16 };
 
 typedef struct {
     Tensor tensor;

@@ -21,18 +21,22 @@ static bool open_state(State *state) { return open_queue_for(&state->operands, &
 static PyObject *run(State *state, const char *name) {
     describe_plain_call(state->operands.question, name, state->queue.device.target);
     if (!needs_run(&state->operands, &state->queue)) Py_RETURN_NONE;
-    const bool has_scales = state->call.conversion != FROM_MX;
-    const Tensor *data = NULL, *scales = NULL;
-    if (!borrow_new_in_pieces(&state->operands, &state->call.results[0], &data) ||
-        (has_scales && !borrow_new_in_pieces(&state->operands, &state->call.results[1], &scales)))
-        return NULL;
+    const int count = result_count(&state->call);
+    const Tensor *results[3] = {NULL};
+    char *places[3] = {NULL};
+    for (int i = 0; i < count; i++) {
+        if (!borrow_new_in_pieces(&state->operands, &state->call.results[i], &results[i])) return NULL;
+        places[i] = results[i]->data;
+    }
     Error error;
     PyThreadState *thread = PyEval_SaveThread();
-    const bool done =
-        quantize_run(&state->call, data->data, scales ? scales->data : NULL, &state->queue, &error);
+    const bool done = quantize_run(&state->call, places, &state->queue, &error);
     PyEval_RestoreThread(thread);
     if (!done) return raise_error(&error);
-    return scales ? Py_BuildValue("NN", object_of(data), object_of(scales)) : object_of(data);
+    if (count == 1) return object_of(results[0]);
+    PyObject *all = PyTuple_New(count);
+    for (int i = 0; all && i < count; i++) PyTuple_SetItem(all, i, object_of(results[i]));
+    return all;
 }
 
 static PyObject *finish(State *state, const char *name, bool is_checked) {
@@ -97,5 +101,20 @@ PyObject *py_quantize_tokens(PyObject *module, PyObject *const *args, Py_ssize_t
             borrow(&state.operands, args[1], "scale", OPTIONAL_INPUT, &scale) && open_state(&state) &&
             optional_text(args[2], "out_dtype", &out_dtype) &&
             (check_quantize_tokens(state.first, scale, out_dtype, platform_of(&state), &state.call, &error) ||
+             failed_with(&error)));
+}
+
+PyObject *py_quantize(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    if (!expect_arguments(count, 4)) return NULL;
+    State state;
+    Error error;
+    int64_t block[2] = {0};
+    const char *format = NULL;
+    return finish(
+        &state, "quantize",
+        borrow_values(&state, args, count, "weight") && open_state(&state) &&
+            optional_text(args[1], "format", &format) &&
+            (args[2] == Py_None || parse_pair((Argument){"block", "two ints", args[2]}, args[2], block)) &&
+            (check_quantize_weight(state.first, format, block, platform_of(&state), &state.call, &error) ||
              failed_with(&error)));
 }

@@ -4,10 +4,9 @@
 #include "binding/weights.h"
 #include "ops/keys.h"
 #include "ops/scaled/scaled.h"
-#include "ops/scaled/shuffle.h"
 
 // Python passes every argument, in this order.
-enum { OPERATION, A, A_SCALE, B, B_SCALE, B_LAYOUT, BIAS, SPLIT_K, OUT_DTYPE, OWN_ARGUMENTS };
+enum { OPERATION, A, A_SCALE, B, BIAS = B + WEIGHT_ARGUMENTS, SPLIT_K, OUT_DTYPE, OWN_ARGUMENTS };
 
 typedef struct {
     Call common;
@@ -37,7 +36,10 @@ static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream
     call->a = (GivenOperand){.scales_name = names->a_scale};
     return borrow_first(operands, args[A], names->a, stream, &call->a.codes) &&
            borrow(operands, args[A_SCALE], names->a_scale, OPTIONAL_INPUT, &call->a.scales) &&
-           borrow_weight(operands, args + B, names->b, names->b_scale, &call->b) &&
+           borrow_weight(operands, args + B,
+                         call->operation == WVSPLITK_GEMM ? WEIGHT_NAMES("weight", "weight_scale")
+                                                          : WEIGHT_NAMES("b", "b_scale"),
+                         &call->b) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) &&
            optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype) &&
            parse_splits(args[SPLIT_K], &state->splits);
@@ -85,45 +87,4 @@ static const Operation operation = {"scaled_gemm", OWN_ARGUMENTS, borrow_inputs,
 PyObject *py_scaled_gemm(PyObject *module, PyObject *const *args, Py_ssize_t count) {
     State state;
     return run_operation(&operation, &state.common, args, count);
-}
-
-static bool shuffle_one(Operands *operands, const Tensor *from, Format format, const Tensor *wanted,
-                        const Queue *queue, const Tensor **result) {
-    if (!borrow_new_in_pieces(operands, wanted, result)) return false;
-    if (!needs_run(operands, queue)) return true;
-    Error error;
-    PyThreadState *thread = PyEval_SaveThread();
-    const bool done = shuffle_into(from, format, *result, queue, &error);
-    PyEval_RestoreThread(thread);
-    return done || failed_with(&error);
-}
-
-static PyObject *preshuffle(Operands *operands, PyObject *const *args) {
-    GivenOperand weight = {.scales_name = "scale"};
-    Queue queue;
-    if (!borrow_first(operands, args[0], "weight", args[3], &weight.codes) ||
-        !borrow(operands, args[1], "scale", OPTIONAL_INPUT, &weight.scales) ||
-        !parse_layout(args[2], &weight) || !open_queue_for(operands, &queue))
-        return NULL;
-    Tensor merged, wanted[2];
-    weight.codes = with_whole_rows(weight.codes, &merged);
-    Error error;
-    if (!shuffle_check(&weight, queue.device.target->platform, wanted, &error)) return raise_error(&error);
-    describe_plain_call(operands->question, "preshuffle", queue.device.target);
-    const Tensor *codes = NULL, *scales = NULL;
-    if (!shuffle_one(operands, weight.codes, weight.format, &wanted[0], &queue, &codes) ||
-        (weight.scaling == MX_SCALED &&
-         !shuffle_one(operands, weight.scales, E8M0, &wanted[1], &queue, &scales)))
-        return NULL;
-    const int64_t *shape = weight.codes->shape + weight.codes->rank - 2;
-    return Py_BuildValue("NN(LL)", object_of(codes), scales ? object_of(scales) : Py_NewRef(args[1]),
-                         (long long)shape[0], (long long)shape[1]);
-}
-
-PyObject *py_preshuffle(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-    if (!expect_arguments(count, 4)) return NULL;
-    Operands operands;
-    PyObject *result = preshuffle(&operands, args);
-    release_operands(&operands);
-    return result;
 }

@@ -4,18 +4,17 @@
 
 // Python has checked that they are positive, and that their sum is of no absurd size.
 static bool parse_parts(PyObject *parts, Description *told) {
-    const Argument argument = {"parts", "a tuple of ints", parts};
+    const Argument argument = {"parts", "a tuple of 32 ints at most", parts};
     const Py_ssize_t count = PyTuple_Size(parts);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        int64_t rows = 0;
-        if (!parse_int(argument, PyTuple_GetItem(parts, i), &rows)) return false;
-        told->part_rows += rows;
-        if (i + 1 < count && rows % SCALE_BLOCK && !told->restarts++) told->restart_row = told->part_rows;
-    }
+    if (count > MAX_PARTS) return refuse(argument, PyExc_ValueError);
+    for (; told->part_count < count; told->part_count++)
+        if (!parse_int(argument, PyTuple_GetItem(parts, told->part_count),
+                       &told->part_rows[told->part_count]))
+            return false;
     return count >= 0;
 }
 
-bool parse_layout(PyObject *layout, GivenOperand *weight) {
+static bool parse_layout(PyObject *layout, GivenOperand *weight) {
     if (layout == Py_None) return true;
     Description *told = &weight->description;
     PyObject *shape = NULL, *block = NULL, *parts = NULL;
@@ -31,12 +30,21 @@ bool parse_layout(PyObject *layout, GivenOperand *weight) {
            (parts == Py_None || parse_parts(parts, told));
 }
 
-bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, const char *scales_name,
+bool borrow_scales(Operands *operands, PyObject *const *args, const WeightNames *names, const Tensor *codes,
                    GivenOperand *weight) {
-    *weight = (GivenOperand){.scales_name = scales_name};
-    return borrow(operands, args[0], name, INPUT, &weight->codes) &&
-           borrow(operands, args[1], scales_name, OPTIONAL_INPUT, &weight->scales) &&
-           parse_layout(args[2], weight);
+    *weight = (GivenOperand){.codes = codes, .scales_name = names->scale};
+    return borrow(operands, args[WEIGHT_SCALE], names->scale, OPTIONAL_INPUT, &weight->scales) &&
+           borrow(operands, args[WEIGHT_ZERO], names->zero, OPTIONAL_INPUT, &weight->zeros) &&
+           borrow(operands, args[WEIGHT_GLOBAL_SCALE], names->global_scale, OPTIONAL_INPUT,
+                  &weight->global_scale) &&
+           parse_layout(args[WEIGHT_LAYOUT], weight);
+}
+
+bool borrow_weight(Operands *operands, PyObject *const *args, const WeightNames *names,
+                   GivenOperand *weight) {
+    const Tensor *codes = NULL;
+    return borrow(operands, args[WEIGHT_DATA], names->data, INPUT, &codes) &&
+           borrow_scales(operands, args, names, codes, weight);
 }
 
 PyObject *py_weight_formats(PyObject *module, PyObject *unused) {

@@ -4,12 +4,20 @@
 #include "binding/operands.h"
 #include "ops/scaled/operand.h"
 
-// None for a bare tensor. Otherwise its shape before it was preshuffled, and a Quantized's format, block and
-// parts, of which any may be None.
-bool parse_layout(PyObject *layout, GivenOperand *weight);
+// How Python passes one. The layout is None for a bare tensor. Otherwise it is the shape before any
+// preshuffling, and a Quantized's format, block and parts, of which any may be None.
+enum { WEIGHT_DATA, WEIGHT_SCALE, WEIGHT_ZERO, WEIGHT_GLOBAL_SCALE, WEIGHT_LAYOUT, WEIGHT_ARGUMENTS };
 
-// `args` are the weight, its scales and its layout.
-bool borrow_weight(Operands *operands, PyObject *const *args, const char *name, const char *scales_name,
+typedef struct {
+    const char *data, *scale, *zero, *global_scale;
+} WeightNames;
+
+#define WEIGHT_NAMES(data, scale) (&(WeightNames){data, scale, data ".zero", data ".global_scale"})
+
+bool borrow_weight(Operands *operands, PyObject *const *args, const WeightNames *names, GivenOperand *weight);
+
+// The same, where the codes were a call's first tensor.
+bool borrow_scales(Operands *operands, PyObject *const *args, const WeightNames *names, const Tensor *codes,
                    GivenOperand *weight);
 
 // The names that Quantized takes, as a list.

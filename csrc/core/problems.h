@@ -17,7 +17,8 @@ typedef struct {
 // out = (a * b^T) * row_scale + bias. Operands count their strides in bytes.
 typedef struct {
     Operand a, b;
-    MatrixView row_scale; // [1, rows], for scales of b that do not change along K; or null data
+    ScaleMap scale_map;   // b's
+    MatrixView row_scale; // [1, rows or parts], for scales of b that do not change along K; or null data
     MatrixView bias, out; // as above
     int64_t tokens, rows, k;
     Format row_scale_format;

@@ -202,6 +202,12 @@ Text dtype_text(DLDataType dtype) {
     return text;
 }
 
+Text format_text(Format format) {
+    return format == INT4      ? (Text){"int4"}
+           : format == NV_E2M1 ? (Text){"nvfp4"}
+                               : dtype_text(dtype_of_format(format));
+}
+
 Text type_text(const Tensor *tensor) { return tensor ? dtype_text(tensor->dtype) : (Text){"None"}; }
 
 Text shape_text(const Tensor *tensor) {

@@ -68,6 +68,7 @@ DLDataType dtype_of_format(Format format);
 
 const char *element_name(ElementType type); // as torch and NumPy spell it
 Text dtype_text(DLDataType dtype);
+Text format_text(Format format);      // its type, unless that would not tell it from another
 Text type_text(const Tensor *tensor); // "None" if it is null
 Text shape_text(const Tensor *tensor);
 Text place_text(Place place);

@@ -25,12 +25,6 @@ AVX2 static void pack(ElementType type, const char *token, int64_t blocks, float
         _mm256_store_ps(packed + half * HALF_BLOCK, widen_half(type, token, half / 2, half % 2));
 }
 
-AVX2_INLINE float sum_of_lanes(__m256 lanes) {
-    __m128 sum = _mm_add_ps(_mm256_castps256_ps128(lanes), _mm256_extractf128_ps(lanes, 1));
-    sum = _mm_add_ps(sum, _mm_movehl_ps(sum, sum));
-    return _mm_cvtss_f32(_mm_add_ss(sum, _mm_movehdup_ps(sum)));
-}
-
 // Inlined with a constant type and tile, so that its arrays become registers.
 AVX2_INLINE void multiply_tile(ElementType type, int rows, int tokens, const Dots *dots, int first_row,
                                int first_token, float sums[DOT_TOKENS][DOT_ROWS]) {
@@ -163,6 +157,7 @@ AVX2 static void multiply_panel(const float *panel, const float *columns, int64_
     for (int64_t i = 0; i < 2L * PANEL_COLUMNS; i++) _mm256_store_ps(sums + i * LANES, own[i]);
 }
 
-const CpuKernels avx2_kernels = {"avx2", is_available, pack,           multiply,
-                                 widen,  gather_panel, multiply_panel, avx2_widen_codes};
+const CpuKernels avx2_kernels = {
+    "avx2",           is_available,     pack,         multiply, widen, gather_panel, multiply_panel,
+    avx2_widen_codes, avx2_dot_nibbles, avx2_dot_int8};
 #endif

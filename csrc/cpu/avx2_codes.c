@@ -29,11 +29,11 @@ AVX2_INLINE void widen_fp8(Format format, const char *piece, __m256 scale, float
 
 // A code's magnitude picks from the eight scaled values. Xor with the whole code, moved to the top, then
 // sets the sign; its other three bits were put into the table to cancel.
-AVX2_INLINE void widen_fp4(const char *piece, __m256 scale, float *to) {
+AVX2_INLINE void widen_fp4(const char *piece, int words, __m256 scale, float *to) {
     const __m256 magnitudes = _mm256_mul_ps(_mm256_setr_ps(0, 0.5F, 1, 1.5F, 2, 3, 4, 6), scale);
     const __m256i indices = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
     const __m256i table = _mm256_xor_si256(_mm256_castps_si256(magnitudes), _mm256_slli_epi32(indices, 28));
-    for (int64_t word = 0; word < 4; word++) {
+    for (int64_t word = 0; word < words; word++) {
         const __m256i codes = _mm256_srlv_epi32(_mm256_broadcastd_epi32(_mm_loadu_si32(piece + 4 * word)),
                                                 _mm256_slli_epi32(indices, 2));
         _mm256_storeu_si256(
@@ -42,17 +42,41 @@ AVX2_INLINE void widen_fp4(const char *piece, __m256 scale, float *to) {
     }
 }
 
+AVX2_INLINE void widen_int4(const char *piece, __m256 scale, float zero, float *to) {
+    for (int64_t word = 0; word < 4; word++) {
+        const __m256i codes = _mm256_srlv_epi32(_mm256_broadcastd_epi32(_mm_loadu_si32(piece + 4 * word)),
+                                                _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));
+        const __m256 values = _mm256_cvtepi32_ps(_mm256_and_si256(codes, _mm256_set1_epi32(15)));
+        _mm256_storeu_ps(to + word * LANES,
+                         _mm256_mul_ps(_mm256_sub_ps(values, _mm256_set1_ps(zero)), scale));
+    }
+}
+
+AVX2_INLINE void widen_int8(const char *piece, __m256 scale, float *to) {
+    for (int64_t first = 0; first < PIECE_BYTES; first += LANES)
+        _mm256_storeu_ps(
+            to + first,
+            _mm256_mul_ps(_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(piece + first))), scale));
+}
+
 // Inlined with a constant format.
 AVX2_INLINE void widen_as(Format format, Codes codes, float *to) {
     const int pieces = MX_BLOCK * format_bits(format) / 8 / PIECE_BYTES;
     for (int64_t block = 0; block < codes.blocks; block++) {
-        const __m256 scale = _mm256_set1_ps(codes.scales[block]);
+        const __m256 scale = _mm256_set1_ps(codes.scales[format == NV_E2M1 ? 2 * block : block]);
 #pragma GCC unroll 4
         for (int i = 0; i < pieces; i++, to += MX_BLOCK / pieces) {
             const char *piece = codes.pieces + (block * pieces + i) * codes.piece_stride;
             __builtin_prefetch((const void *)((uintptr_t)piece + (uintptr_t)codes.ahead));
-            if (format == E2M1)
-                widen_fp4(piece, scale, to);
+            if (format == NV_E2M1)
+                widen_fp4(piece + NV_BLOCK / 2, 2, _mm256_set1_ps(codes.scales[2 * block + 1]),
+                          to + NV_BLOCK);
+            if (format == E2M1 || format == NV_E2M1)
+                widen_fp4(piece, format == E2M1 ? 4 : 2, scale, to);
+            else if (format == INT4)
+                widen_int4(piece, scale, codes.zeros[block], to);
+            else if (format == INT8)
+                widen_int8(piece, scale, to);
             else if (codec_of(format) == FP8)
                 widen_fp8(format, piece, scale, to);
             else
@@ -69,6 +93,9 @@ AVX2 bool avx2_widen_codes(const Codes *codes, float *to) {
     case E5M2: widen_as(E5M2, *codes, to); return true;
     case E4M3_FNUZ: widen_as(E4M3_FNUZ, *codes, to); return true;
     case E2M1: widen_as(E2M1, *codes, to); return true;
+    case NV_E2M1: widen_as(NV_E2M1, *codes, to); return true;
+    case INT4: widen_as(INT4, *codes, to); return true;
+    case INT8: widen_as(INT8, *codes, to); return true;
     default: return false; // among the rest, the largest numbers of e5m2 FNUZ would be fp16's infinities
     }
 }

@@ -32,4 +32,7 @@ void cpu_quantize_mx(const QuantizeArgs *job, CpuPlan plan);
 void cpu_dequantize_mx(const QuantizeArgs *job, CpuPlan plan);
 void cpu_quantize_blocks(const QuantizeArgs *job, CpuPlan plan);
 void cpu_quantize_tokens(const QuantizeArgs *job, CpuPlan plan);
+void cpu_measure_weights(const QuantizeArgs *job, CpuPlan plan);
+void cpu_encode_weights(const QuantizeArgs *job, CpuPlan plan);
+void cpu_expand(const ExpandArgs *job, int64_t matrices, CpuPlan plan);
 void cpu_shuffle(const ShuffleArgs *job, CpuPlan plan);

@@ -2,6 +2,7 @@
 #include "core/integers.h"
 #include "cpu/elements.h"
 #include "cpu/experts.h"
+#include "cpu/operand.h"
 
 static void *offset_by(const void *data, int64_t bytes) { return data ? (char *)data + bytes : NULL; }
 
@@ -13,6 +14,7 @@ bool cpu_expert_gemm(const ExpertGemms *gemms, int expert, ExpertRows rows, CpuP
                                  rows.a.row_stride * bytes, item_stride, item_stride, 0, 0},
                        .format = (Format)rows.a_type};
     gemm.b = matrix_of_batch(gemm.b, expert);
+    gemm.scale_map = map_of_batch(gemm.scale_map, expert);
     gemm.row_scale.data = offset_by(gemm.row_scale.data, expert * gemms->row_scale_stride);
     gemm.bias.data = rows.adds_bias ? offset_by(gemm.bias.data, expert * gemms->bias_stride) : NULL;
     gemm.out = rows.out;

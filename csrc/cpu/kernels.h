@@ -24,8 +24,26 @@ typedef struct {
     const char *pieces;
     int64_t piece_stride, ahead; // bytes to the next piece, and to what is worth prefetching
     int blocks;
-    const float *scales; // one for each block
+    const float *scales,
+        *zeros; // one of each for each block; but NVFP4 has two scales, and only int4 has zeros
 } Codes;
+
+// For one token and int4: runs of 64 codes of a row, which meet the token as they are widened.
+enum { NIBBLE_RUN = 64, NIBBLE_LANES = 8 };
+
+// A run of a token. Lane l of the ith vector is element 8 l + i, which is where a word's ith code belongs.
+typedef struct {
+    _Alignas(32) float values[NIBBLE_RUN / NIBBLE_LANES][NIBBLE_LANES];
+    float sums[NIBBLE_LANES]; // of each lane, through which the zero point comes off
+} TokenRun;
+
+typedef struct {
+    const char *pieces;
+    int64_t piece_stride, ahead; // as in Codes
+    int runs, group_log2;
+    const float *scales, *zeros; // one of each for each group
+    const TokenRun *token;
+} NibbleDot;
 
 typedef struct {
     const char *name;
@@ -48,6 +66,10 @@ typedef struct {
     // Widens and scales, or returns false for a format that it has no quick way to. Under a scale above
     // 2^119 any element may come out infinite or NaN.
     bool (*widen_codes)(const Codes *codes, float *to);
+    float (*dot_nibbles)(const NibbleDot *dot); // null if widening first is as quick
+    // The sum of each of DOT_ROWS rows with a token, for up to MAX_INT8_K elements of unit stride.
+    void (*dot_int8)(const int8_t *const rows[DOT_ROWS], const int8_t *token, int64_t count,
+                     int32_t sums[DOT_ROWS]);
 } CpuKernels;
 
 extern const CpuKernels portable_kernels;

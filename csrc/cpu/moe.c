@@ -57,14 +57,17 @@ static void sort_routes(const Work *work) {
 static void round_row(const ExpertGemms *gemms, float *values) {
     const Format format = gemms->quantizes_to;
     const bool is_mx = gemms->gemm.b.scaling == MX_SCALED;
-    const int block = is_mx ? MX_BLOCK : SCALE_BLOCK;
+    const int64_t block = format == INT8 ? gemms->gemm.k : is_mx ? MX_BLOCK : SCALE_BLOCK;
     for (int64_t first = 0; first < gemms->gemm.k; first += block) {
         const int64_t end = smaller(first + block, gemms->gemm.k);
         uint32_t peak = 0;
         for (int64_t i = first; i < end; i++) peak = greater(peak, magnitude_bits(values[i]));
-        const float scale = is_mx ? scale_value(mx_scale(format, RCEIL_NAN, peak)) : block_scale(peak);
+        const float scale = format == INT8 ? scale_for_peak(peak, INT8_MAX)
+                            : is_mx        ? scale_value(mx_scale(format, RCEIL_NAN, peak))
+                                           : block_scale(peak);
         for (int64_t i = first; i < end; i++)
-            values[i] = decode(format, encode(format, values[i] / scale)) * scale;
+            values[i] = scale * (format == INT8 ? int8_value(INT8, encode_int8(values[i] / scale))
+                                                : decode(format, encode(format, values[i] / scale)));
     }
 }
 

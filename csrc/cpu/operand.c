@@ -6,21 +6,59 @@
 #include "cpu/elements.h"
 #include "formats/dequantize.h"
 
-void open_operand(OperandReader *reader, const Operand *operand, const CpuKernels *kernels) {
+void open_operand(OperandReader *reader, const Operand *operand, const ScaleMap *map,
+                  const CpuKernels *kernels) {
     reader->operand = *operand;
+    reader->map = map;
     reader->kernels = kernels;
     const uint32_t codes = is_quantized(operand->format) ? 1U << format_bits(operand->format) : 0;
     for (uint32_t code = 0; code < codes; code++) reader->values[code] = exact_value(operand->format, code);
+    for (uint32_t code = 0; code <= UINT8_MAX && operand->scaling == NV_SCALED; code++)
+        reader->nv_scales[code] = decode(E4M3, code);
 }
 
-float read_scale(Format format, const char *address) {
+static float read_scale(Format format, const char *address) {
     return format == E8M0 ? scale_value((uint8_t)*address) : read_element(TYPE_OF(format), address);
 }
 
-static float scale_of(const Operand *operand, int64_t row, int64_t k) {
-    if (operand->scaling == UNSCALED) return 1;
-    return read_scale(operand->scaling == MX_SCALED ? E8M0 : operand->scale_format,
-                      scale_at(operand, row, k));
+float read_row_scale(MatrixView scales, Format format, const Parts *parts, int64_t row) {
+    if (!scales.data) return 1;
+    const int64_t index = parts->count ? row_scale_index(parts, (int)row) : row;
+    return read_scale(format,
+                      (const char *)scales.data + index * scales.column_stride * format_bytes(format));
+}
+
+static float scale_of(const OperandReader *reader, int64_t row, int64_t k) {
+    const Operand *operand = &reader->operand;
+    switch (operand->scaling) {
+    case UNSCALED: return 1;
+    case MX_SCALED: return read_scale(E8M0, scale_at(operand, row, k));
+    case NV_SCALED: return reader->nv_scales[(uint8_t)*scale_at(operand, row, k)];
+    case GROUP_SCALED:
+        return read_scale(operand->scale_format, group_scale_at(operand, reader->map, (int)row, k));
+    default: return read_scale(operand->scale_format, scale_at(operand, row, k));
+    }
+}
+
+void read_groups(const OperandReader *reader, int64_t row, int64_t k, int count, float *scales,
+                 float *zeros) {
+    const Operand *operand = &reader->operand;
+    const ScaleMap *map = reader->map;
+    const char *first = group_scale_at(operand, map, (int)row, k);
+    const Format format = operand->scale_format;
+    const int64_t stride = operand->scales.item_stride, zero_stride = map->zeros.item_stride;
+    if (format != E8M0)
+        reader->kernels->widen(TYPE_OF(format), first, stride / format_bytes(format), count, scales);
+    for (int i = 0; i < count && format == E8M0; i++) scales[i] = read_scale(E8M0, first + i * stride);
+    if (!zeros) return;
+    const uint8_t *bytes =
+        map->zeros.data ? (const uint8_t *)item_at(&map->zeros, row, k >> map->group_log2) : NULL;
+    if (!bytes)
+        for (int i = 0; i < count; i++) zeros[i] = UNSTORED_ZERO;
+    else if (zero_stride == 1) // which the compiler vectorises
+        for (int i = 0; i < count; i++) zeros[i] = bytes[i];
+    else
+        for (int i = 0; i < count; i++) zeros[i] = bytes[i * zero_stride];
 }
 
 static bool is_tiny(float scale) { return scale != 0 && fabsf(scale) < scale_value(LEAST_SAFE_SCALE); }
@@ -29,11 +67,11 @@ static bool has_plain_rows(const ItemView *view) {
     return view->run_stride == view->item_stride * (1 << view->run_log2);
 }
 
-// Unscaled, from the start of a run. A packed `count` is even.
+// Before any scale or zero point, from the start of a run. A packed `count` is even.
 static void read_codes(const OperandReader *reader, int64_t row, int64_t k, int count, float *to) {
     const Operand *operand = &reader->operand;
     const int64_t stride = operand->codes.item_stride;
-    const int run = PIECE_BYTES * 8 / format_bits(operand->format);
+    const int run = 1 << operand->codes.run_log2 << is_packed(operand->format);
     const int at_once = has_plain_rows(&operand->codes) ? count : run;
     for (int first = 0; first < count; first += at_once, to += at_once) {
         const uint8_t *from = (const uint8_t *)code_at(operand, row, k + first);
@@ -70,54 +108,90 @@ static bool read_mx_scales(const Operand *operand, int64_t row, int64_t k, int b
     return least < LEAST_SAFE_SCALE;
 }
 
-// One for each MX_BLOCK. Returns whether any is so small that a float may not hold an element times it.
-static bool read_scales(const Operand *operand, int64_t row, int64_t k, int blocks, float *to) {
-    if (operand->scaling == MX_SCALED) return read_mx_scales(operand, row, k, blocks, to);
-    bool has_tiny = false;
-    for (int first = 0; first < blocks; first += SCALE_BLOCK / MX_BLOCK, k += SCALE_BLOCK) {
-        const float scale = scale_of(operand, row, k);
-        for (int i = 0; i < SCALE_BLOCK / MX_BLOCK; i++) to[first + i] = scale;
-        has_tiny |= is_tiny(scale);
+// What each MX_BLOCK of a read has. With NVFP4 it has two scales.
+typedef struct {
+    float scales[MAX_READ / NV_BLOCK], zeros[MAX_READ / MX_BLOCK];
+} Factors;
+
+static void read_group_factors(const OperandReader *reader, int64_t row, int64_t k, int blocks, Factors *to) {
+    const int blocks_log2 = reader->map->group_log2 - 5;
+    const bool has_zeros = reader->operand.format == INT4;
+    read_groups(reader, row, k, (int)ceil_div(blocks, 1 << blocks_log2), to->scales,
+                has_zeros ? to->zeros : NULL);
+    for (int i = blocks - 1; i > 0 && blocks_log2; i--) {
+        to->scales[i] = to->scales[i >> blocks_log2];
+        if (has_zeros) to->zeros[i] = to->zeros[i >> blocks_log2];
     }
+}
+
+// Returns whether any scale is so small that a float may not hold an element times it.
+static bool read_factors(const OperandReader *reader, int64_t row, int64_t k, int count, Factors *to) {
+    const Operand *operand = &reader->operand;
+    const int blocks = (int)ceil_div(count, MX_BLOCK);
+    if (operand->scaling == MX_SCALED) return read_mx_scales(operand, row, k, blocks, to->scales);
+    if (operand->scaling == NV_SCALED) {
+        const uint8_t *first = (const uint8_t *)scale_at(operand, row, k);
+        for (int i = 0; i < count / NV_BLOCK; i++)
+            to->scales[i] = reader->nv_scales[first[i * operand->scales.item_stride]];
+        return false;
+    }
+    if (operand->scaling == GROUP_SCALED) read_group_factors(reader, row, k, blocks, to);
+    for (int first = 0; first < blocks && operand->scaling != GROUP_SCALED; first += SCALE_BLOCK / MX_BLOCK) {
+        const float scale = scale_of(reader, row, k + (int64_t)first * MX_BLOCK);
+        for (int i = 0; i < SCALE_BLOCK / MX_BLOCK; i++) to->scales[first + i] = scale;
+    }
+    bool has_tiny = false;
+    for (int i = 0; i < blocks; i++) has_tiny |= is_tiny(to->scales[i]);
     return has_tiny;
 }
 
 // Returns how many elements the instruction set took.
-static int widen_blocks(const OperandReader *reader, int64_t row, int64_t k, int count, const float *scales,
-                        float *to) {
+static int widen_blocks(const OperandReader *reader, int64_t row, int64_t k, int count,
+                        const Factors *factors, float *to) {
     const Operand *operand = &reader->operand;
     const ItemView *view = &operand->codes;
     const int unit_stride = is_quantized(operand->format) ? 1 : format_bits(operand->format) / 8;
-    if (view->item_stride != unit_stride) return 0;
     const bool is_plain = has_plain_rows(view);
+    if (view->item_stride != unit_stride || (!is_plain && unit_stride << view->run_log2 != PIECE_BYTES))
+        return 0;
     const Codes codes = {.format = operand->format,
                          .pieces = code_at(operand, row, k),
                          .piece_stride = is_plain ? PIECE_BYTES : view->run_stride,
                          .ahead =
                              is_plain ? (int64_t)((uint64_t)view->row_stride * DOT_ROWS) : view->group_stride,
                          .blocks = count / MX_BLOCK,
-                         .scales = scales};
+                         .scales = factors->scales,
+                         .zeros = factors->zeros};
     return reader->kernels->widen_codes(&codes, to) ? codes.blocks * MX_BLOCK : 0;
+}
+
+void read_block(const OperandReader *reader, int64_t row, int64_t k, int count, float *codes,
+                float scales[2]) {
+    read_codes(reader, row, k, count, codes);
+    const float zero = reader->operand.format == INT4 ? zero_point(reader->map, 0, row, k) : 0;
+    for (int i = 0; i < count && reader->operand.format == INT4; i++) codes[i] -= zero;
+    scales[0] = scale_of(reader, row, k);
+    scales[1] = reader->operand.scaling == NV_SCALED && count > NV_BLOCK ? scale_of(reader, row, k + NV_BLOCK)
+                                                                         : scales[0];
 }
 
 void read_operand(const OperandReader *reader, int64_t row, int64_t k, int count, float *to) {
     const Operand *operand = &reader->operand;
-    float scales[MAX_READ / MX_BLOCK];
-    const int blocks = (int)ceil_div(count, MX_BLOCK);
-    const bool has_tiny = read_scales(operand, row, k, blocks, scales);
-    const int done = widen_blocks(reader, row, k, count, scales, to);
-    if (done == count && !has_tiny) return;
+    Factors factors;
+    const bool has_tiny = read_factors(reader, row, k, count, &factors);
+    // Too large a scale gives infinities, which show by themselves.
+    const int done = has_tiny ? 0 : widen_blocks(reader, row, k, count, &factors, to);
+    if (done == count) return;
     read_codes(reader, row, k + done, count - done, to + done);
-    for (int block = 0; block < blocks && operand->scaling != UNSCALED; block++) {
-        const float scale = scales[block];
-        const int first = block * MX_BLOCK, end = (int)smaller(first + MX_BLOCK, count);
-        // Too large a scale gives infinities, which show by themselves.
-        if (is_tiny(scale)) {
-            read_codes(reader, row, k + first, end - first, to + first);
-            for (int i = first; i < end; i++) to[i] = to[i] == 0 ? 0 : NAN;
-        } else if (first >= done) {
-            for (int i = first; i < end; i++) to[i] *= scale;
-        }
+    const int run = operand->scaling == NV_SCALED ? NV_BLOCK : MX_BLOCK;
+    for (int first = done; first < count && operand->scaling != UNSCALED; first += run) {
+        const float scale = factors.scales[first / run],
+                    zero = operand->format == INT4 ? factors.zeros[first / run] : 0;
+        const int end = (int)smaller(first + run, count);
+        if (is_tiny(scale))
+            for (int i = first; i < end; i++) to[i] = to[i] == zero ? 0 : NAN;
+        else
+            for (int i = first; i < end; i++) to[i] = (to[i] - zero) * scale;
     }
 }
 
@@ -125,12 +199,14 @@ double exact_dot(const OperandReader *a, int64_t a_row, const OperandReader *b, 
     double sum = 0;
     for (int64_t first = 0; first < k && !isnan(sum); first += MX_BLOCK) {
         const int count = (int)smaller(MX_BLOCK, k - first);
-        float of_a[MX_BLOCK] = {0}, of_b[MX_BLOCK] = {0};
-        read_codes(a, a_row, first, count, of_a);
-        read_codes(b, b_row, first, count, of_b);
-        double part = 0;
-        for (int i = 0; i < count; i++) part += (double)of_a[i] * of_b[i];
-        sum += part * scale_of(&a->operand, a_row, first) * scale_of(&b->operand, b_row, first);
+        float of_a[MX_BLOCK] = {0}, of_b[MX_BLOCK] = {0}, a_scales[2], b_scales[2];
+        read_block(a, a_row, first, count, of_a, a_scales);
+        read_block(b, b_row, first, count, of_b, b_scales);
+        double parts[2] = {0};
+        const int second = b->operand.scaling == NV_SCALED ? NV_BLOCK : MX_BLOCK;
+        for (int i = 0; i < count; i++) parts[i >= second] += (double)of_a[i] * of_b[i];
+        sum += parts[0] * a_scales[0] * b_scales[0];
+        if (count > second) sum += parts[1] * a_scales[1] * b_scales[1];
     }
     return sum;
 }

@@ -49,5 +49,14 @@ static void multiply_panel(const float *panel, const float *columns, int64_t col
 // Without vectors, nothing beats the table of values that the caller has.
 static bool widen_codes(const Codes *codes, float *to) { return false; }
 
-const CpuKernels portable_kernels = {"portable", is_available, pack,           multiply,
-                                     widen,      gather_panel, multiply_panel, widen_codes};
+static void dot_int8(const int8_t *const rows[DOT_ROWS], const int8_t *token, int64_t count,
+                     int32_t sums[DOT_ROWS]) {
+    for (int row = 0; row < DOT_ROWS; row++) {
+        int32_t sum = 0;
+        for (int64_t k = 0; k < count; k++) sum += rows[row][k] * token[k];
+        sums[row] = sum;
+    }
+}
+
+const CpuKernels portable_kernels = {"portable",   is_available,   pack,        multiply, widen,
+                                     gather_panel, multiply_panel, widen_codes, NULL,     dot_int8};

@@ -3,6 +3,7 @@
 #include "cpu/cpu.h"
 #include "cpu/elements.h"
 #include "cpu/threads.h"
+#include "quantize/weights.h"
 #include "scaled/shuffle.h"
 
 typedef struct {
@@ -127,6 +128,44 @@ static void quantize_tokens_share(const void *context, int thread) {
     }
 }
 
+static void measure_share(const void *context, int thread) {
+    const Work *work = context;
+    const QuantizeArgs *job = work->job;
+    const ElementType type = weight_scale_type(job);
+#pragma omp for schedule(static)
+    for (int64_t index = 0; index < job->blocks; index++) {
+        const BlockPlace block = place_of_block(job, (uint32_t)index);
+        Range range = {0, 0};
+        for (int row = block.top; row < block.top + block.rows; row++)
+            for (int done = 0; done < block.columns; done += SCALE_BLOCK) {
+                const int64_t count = smaller(SCALE_BLOCK, block.columns - done);
+                float values[SCALE_BLOCK];
+                load_values(work, (uint32_t)row, block.first + done, count, values);
+                for (int i = 0; i < count; i++) range = range_with(range, values[i]);
+            }
+        const float scale = scale_of_range(job, range);
+        write_element(type, (char *)job->data_scales + index * element_bytes(type), scale);
+        if (job->format == INT4) job->third[index] = zero_of_range(range, scale);
+    }
+}
+
+static void encode_share(const void *context, int thread) {
+    const Work *work = context;
+    const QuantizeArgs *job = work->job;
+    const ElementType type = weight_scale_type(job);
+    const int64_t row_runs = ceil_div(job->k, RUN);
+#pragma omp for schedule(static)
+    for (int64_t row = 0; row < job->blocks / row_runs; row++)
+        for (int first = 0; first < job->k; first += NV_BLOCK) {
+            const int64_t block = block_at(job, (uint32_t)row, (uint32_t)first);
+            float values[NV_BLOCK] = {0};
+            load_values(work, (uint32_t)row, first, smaller(NV_BLOCK, job->k - first), values);
+            store_weights(job, (int)row, first, values,
+                          read_element(type, (char *)job->data_scales + block * element_bytes(type)),
+                          job->format == INT4 ? job->third[block] : 0);
+        }
+}
+
 static void shuffle_share(const void *context, int thread) {
     const ShuffleArgs *job = context;
 #pragma omp for schedule(static)
@@ -148,3 +187,7 @@ void cpu_dequantize_mx(const QuantizeArgs *job, CpuPlan plan) { convert(dequanti
 void cpu_quantize_blocks(const QuantizeArgs *job, CpuPlan plan) { convert(quantize_blocks_share, job, plan); }
 
 void cpu_quantize_tokens(const QuantizeArgs *job, CpuPlan plan) { convert(quantize_tokens_share, job, plan); }
+
+void cpu_measure_weights(const QuantizeArgs *job, CpuPlan plan) { convert(measure_share, job, plan); }
+
+void cpu_encode_weights(const QuantizeArgs *job, CpuPlan plan) { convert(encode_share, job, plan); }

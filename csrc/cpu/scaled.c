@@ -1,4 +1,5 @@
 // A scaled product. Many tokens are the rows of the packed GEMM, in which up to 512 read the weight once.
+#include "cpu/integers.h"
 #include "cpu/packed.h"
 #include "cpu/scaled_work.h"
 #include "cpu/stream.h"
@@ -31,13 +32,18 @@ static void store(const PackedGemm *packed, Block panel, const float *sums) {
 
 static bool multiply(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
     ScaledWork work = {.gemm = gemm};
-    open_operand(&work.a, &gemm->a, plan.kernels);
-    open_operand(&work.b, &gemm->b, plan.kernels);
+    open_operand(&work.a, &gemm->a, NULL, plan.kernels);
+    open_operand(&work.b, &gemm->b, &gemm->scale_map, plan.kernels);
     if (!gemm->k || !gemm->tokens) {
         for (int64_t token = 0; token < gemm->tokens; token++)
             for (int64_t row = 0; row < gemm->rows; row++) store_scaled_sum(&work, token, row, 0);
         return true;
     }
+    if (gemm->a.format == INT8) {
+        multiply_int8(&work, plan);
+        return true;
+    }
+    if (suits_nibble_dots(&work)) return multiply_nibbles(&work, plan, error);
     if (gemm->tokens <= DOT_TOKENS) return stream_scaled_gemm(&work, plan, error);
     const PackedGemm packed = {&work,           plan, 1, gemm->tokens, gemm->rows, gemm->k, pack_tokens,
                                pack_weight_row, store};

@@ -7,15 +7,20 @@ static const char *const formats[] = {
 #include "formats/formats.def"
 #undef FORMAT
 };
-static const char *const scalings[] = {[UNSCALED] = "", [MX_SCALED] = "/mx", [BLOCK_SCALED] = "/block"};
+static const char *const scalings[] = {[UNSCALED] = "",
+                                       [MX_SCALED] = "/mx",
+                                       [BLOCK_SCALED] = "/block",
+                                       [NV_SCALED] = "",
+                                       [GROUP_SCALED] = "/group"};
 
 static void append_sizes(Text *key, int64_t rows, int64_t columns, int64_t k) {
     append(key, " m=%" PRId64 " n=%" PRId64 " k=%" PRId64, rows, columns, k);
 }
 
 static void append_weight(Text *key, const char *name, const ScaledGemm *gemm) {
-    append(key, " %s=%s%s%s", name, formats[gemm->b.format], scalings[gemm->b.scaling],
-           gemm->is_shuffled ? "/shuffled" : "");
+    append(key, " %s=%s%s", name, formats[gemm->b.format], scalings[gemm->b.scaling]);
+    if (gemm->b.scaling == GROUP_SCALED) append(key, "%d", 1 << gemm->scale_map.group_log2);
+    if (gemm->is_shuffled) append(key, "/shuffled");
 }
 
 Text gemm_key(const Gemm *gemm) {

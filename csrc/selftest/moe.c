@@ -12,6 +12,7 @@ enum { TOP_K = 2, SIDE = 32, OUT_PITCH = SIDE + PIECE_ELEMENTS };
 // Offsets count bytes, and x comes first.
 typedef struct {
     int tokens, experts;
+    Format format; // of the weights and the activations
     size_t codes, scales, weights, ids, ends, workspace, out, end;
 } Layout;
 
@@ -21,8 +22,8 @@ static size_t reserve(Layout *layout, int count, size_t bytes) {
     return start;
 }
 
-static Layout lay_out(int tokens, int experts) {
-    Layout layout = {.tokens = tokens, .experts = experts};
+static Layout lay_out(int tokens, int experts, Format format) {
+    Layout layout = {.tokens = tokens, .experts = experts, .format = format};
     reserve(&layout, tokens * SIDE, sizeof(uint16_t));
     layout.codes = reserve(&layout, experts * SIDE, SIDE);
     layout.scales = reserve(&layout, experts, SIDE);
@@ -41,9 +42,14 @@ static void fill(const Trial *trial, char *block) {
     int32_t *ids = (int32_t *)(block + layout->ids), *ends = (int32_t *)(block + layout->ends);
     uint64_t seed = trial->end;
     fill_with_integers(BF16, (MatrixView){block, SIDE, 1}, tokens, SIDE, &seed);
+    for (int i = 0; i < tokens && layout->format == INT8; i++)
+        write_element(BF16, (uint16_t *)block + (ptrdiff_t)i * SIDE, INT8_MAX);
     fill_with_integers(FP32, (MatrixView){block + layout->weights, TOP_K, 1}, tokens, TOP_K, &seed);
-    for (int i = 0; i < experts * SIDE * SIDE; i++)
-        block[layout->codes + (size_t)i] = (char)encode(E4M3, (float)(next_random(&seed) % 3) - 1);
+    for (int i = 0; i < experts * SIDE * SIDE; i++) {
+        const float value = (float)(next_random(&seed) % 3) - 1;
+        block[layout->codes + (size_t)i] =
+            (char)(layout->format == INT8 ? encode_int8(value) : encode(E4M3, value));
+    }
     memset(block + layout->scales, UNIT_SCALE, (size_t)experts * SIDE);
     for (int i = 0; i < tokens * TOP_K; i++) ids[i] = (int)(next_random(&seed) % (uint32_t)(experts + 2)) - 1;
     for (int i = 0; i < experts; i++) ends[i] = i + 1 < experts ? 2 : tokens / 2; // the rest belong to none
@@ -52,13 +58,14 @@ static void fill(const Trial *trial, char *block) {
 static ExpertGemms gemms_in(char *block, const Layout *layout) {
     Operand b = {.codes = plain_view(block + layout->codes, SIDE, 1, code_run_log2(E4M3)),
                  .scales = plain_view(block + layout->scales, 1, 1, SCALE_RUN_LOG2),
-                 .format = E4M3,
+                 .format = layout->format,
                  .scale_format = E8M0,
-                 .scaling = MX_SCALED};
+                 .scaling = layout->format == INT8 ? UNSCALED : MX_SCALED};
     b.codes.batch_stride = (int64_t)SIDE * SIDE;
     b.scales.batch_stride = SIDE;
-    return (ExpertGemms){
-        .gemm = {.b = b, .rows = SIDE, .k = SIDE}, .experts = layout->experts, .quantizes_to = E4M3};
+    return (ExpertGemms){.gemm = {.b = b, .rows = SIDE, .k = SIDE},
+                         .experts = layout->experts,
+                         .quantizes_to = layout->format};
 }
 
 static bool run_layer(const Trial *trial, char *block, const char *variant, const Queue *queue,
@@ -75,6 +82,8 @@ static bool run_layer(const Trial *trial, char *block, const char *variant, cons
                                     .id_count = layout->experts},
                          .first = gemms_in(block, layout),
                          .second = gemms_in(block, layout)};
+    if (layout->format == INT8)
+        layer.second.quantizes_to = AS_BF16; // only x's peaks make scales that keep sums exact
     layer.first.activation = (Activation){.kind = RELU2, .limit = INFINITY};
     MoePlan plan;
     return moe_plan(&layer, &queue->device, NULL, &plan, error) &&
@@ -97,7 +106,8 @@ bool selftest_moe(const Tester *tester) {
     const bool clears = strcmp(tester->variant.chars, "clear") == 0;
     // The sort has a workgroup for each expert, and the other passes one for each token or route.
     const int groups = (int)grid_size(tester);
-    const Layout layout = lay_out(20 + groups, (int)smaller(2 + groups, MAX_EXPERTS));
+    const Layout layout = lay_out(20 + groups, (int)smaller(2 + groups, MAX_EXPERTS),
+                                  strcmp(tester->variant.chars, "int8_rows") == 0 ? INT8 : E4M3);
     Trial trial = {.layout = &layout,
                    .out = layout.out,
                    .end = layout.end,

@@ -2,6 +2,7 @@
 
 #include "cpu/elements.h"
 #include "ops/quantize/quantize.h"
+#include "ops/scaled/expand.h"
 #include "selftest/trial.h"
 
 // More rows than a workgroup takes at once, and a partial block of each kind.
@@ -53,8 +54,64 @@ static bool run(const Trial *trial, char *block, const char *variant, const Queu
         : shape->conversion == TO_TOKENS
             ? check_quantize_tokens(&x, NULL, shape->format, CPU, &call, error)
             : check_quantize_block(&x, block_shape, shape->format, CPU, &call, error);
-    return checked &&
-           quantize_run(&call, out, shape->conversion == FROM_MX ? NULL : out + scales, queue, error);
+    return checked && quantize_run(&call, (char *const[]){out, out + scales, NULL}, queue, error);
+}
+
+// The codes take at most half of the values' room, and the scales and the third result follow them.
+static bool run_weights(const Trial *trial, char *block, const char *variant, const Queue *queue,
+                        Error *error) {
+    const Case *shape = trial->layout;
+    const int64_t rows = rows_of(trial), room = round_up(rows * K / 4, PIECE_BYTES);
+    const Tensor weight = matrix_at(block, dtype_of(BF16), rows, K);
+    char *out = block + trial->out;
+    int64_t block_shape[] = {shape->block_rows, strcmp(shape->format, "nvfp4") == 0 ? NV_BLOCK : 64};
+    QuantizeCall call;
+    return check_quantize_weight(&weight, shape->format, block_shape, CPU, &call, error) &&
+           quantize_run(&call, (char *const[]){out, out + rows * K, out + rows * K + room}, queue, error);
+}
+
+bool selftest_weights(const Tester *tester) {
+    static const Case cases[] = {
+        {TO_CODES, "int4", 1}, {TO_CODES, "int8", 0}, {TO_CODES, "fp8", 32}, {TO_CODES, "nvfp4", 1}};
+    const size_t bytes = (size_t)grid_size(tester) * ROWS * (VALUE_BYTES + SCALE_BYTES);
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        Trial trial = {.layout = &cases[i],
+                       .out = bytes,
+                       .end = 2 * bytes,
+                       .is_bytes = true,
+                       .out_pitch = K,
+                       .fill = fill,
+                       .run = run_weights};
+        append(&trial.name, "%s", cases[i].format);
+        if (!run_trial(tester, &trial)) return false;
+    }
+    return true;
+}
+
+// It takes those bytes for int4, with a bf16 scale and a zero point for each 32.
+static bool run_expand(const Trial *trial, char *block, const char *variant, const Queue *queue,
+                       Error *error) {
+    const int64_t rows = rows_of(trial);
+    const Tensor codes = matrix_at(block, BYTE_DTYPE, rows, K / 2),
+                 scales = matrix_at(block, dtype_of(BF16), rows, K / MX_BLOCK),
+                 zeros = matrix_at(block + rows * VALUE_BYTES, BYTE_DTYPE, rows, K / MX_BLOCK);
+    GivenOperand weight = {.codes = &codes, .scales = &scales, .zeros = &zeros, .description.format = "int4"};
+    Tensor result;
+    if (!expand_check(&weight, NULL, CPU, &result, error)) return false;
+    result.data = block + trial->out;
+    return expand_run(&weight, &result, queue, error);
+}
+
+bool selftest_expand(const Tester *tester) {
+    const size_t bytes = (size_t)grid_size(tester) * ROWS * (VALUE_BYTES + SCALE_BYTES);
+    const Trial trial = {.name = {"int4"},
+                         .out = bytes,
+                         .end = 2 * bytes,
+                         .is_bytes = true,
+                         .out_pitch = K,
+                         .fill = fill,
+                         .run = run_expand};
+    return run_trial(tester, &trial);
 }
 
 bool selftest_quantize(const Tester *tester) {

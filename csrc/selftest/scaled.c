@@ -11,7 +11,7 @@
 // A problem whose data are offsets into one block of memory, which has the same layout on host and device.
 typedef struct {
     ScaledGemm gemm;
-    size_t a, a_scales, b, b_scales, bias, workspace, out, end;
+    size_t a, a_scales, b, b_scales, zeros, bias, workspace, out, end;
 } Layout;
 
 static size_t reserve(Layout *layout, int64_t bytes) {
@@ -30,19 +30,24 @@ static size_t lay_out_items(Layout *layout, ItemView *view, int64_t rows, int64_
 static void lay_out_operand(Layout *layout, Operand *operand, int64_t rows, bool is_shuffled, size_t *codes,
                             size_t *scales) {
     const int64_t k = round_up(layout->gemm.k, SCALE_BLOCK);
-    const bool is_mx = operand->scaling == MX_SCALED;
-    operand->scale_format = is_mx ? E8M0 : AS_FP32;
+    const bool is_mx = operand->scaling == MX_SCALED, is_nv = operand->scaling == NV_SCALED;
+    operand->scale_format = is_mx ? E8M0 : is_nv ? E4M3 : AS_FP32;
     *codes =
         lay_out_items(layout, &operand->codes, rows, k >> is_packed(operand->format),
                       is_quantized(operand->format) ? 1 : 2, code_run_log2(operand->format), is_shuffled);
-    *scales = lay_out_items(layout, &operand->scales, rows, k / MX_BLOCK, is_mx ? 1 : 4, SCALE_RUN_LOG2,
-                            is_shuffled && is_mx);
+    *scales = lay_out_items(layout, &operand->scales, rows, k / (is_nv ? NV_BLOCK : MX_BLOCK),
+                            is_mx || is_nv ? 1 : 4, SCALE_RUN_LOG2, is_shuffled && is_mx);
+    if (operand->format == INT8 && operand->scaling == BLOCK_SCALED)
+        operand->scales.run_stride = operand->scales.item_stride = 0;
 }
 
 static Layout lay_out(ScaledGemm gemm) {
     Layout layout = {.gemm = gemm};
     lay_out_operand(&layout, &layout.gemm.a, gemm.tokens, false, &layout.a, &layout.a_scales);
     lay_out_operand(&layout, &layout.gemm.b, gemm.rows, gemm.is_shuffled, &layout.b, &layout.b_scales);
+    if (gemm.b.format == INT4)
+        layout.zeros = lay_out_items(&layout, &layout.gemm.scale_map.zeros, gemm.rows,
+                                     ceil_div(gemm.k, MX_BLOCK), 1, SCALE_RUN_LOG2, false);
     layout.bias = reserve(&layout, 2 * gemm.rows);
     layout.workspace = reserve(&layout, gemm.tokens * (2 * gemm.k + SCALE_BLOCK));
     layout.out = reserve(&layout, (gemm.tokens + 1) * pitch_for(gemm.rows) * element_bytes(gemm.out_type));
@@ -55,6 +60,7 @@ static ScaledGemm gemm_in(char *block, const Layout *layout) {
     gemm.a.scales.data = block + layout->a_scales;
     gemm.b.codes.data = block + layout->b;
     gemm.b.scales.data = block + layout->b_scales;
+    if (gemm.b.format == INT4) gemm.scale_map.zeros.data = block + layout->zeros;
     gemm.bias = (MatrixView){block + layout->bias, 0, 1};
     gemm.out = (MatrixView){block + layout->out, pitch_for(gemm.rows), 1};
     return gemm;
@@ -62,6 +68,7 @@ static ScaledGemm gemm_in(char *block, const Layout *layout) {
 
 // Every quantised format has a code for each of the small integers that are used here.
 static uint32_t code_for(Format format, int value) {
+    if (format == INT4) return (uint32_t)(value + UNSTORED_ZERO);
     uint32_t code = 0;
     while (is_quantized(format) && code < UINT8_MAX && exact_value(format, code) != (float)value) code++;
     return code;
@@ -75,8 +82,25 @@ static void put_code(const Operand *operand, int64_t row, int64_t k, int value, 
         *to = (uint8_t)(is_packed(operand->format) && k % 2 ? *to | code << 4 : code);
 }
 
+static void put_scale(const Operand *operand, const ScaleMap *map, int64_t row, int64_t k, bool exists,
+                      uint64_t *seed) {
+    const uint32_t exponent = UNIT_SCALE + next_random(seed) % 3;
+    char *scale = (char *)(operand->scaling == GROUP_SCALED ? group_scale_at(operand, map, (int)row, k)
+                                                            : scale_at(operand, row, k));
+    if (operand->scaling == MX_SCALED)
+        *scale = (char)(exists ? exponent : 0);
+    else if (operand->scaling == NV_SCALED)
+        *scale = (char)encode(E4M3, scale_value(exponent));
+    else
+        write_element(FP32, scale, scale_value(exponent));
+    if (operand->format == INT4)
+        *(char *)item_at(&map->zeros, row, k >> map->group_log2) =
+            (char)(UNSTORED_ZERO - 1 + next_random(seed) % 3);
+}
+
 // Small integers, and scales of 1, 2 and 4. Preshuffling pads with zeros.
-static void fill_operand(const Operand *operand, int64_t rows, int64_t k, bool is_shuffled, uint64_t *seed) {
+static void fill_operand(const Operand *operand, const ScaleMap *map, int64_t rows, int64_t k,
+                         bool is_shuffled, uint64_t *seed) {
     enum { MOST = 2, VALUES = 2 * MOST + 1 };
     uint32_t codes[VALUES];
     for (int i = 0; i < VALUES; i++) codes[i] = code_for(operand->format, i - MOST);
@@ -85,21 +109,16 @@ static void fill_operand(const Operand *operand, int64_t rows, int64_t k, bool i
             const bool exists = row < rows && at < k;
             const int index = exists ? (int)(next_random(seed) % VALUES) : MOST;
             put_code(operand, row, at, index - MOST, codes[index]);
-            if (at % MX_BLOCK || operand->scaling == UNSCALED) continue;
-            const uint32_t exponent = UNIT_SCALE + next_random(seed) % 3;
-            char *scale = (char *)scale_at(operand, row, at);
-            if (operand->scaling == MX_SCALED)
-                *scale = (char)(exists ? exponent : 0);
-            else
-                write_element(FP32, scale, scale_value(exponent));
+            if (at % NV_BLOCK == 0 && operand->scaling != UNSCALED)
+                put_scale(operand, map, row, at, exists, seed);
         }
 }
 
 static void fill(const Trial *trial, char *block) {
     const ScaledGemm gemm = gemm_in(block, trial->layout);
     uint64_t seed = trial->end;
-    fill_operand(&gemm.a, gemm.tokens, gemm.k, false, &seed);
-    fill_operand(&gemm.b, gemm.rows, gemm.k, gemm.is_shuffled, &seed);
+    fill_operand(&gemm.a, &gemm.scale_map, gemm.tokens, gemm.k, false, &seed);
+    fill_operand(&gemm.b, &gemm.scale_map, gemm.rows, gemm.k, gemm.is_shuffled, &seed);
     fill_with_integers(BF16, gemm.bias, 1, gemm.rows, &seed);
 }
 
@@ -128,6 +147,12 @@ static bool try_case(const Tester *tester, ScaledGemm gemm, int64_t tokens, int6
 }
 
 static ScaledGemm operands_for(const ScaledVariant *variant, ElementType type, const Target *target) {
+    if (variant->product == NATIVE_INT8)
+        return (ScaledGemm){.a = {.format = INT8, .scaling = BLOCK_SCALED}, .b.format = INT8};
+    if (variant->group_k || variant->b_scaling == NV_SCALED)
+        return (ScaledGemm){.a.format = (Format)type,
+                            .b = {.format = variant->b_format, .scaling = variant->b_scaling},
+                            .scale_map.group_log2 = __builtin_ctz((unsigned)variant->group_k | SCALE_BLOCK)};
     if (variant->tile.is_typed)
         return (ScaledGemm){.a.format = (Format)type, .b.format = (Format)type, .is_shuffled = true};
     const Scaling scaling = variant->kind == ANY_STRIDES ? MX_SCALED : variant->b_scaling;

@@ -14,18 +14,24 @@
 //   Piece                          16 bytes, as the words x, y, z and w
 //   Buffer, buffer_at(base), buffer_load(&piece, buffer, offset, valid), load_byte(&LoadedByte, ...)
 //                                  a masked lane reads nothing: its piece is zeroed or left as it was
-//   extend_byte(loaded)            what that byte is worth
+//   extend_byte(loaded), extend_pair(loaded)
+//                                  what that byte is worth, or the two of a LoadedPair
 //   buffer_stream(...), buffer_share(...)
-//                                  the same for data that is used once, and for what only other CUs use again
+//                                  loads of data that is used once, and of what only other CUs use again
 //   buffer_load_masked(&piece, buffer, offset)
 //                                  the same, masked by the offset's bit BUFFER_REACH
 //   piece_or_zeros(base, offset), half_or_zeros(base, offset), item_or_zero(base, offset, bytes)
 //                                  16 bytes, 8, or 1, 2 or 4; zeros if the offset has the bit BUFFER_REACH
+//   item_if(is_wanted, base, offset, bytes)
+//                                  the same, and zero unless it is wanted, which a wave's lanes agree on
 //   mask_bit(index), masked_by_bit(offset, bits, index)
 //                                  the offset with that bit set, if `bits` has mask_bit(index % 32)
 //   pair_of_halves(first, second, are_high)
 //                                  the low 16 bits of each word, or the high
 //   float_from_bits, bits_from_float, float_from_fp16, fp16_from_float
+//   exact_fp16_pair(low, high)     of two floats that need no rounding
+//   bytes_less(first, second, byte, subtrahend)
+//                                  a FloatPair of that unsigned byte of each word, less a whole number
 //   quick_exp2(value), quick_reciprocal(value)
 //   has_dot2(type), dot2(type, a, b, sum), wave_sum(value), from_lane_in_quad(value, distance)
 //   DOT2_IS_CHEAPER                true if dot2 takes the VALU fewer cycles for one token than a matrix step
@@ -45,6 +51,7 @@
 //   opaque_offset(offset), opaque_address(address)
 //                                  keep it from working a load's address out afresh in each trip
 //   for_broadcast(value)           a float that neighbouring elements are all multiplied by, or added to
+//   pair_for_broadcast(&a, &b)     two of them
 //   mark_path(path, formats)       opens an arm of a branch that only those formats take, a bit for each; it
 //                                  stays a branch, and benchmarks/valu_load.py finds it in the machine code
 //   LOADS_RETURN_IN_ORDER          true if a wave can wait for a load and leave later ones in flight
@@ -57,6 +64,10 @@
 //   Fragment                       a lane's share of an operand: FRAGMENT_PIECES pieces
 //   fragment_row(lane, i), fragment_column(lane, i)
 //                                  the row that piece i comes from, and which of the row's four pieces it is
+//   from_column(words, i, column)  of a word for each piece, the one that piece i's row has in that column
+//   trade_across_columns(low, high, distance)
+//                                  likewise; columns that differ in the bit `distance` pair up, and the
+//                                  first's `high` changes places with the second's `low`
 //   FRAGMENT_ROW_PAD, fragment_swizzle(row, piece)
 //                                  pieces to add to a row in LDS, and a piece's place in it, so that fragment
 //                                  reads meet no bank conflict; rows are a multiple of 16 pieces long
@@ -64,12 +75,13 @@
 //                                  a lane's ACC_VALUES sums; rows follow `a` and columns follow `b`
 //   ACC_RUN                        how many of its values in a row have consecutive acc_row()
 //   ACC_COLUMNS                    how many acc_column() a lane has; value i has the (i / 2 % ACC_COLUMNS)th
-//   matrix_step(type, a, b, acc)
+//   matrix_step(type, a, b, acc), add_elementwise_product(acc, a, b)
 //
 // For the tile engine, whose rows in LDS are 128 bytes long:
 //
 //   row_swizzle(row)               what a piece's place in its row is XORed with
 //   slice_step(type, a, b, acc)    one matrix instruction's depth: SLICE_PIECES of K
+//   int8_step(a, b, acc)           the same on signed bytes, for an `acc` that holds the bits of int32
 //   slice_column(lane, i)          which of row lane % 16's pieces is the ith of a lane's SLICE_LANE_PIECES
 //   read_slice_piece(place)        reads that piece from LDS, in the form that slice_step() takes
 //   as_slice_piece(piece)          gives that form to one that was loaded otherwise
@@ -105,7 +117,8 @@
 //
 // For formats/, NVIDIA has HAS_BF16_PRODUCT, with bf16_product(a, b) and signed_pair(). AMD has
 // pick_bytes(high, low, selectors), floats_of_fp8(is_e5m2, word, factor, values) with HAS_FP8, and
-// convert_scaled(format, word, scale, pairs) with HAS_SCALED_CONVERSION.
+// convert_scaled(format, word, scale, pairs) and convert_fp4_times() with
+// HAS_SCALED_CONVERSION.
 #pragma once
 
 #if defined(__CUDACC__)

@@ -22,6 +22,8 @@ typedef enum {
     UNSCALED,
     MX_SCALED,    // an E8M0 byte for each 32 of K
     BLOCK_SCALED, // a float for each 128 of K; strides of zero make that one for each row, or one in all
+    NV_SCALED,    // an E4M3 byte for each 16 of K
+    GROUP_SCALED, // a weight's: a float for each group of 32, 64 or 128 of K, as common/scale_map.h finds it
 } Scaling;
 
 typedef struct {
@@ -48,7 +50,8 @@ HOST_DEVICE int64_t scale_row(const Operand *operand, int64_t row) {
 }
 
 HOST_DEVICE const char *scale_at(const Operand *operand, int64_t row, int64_t k) {
-    return item_at(&operand->scales, scale_row(operand, row), k >> (operand->scaling == MX_SCALED ? 5 : 7));
+    const int k_log2 = operand->scaling == MX_SCALED ? 5 : operand->scaling == NV_SCALED ? 4 : 7;
+    return item_at(&operand->scales, scale_row(operand, row), k >> k_log2);
 }
 
 HOST_DEVICE Operand matrix_of_batch(Operand operand, int64_t batch) {

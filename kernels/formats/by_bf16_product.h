@@ -32,7 +32,7 @@ INLINE bool is_ordinary_scale(Format format, uint32_t scale) {
 }
 
 INLINE Dequantized dequantize_ordinary(Format format, Piece piece, uint32_t scale) {
-    const Codes codes = {piece, format, false, false, 0};
+    const Codes codes = {piece, format, false, false, 0, BF16};
     return dequantize_by_product(code_bits(format), mantissa_bits(format),
                                  exponent_bias(format) + UNIT_SCALE - (int)scale, codes);
 }

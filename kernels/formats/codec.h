@@ -8,12 +8,13 @@
 typedef struct {
     Piece piece;
     Format format;
-    bool is_known;  // a constant, and true if the format is one too: see formats/dequantize.h
-    bool has_scale; // a constant
-    uint32_t scale; // the MX scale to multiply by
+    bool is_known;    // a constant, and true if the format is one too: see formats/dequantize.h
+    bool has_scale;   // a constant
+    uint32_t scale;   // the MX scale to multiply by; NVFP4's two, low byte first; or int4's zero point
+    ElementType type; // a constant, for the formats that are IS_TYPED_FORMAT
 } Codes;
 
-// In bf16: two pieces from 8-bit codes, and four from 4-bit ones.
+// In bf16, or in that type: two pieces from 8-bit codes, and four from 4-bit ones.
 typedef struct {
     Piece piece[4];
 } Dequantized;
@@ -29,6 +30,17 @@ INLINE Dequantized from_pairs(const uint32_t *pairs) {
 // Two floats as a pair of bf16, where that loses nothing and so needs no rounding.
 INLINE uint32_t exact_bf16_pair(float low, float high) {
     return pair_of_halves(bits_from_float(low), bits_from_float(high), true);
+}
+
+INLINE uint32_t exact_pair(ElementType type, float low, float high) {
+    return type == FP16 ? exact_fp16_pair(low, high) : exact_bf16_pair(low, high);
+}
+
+// Elements 0, 4, 1, 5 and so on, which is how pairs of 4-bit codes that lie 16 bits apart come.
+INLINE Piece with_halves_interleaved(Piece values) {
+    const Piece piece = {pair_of_halves(values.x, values.z, false), pair_of_halves(values.x, values.z, true),
+                         pair_of_halves(values.y, values.w, false), pair_of_halves(values.y, values.w, true)};
+    return piece;
 }
 
 INLINE bool is_safe_scale(uint32_t scale) {

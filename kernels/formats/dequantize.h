@@ -99,9 +99,11 @@ INLINE bool are_ordinary(Codec codec, Format format, bool has_scale, uint32_t sc
 }
 #endif
 
-// As dequantize(), but each eight may come in any order, since the tokens can be given that order too.
-// `is_ordinary` is a constant.
+// As dequantize(), but each eight may come in any order, since the tokens can be given that order too, and
+// int4 comes with INT4_OFFSET in place of its zero point. `is_ordinary` is a constant.
 INLINE Dequantized dequantize_streamed(Codec codec, Codes codes, bool is_ordinary, uint32_t *flags) {
+    if (codec == INTEGER4) return int4_plus_offset(codes);
+    if (codec == NVFP4) return nvfp4_dequantize_streamed(codes, flags);
 #ifdef HAS_STREAMED_FP4
     if (codec == FP4) return fp4_dequantize_streamed(codes, is_ordinary, flags);
 #endif
@@ -115,8 +117,9 @@ INLINE Dequantized dequantize_streamed(Codec codec, Codes codes, bool is_ordinar
 }
 
 INLINE Piece in_streamed_order(Codec codec, Piece values) {
+    if (codec == INTEGER4) return with_halves_interleaved(values);
 #ifdef HAS_STREAMED_FP4
-    if (codec == FP4) return in_fp4s_order(values);
+    if (codec == FP4 || codec == NVFP4) return in_fp4s_order(values);
 #endif
     return values;
 }

@@ -36,30 +36,32 @@ INLINE Dequantized fp4_dequantize_streamed(Codes codes, bool is_ordinary, uint32
     return from_pairs(pairs);
 }
 
-INLINE Piece in_fp4s_order(Piece values) {
-    const Piece piece = {pair_of_halves(values.x, values.z, false), pair_of_halves(values.x, values.z, true),
-                         pair_of_halves(values.y, values.w, false), pair_of_halves(values.y, values.w, true)};
-    return piece;
-}
+INLINE Piece in_fp4s_order(Piece values) { return with_halves_interleaved(values); }
 #else
 // There are eight magnitudes, so a table of their scaled high bytes and one of their low bytes fit two
 // registers each, and one instruction looks up four codes.
-// Unless `in_order`, a word's even codes come before its odd ones, which saves two instructions of its 16.
-INLINE void fp4_by_table(uint32_t word, uint32_t scale, bool in_order, uint32_t *pairs) {
-    enum { FIRST_TWO = 0x05010400, LAST_TWO = 0x07030602 };
-    // In bf16, 0.5 and 1, and then 3 and 6. The other magnitudes share their bytes, and the selector 12 gives
-    // 0.
+typedef struct {
+    uint32_t low[2], high[2];
+} Magnitudes;
+
+// In bf16, 0.5 and 1, and then 3 and 6. The other magnitudes share their bytes, and the selector 12 gives 0.
+INLINE Magnitudes under_mx_scale(uint32_t scale) {
     const uint32_t ones = (scale & UINT8_MAX) * 0x800080U, small = ones - 0x80U, large = ones + 0x14000C0U;
-    const uint32_t low_bytes[] = {pick_bytes(large, small, 0x0602000C), pick_bytes(large, small, 0x06020400)};
-    const uint32_t high_bytes[] = {pick_bytes(large, small, 0x0303010C),
-                                   pick_bytes(large, small, 0x07070505)};
+    const Magnitudes table = {{pick_bytes(large, small, 0x0602000C), pick_bytes(large, small, 0x06020400)},
+                              {pick_bytes(large, small, 0x0303010C), pick_bytes(large, small, 0x07070505)}};
+    return table;
+}
+
+// Unless `in_order`, a word's even codes come before its odd ones, which saves two instructions of its 16.
+INLINE void fp4_by_table(uint32_t word, Magnitudes table, bool in_order, uint32_t *pairs) {
+    enum { FIRST_TWO = 0x05010400, LAST_TWO = 0x07030602 };
     UNROLL
     for (int half = 0; half < 2; half++) {
         const uint32_t codes = in_order ? pick_bytes(word >> 4, word, half ? LAST_TWO : FIRST_TWO)
                                         : word >> 4 * half,
                        index = codes & 7 * EACH_BYTE, signs = half && !in_order ? word : codes << 4;
-        const uint32_t low = pick_bytes(low_bytes[1], low_bytes[0], index),
-                       high = pick_bytes(high_bytes[1], high_bytes[0], index) | (signs & SIGN_BITS);
+        const uint32_t low = pick_bytes(table.low[1], table.low[0], index),
+                       high = pick_bytes(table.high[1], table.high[0], index) | (signs & SIGN_BITS);
         pairs[half ? 2 : 0] = pick_bytes(high, low, FIRST_TWO);
         pairs[half ? 3 : 1] = pick_bytes(high, low, LAST_TWO);
     }
@@ -72,7 +74,7 @@ INLINE Dequantized fp4_under_safe_scale(Piece codes, uint32_t scale, bool in_ord
 #ifdef HAS_SCALED_CONVERSION
         convert_scaled(E2M1, word_of(codes, i), float_from_bits(scale << FLOAT_MANTISSA), pairs + 4 * i);
 #else
-        fp4_by_table(word_of(codes, i), scale, in_order, pairs + 4 * i);
+        fp4_by_table(word_of(codes, i), under_mx_scale(scale), in_order, pairs + 4 * i);
 #endif
     }
     return from_pairs(pairs);

@@ -42,7 +42,7 @@ INLINE void flag_special_codes(Codes codes, uint32_t *flags) {
 }
 
 INLINE void flag_e4m3_nans(Piece piece, uint32_t *flags) {
-    const Codes codes = {piece, E4M3, true, false, 0};
+    const Codes codes = {piece, E4M3, true, false, 0, BF16};
     flag_special_codes(codes, flags);
 }
 

@@ -1,5 +1,5 @@
-// The codec of signed 8-bit integers. bf16 holds every one exactly, so none raises a flag. Their scales do
-// not change along K, and are left to the epilogue.
+// The codec of signed 8-bit integers. bf16 holds every one exactly, so none raises a flag. Their scales are
+// promoted, or if they do not change along K, left to the epilogue.
 #pragma once
 
 #include "formats/minifloat.h"

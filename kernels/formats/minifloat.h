@@ -10,7 +10,7 @@
 // small weight makes it finite again.
 typedef enum { FLOOR, RCEIL, EVEN, RCEIL_NAN } Rounding;
 
-enum { MX_BLOCK = 32, SCALE_BLOCK = 128, NAN_SCALE = 255 };
+enum { NV_BLOCK = 16, MX_BLOCK = 32, SCALE_BLOCK = 128, NAN_SCALE = 255 };
 enum { FLOAT_MANTISSA = 23, FLOAT_BIAS = 127, INFINITY_BITS = 0x7F800000, NAN_BITS = 0x7FC00000 };
 
 #define SIGN_BITS 0x80808080U

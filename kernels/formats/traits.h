@@ -28,5 +28,9 @@ HOST_DEVICE Codec codec_of(Format format) {
 
 HOST_DEVICE bool is_quantized(Format format) { return codec_of(format) != NO_CODEC; }
 
+// Most codecs give bf16, whose range their scales need. These formats' values fit fp16 too, so their kernels
+// are built for both.
+#define IS_TYPED_FORMAT(format) ((format) == INT4 || (format) == NV_E2M1)
+
 // Such codes lie two to a byte, the first in its low half.
 HOST_DEVICE bool is_packed(Format format) { return format_bits(format) == 4; }

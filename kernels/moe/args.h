@@ -24,6 +24,9 @@ typedef enum {
 
 enum { MAX_QUANTIZED_K = 1 << 17 }; // a row's scales wait in LDS
 
+// In bytes, from the start of a row of int8.
+HOST_DEVICE int64_t int8_scale_place(int64_t k) { return (k + 3) & -4; }
+
 // A row may be prepared where it lies.
 typedef struct {
     QuantizeArgs job; // the source, the format, the first row to write, and ROUNDED rows' block scales

@@ -17,6 +17,8 @@ typedef struct {
     Divisor matrix_blocks;           // down one matrix
     int32_t blocks;                  // in all
     int32_t is_aligned;              // rows of `values` have unit stride and start at whole pieces
+    int32_t block_columns;           // for quantize(), like what follows: whole runs, or all of K
+    uint8_t *third; // output: int4's zero points; or NVFP4's scales, whose `data_scales` is the global one
 } QuantizeArgs;
 
 // A token's own scale, unless one is given. Either way a NaN spoils its token, since int8 has no code for

@@ -14,12 +14,23 @@ typedef struct {
 
 enum { DEQUANTIZE_WAVES = sizeof(uint32_t) }; // each has a byte of a row's flag
 
+// Writes the values of a batch of weights into dense rows.
+typedef struct {
+    ScaleMap scale_map;
+    Operand from;
+    Output out; // only its data, its type and its scale
+    int32_t rows, k;
+    Divisor row_pieces;
+    int32_t pieces, workgroups; // of one matrix
+    int32_t first_matrix;
+} ExpandArgs;
+
 // Puts a matrix of items into preshuffle groups, padded by zeros.
 typedef struct {
     ItemView from;
     char *to;
     int64_t rows, items, row_runs, runs; // the last two count the result's
-    int32_t item_bytes, workgroups;
+    int32_t item_bytes, run_items, workgroups;
     int32_t writes_fnuz; // the items are codes of E4M3, which e4m3_as_fnuz() recodes
 } ShuffleArgs;
 
@@ -27,4 +38,6 @@ enum { GATHER_WAVES = 4, GATHER_ROWS = 16, GATHER_COLUMNS = 16 * GATHER_WAVES };
 
 // fp16 activations meet a streaming kernel's bf16 weights as two parts, so its tile takes half as many
 // tokens.
-HOST_DEVICE bool splits_tokens(Format a, Format b) { return a == AS_FP16 && is_quantized(b); }
+HOST_DEVICE bool splits_tokens(Format a, Format b) {
+    return a == AS_FP16 && is_quantized(b) && !IS_TYPED_FORMAT(b);
+}

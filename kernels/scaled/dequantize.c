@@ -54,7 +54,8 @@ INLINE uint32_t dequantize_quickly(const DequantizeArgs *args, Format like, bool
     UNROLL
     for (int i = 0; i < IN_FLIGHT; i++) {
         uint32_t flags = first + i * THREADS >= whole_pieces;
-        const Codes codes = {runs[i].codes, is_e4m3 ? E4M3 : args->from.format, is_e4m3, true, runs[i].scale};
+        const Codes codes = {runs[i].codes, is_e4m3 ? E4M3 : args->from.format, is_e4m3, true, runs[i].scale,
+                             BF16};
         const Piece values = dequantize_weights(codec_of(like), codes, &flags).piece[0];
         if (!flags) to[first + i * THREADS] = values;
         left |= flags ? 1U << i : 0;

@@ -19,6 +19,7 @@ INLINE void compute_tile(const TileArgs *args, Tile tile, Lds *lds) {
             HOLD_SCALAR(steps.remainder_k);
             HOLD_SCALAR(steps.tile.rows);
             HOLD_SCALAR(steps.tile.columns);
+            if (PROMOTES) steps.args = READ_AFRESH(*args);
         }
         flags |= multiply_k(&acc, &steps, lds);
         steps.takes_low_parts = true;

@@ -5,7 +5,7 @@
 #include "scaled/args.h"
 
 HOST_DEVICE void shuffle_run(const ShuffleArgs *args, int64_t run) {
-    const int run_items = 1 << args->from.run_log2;
+    const int run_items = args->run_items;
     const int64_t of_groups = run / SHUFFLE_ROWS, first = of_groups % args->row_runs * run_items;
     const int64_t row = of_groups / args->row_runs * SHUFFLE_ROWS + run % SHUFFLE_ROWS;
     char *to = args->to + run * run_items * args->item_bytes;

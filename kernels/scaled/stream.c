@@ -12,9 +12,10 @@ typedef union {
 } Lds;
 
 // Loads return in order on AMD, and these are needed before the weights that follow them.
-INLINE void fetch_staged(Tokens *tokens, Scales *scales, const Operand *b, Step step) {
+INLINE void fetch_staged(Tokens *tokens, Scales *scales, Wave *own, Step step) {
     keep_order();
-    fetch_scales(scales, &tokens->a, b, step);
+    fetch_groups(&own->groups, step);
+    fetch_scales(scales, &tokens->a, &own->weights.b, step);
     fetch_tokens(tokens, step);
     keep_order();
 }
@@ -23,7 +24,8 @@ INLINE void fetch_staged(Tokens *tokens, Scales *scales, const Operand *b, Step 
 // the fallback flags.
 INLINE uint32_t stream_k(Accumulators *acc, const TileArgs *args, Tile tile, int whole_k, Lds *lds) {
     const int wave = wave_id();
-    Wave own = {weights_of(args, tile, wave), wave, splits_tokens(args->a.format, B_FORMAT), 0};
+    Wave own = {weights_of(args, tile, wave), wave, splits_tokens(args->a.format, B_FORMAT), 0,
+                groups_of(args, tile, wave)};
     int k = tile.first_k + (whole_k - tile.first_k - 1) / STEP_K * STEP_K, stage = 0;
     const Step remainder = {k, whole_k - k, true};
 
@@ -33,7 +35,9 @@ INLINE uint32_t stream_k(Accumulators *acc, const TileArgs *args, Tile tile, int
     fetch_slices(&own.weights, 0, SLICES, remainder);
     Tokens tokens = tokens_of(args, tile, &routes);
     Scales scales = scales_of(args, tile);
-    fetch_staged(&tokens, &scales, &own.weights.b, remainder);
+    fetch_staged(&tokens, &scales, &own, remainder);
+    UNROLL
+    for (int each = 0; each < MASKS_TOKEN * STAGES; each++) write_zeros(lds->stages[each].tokens);
     await_tokens(&tokens); // or the loop would wait for every load, as this way into it must
 
     NO_UNROLL
@@ -43,8 +47,10 @@ INLINE uint32_t stream_k(Accumulators *acc, const TileArgs *args, Tile tile, int
         if (STAGES == 1) lds_barrier(); // every wave has read the last step
         write_scales(&scales, &tokens.a, &own.weights.b, staged_scales(&lds->stages[stage]));
         write_tokens(&tokens, lds->stages[stage].tokens, &own.flags);
+        write_token_sums(&tokens, staged_scales(&lds->stages[stage]));
+        convert_groups(&own.groups);
         HOLD(own.flags); // or it would keep the codes, and the next loads could not have their registers
-        fetch_staged(&tokens, &scales, &own.weights.b, next);
+        fetch_staged(&tokens, &scales, &own, next);
         // Where a wait is for every load, all must start just after it, into registers of their own.
         Weights ahead = own.weights;
         if (!LOADS_RETURN_IN_ORDER) fetch_slices(&ahead, 0, SLICES, next);
@@ -58,7 +64,7 @@ INLINE uint32_t stream_k(Accumulators *acc, const TileArgs *args, Tile tile, int
         k -= STEP_K;
     } while (k >= tile.first_k);
     lds_barrier(); // every wave has done with the stages
-    return own.flags;
+    return own.flags | flags_of_sums(acc);
 }
 
 // Tiles that read the same weights run together.
@@ -75,7 +81,8 @@ INLINE Tile own_tile(const TileArgs *args) {
 
 // Left alone, NVIDIA's compiler gives the fallback registers that cost a CU its other workgroups.
 enum {
-    LOOP_REGISTERS = 2 * SLICES * BLOCKS * FRAGMENT_PIECES * (4 + APPLIES_MX_SCALES) + 5 * TOKEN_LOADS +
+    LOOP_REGISTERS = 2 * SLICES * BLOCKS * FRAGMENT_PIECES * (4 + !!PIECE_SCALES) + 5 * TOKEN_LOADS +
+                     (2 + 5 * GROUP_LOADS) * !!GROUP_K * BLOCKS * FRAGMENT_PIECES +
                      (1 + PROMOTES) * STRIPS * BLOCKS * ACC_VALUES + 36,
     CU_WORKGROUPS = GREATER(65536 / THREADS / LOOP_REGISTERS, 1),
 };

@@ -96,6 +96,11 @@ INLINE TileRow row_of_b(const TileArgs *args, Tile tile, int place, uint32_t gat
     return row;
 }
 
+// int8 tokens have one each.
+INLINE float scale_of_token(const TileArgs *args, int row) {
+    return *(const float *)(args->a.scales.data + row * args->a.scales.row_stride);
+}
+
 // From the block scales of a tile's first half to those of the half asked for. They differ if it is gated, or
 // two blocks wide. No tile is both.
 INLINE uint32_t offset_of_half(const TileArgs *args, Tile tile, bool is_second) {

@@ -3,9 +3,9 @@
 
 #include "common/gating.h"
 #include "common/matrix_view.h"
-#include "common/operand.h"
 #include "common/pixel_view.h"
 #include "common/routes.h"
+#include "common/scale_map.h"
 #include "formats/minifloat.h"
 
 // A step of the main loop takes 128 bytes from each row of 16-bit elements: a whole cache line on every chip.
@@ -17,9 +17,13 @@ enum { TRANSPOSED_RUN = 4 };
 // A variant's PRODUCT: what its matrix instructions are given. Macros, since they also choose a kernel's
 // feed.
 #define PLAIN 0       // 16-bit operands
-#define DEQUANTIZED 1 // a 16-bit A, and a B that becomes bf16 in the kernel
+#define DEQUANTIZED 1 // a 16-bit A, and a B that becomes 16-bit in the kernel
 #define NATIVE_FP8 2  // e4m3
 #define NATIVE_MX 3   // fp8 or fp4, and the scales
+#define NATIVE_INT8 4 // with sums in int32, and a scale for each row of A
+
+// Past this K, a sum of int8's products could leave int32.
+enum { MAX_INT8_K = (1 << 17) - 1 };
 
 // The K in such a step. Only where scales come in words has fp4 the room in LDS for a whole line of each row.
 #define TILED_STEP_K(product, a_bits, b_bits, scale_words)                                                   \
@@ -31,6 +35,7 @@ typedef struct {
     PixelView view, residual;
     MatrixView bias, scale; // the scale is one row
     const float *input_scale;
+    const Parts *parts; // of the scale; output_of() points it at the kernel's own arguments
     int64_t bias_batch_stride, scale_batch_stride; // in bytes
     Activation activation;
     ElementType type, bias_type, residual_type;
@@ -81,6 +86,7 @@ typedef struct {
 // A batch of products, which lie side by side in the output. What every kernel reads comes last, next to an
 // operation's own arguments, since a short kernel feels each cache line of them that it misses.
 typedef struct {
+    ScaleMap scale_map; // B's
     // For tile/fallback.h: the caller's own A, where `a` may be what a pass has made of it.
     Operand given_a;
     const uint32_t *flagged_rows; // not zero for a row that bf16 could not hold; may be null

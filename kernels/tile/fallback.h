@@ -7,6 +7,15 @@
 #include "formats/fp16_parts.h"
 #include "tile/epilogue/gate.h"
 
+// For the kinds of operand that only their own kernels take, and those that take any.
+#ifdef SCALING
+#define IS_SCALED_BY(operand, kind) (SCALING == (kind))
+#define SUMS_INTEGERS(args) false
+#else
+#define IS_SCALED_BY(operand, kind) ((operand)->scaling == (kind))
+#define SUMS_INTEGERS(args) ((args)->given_a.format == INT8 && (args)->k <= MAX_INT8_K)
+#endif
+
 // Whether any thread of the workgroup has a fallback flag. `votes` is LDS that nobody is using, a word a
 // wave.
 INLINE bool workgroup_has_flags(uint32_t flags, uint32_t *votes, int waves) {
@@ -52,20 +61,37 @@ INLINE float scale_left(const Operand *operand, int row, int k) {
     return scale_value(scale == NAN_SCALE ? scale : scale - nearest_safe_scale(scale) + UNIT_SCALE);
 }
 
+INLINE float weight_scale_left(const TileArgs *args, const Operand *b, int row, int k) {
+    if (!IS_SCALED_BY(b, GROUP_SCALED)) return scale_left(b, row, k);
+    return load_scale(b->scale_format, group_scale_at(b, &READ_AFRESH(*args)->scale_map, row, k));
+}
+
+INLINE float weight_zero(const TileArgs *args, const Operand *b, int batch, int row, int k) {
+    return IS_SCALED_BY(b, GROUP_SCALED) && b->format == INT4
+               ? zero_point(&READ_AFRESH(*args)->scale_map, batch, row, k)
+               : 0;
+}
+
 // The operand's row for each piece of a lane's fragment.
 typedef struct {
     int of[FRAGMENT_PIECES];
 } FragmentRows;
 
-INLINE Fragment gather_fragment(const Operand *operand, ElementType type, FragmentRows rows, int k,
-                                int end_k) {
+// `args` is null for A.
+INLINE Fragment gather_fragment(const TileArgs *args, const Operand *operand, ElementType type,
+                                FragmentRows rows, int k, Tile block) {
     Fragment fragment = {{{0}}};
     NO_UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++) {
         const int row = i ? rows.of[FRAGMENT_PIECES - 1] : rows.of[0];
-        const Octet values =
-            times(gather_values(operand, row, k + fragment_column(lane_id(), i) * PIECE_ELEMENTS, end_k),
-                  scale_value(nearest_safe_scale(mx_scale_at(operand, row, k))));
+        const int own_k = k + fragment_column(lane_id(), i) * PIECE_ELEMENTS;
+        const float scale =
+            args && IS_SCALED_BY(operand, NV_SCALED)
+                ? decode(E4M3, *(const uint8_t *)scale_at(operand, row, lesser(own_k, block.end_k - 1)))
+                : scale_value(nearest_safe_scale(mx_scale_at(operand, row, k)));
+        const Octet values = times(less(gather_values(operand, row, own_k, block.end_k),
+                                        args ? weight_zero(args, operand, block.batch, row, k) : 0),
+                                   scale);
         fragment.piece[0] = fragment.piece[FRAGMENT_PIECES - 1];
         fragment.piece[FRAGMENT_PIECES - 1] =
             type == FP16 ? narrowed(FP16, values.value) : narrowed(BF16, values.value);
@@ -118,9 +144,9 @@ INLINE Accumulator fallback_product(const TileArgs *args, Tile block, bool is_up
     NO_UNROLL
     for (int k = block.first_k; k < block.end_k; k += MX_BLOCK) {
         Operand a = fresh_a(args);
-        const Fragment rows = gather_fragment(&a, a_type, of_a, k, block.end_k);
+        const Fragment rows = gather_fragment(0, &a, a_type, of_a, k, block);
         Operand b = fresh_b(args, block);
-        const Fragment columns = gather_fragment(&b, b_type, of_b, k, block.end_k);
+        const Fragment columns = gather_fragment(args, &b, b_type, of_b, k, block);
         Accumulator part = {{0}};
         if (b_type == FP16)
             matrix_step(FP16, columns, rows, &part);
@@ -132,9 +158,14 @@ INLINE Accumulator fallback_product(const TileArgs *args, Tile block, bool is_up
         NO_UNROLL
         for (int i = 0; i < ACC_VALUES; i++) { // a gathered `a` has no scales
             const int row = block.first_row + lesser(acc_column(lane_id(), i), block.rows - 1);
-            const float scale = scale_left(&a, row, k) *
-                                scale_left(&b, channel_row(args, block, acc_row(lane_id(), i), is_up), k);
-            shift_in(&acc, acc.value[0] + part.value[0] * scale);
+            const float scale =
+                scale_left(&a, row, k) *
+                weight_scale_left(args, &b, channel_row(args, block, acc_row(lane_id(), i), is_up), k);
+            const int32_t sum =
+                SUMS_INTEGERS(args) ? (int32_t)bits_from_float(acc.value[0]) + (int32_t)part.value[0] : 0;
+            shift_in(&acc, !SUMS_INTEGERS(args)         ? acc.value[0] + part.value[0] * scale
+                           : k + MX_BLOCK < block.end_k ? float_from_bits((uint32_t)sum)
+                                                        : (float)sum * scale);
             shift_in(&part, 0);
         }
     }

@@ -42,3 +42,8 @@ typedef struct {
 
 INLINE int wave_first_row(int wave) { return wave / WAVES_N * WAVE_GAP; }
 INLINE int wave_first_column(int wave) { return wave % WAVES_N * BLOCKS * MATRIX_SIDE; }
+
+// The row of the tile that a lane's ith sum in a strip is for, where B is the product's first operand.
+INLINE int lane_row(int wave, int strip, int i) {
+    return wave_first_row(wave) + strip * STRIP_GAP + acc_column(lane_id(), i);
+}

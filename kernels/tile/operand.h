@@ -124,7 +124,7 @@ INLINE uint32_t mask_past(int k, int step_k) { return k < step_k ? 0 : BUFFER_RE
 // Whether K may end inside a piece, where a 16-byte load would read past the row. Other operands end at a
 // whole piece, or are padded with zeros.
 INLINE bool may_be_cut(Side side) {
-    return CUTS_PIECES || (side == OF_B && PRODUCT == DEQUANTIZED && (B_BITS == 8 || SCALING != MX_SCALED));
+    return CUTS_PIECES || (side == OF_B && PRODUCT == DEQUANTIZED && (B_BITS == 8 || !PIECE_SCALES));
 }
 
 // For a thread's offsets in the remainder. It masks a piece that is cut, too.

@@ -56,6 +56,7 @@ INLINE Tile rows_from(Tile tile, int top, int most) {
 // Where the tile's split of K leaves its sums, and its batch's own scale and bias.
 INLINE Output output_of(const TileArgs *args, Tile tile) {
     Output out = args->out;
+    out.parts = &args->scale_map.parts;
     out.view.data = (float *)out.view.data + tile.split * args->schedule.split_stride;
     out.scale.data = (char *)out.scale.data + tile.batch * out.scale_batch_stride;
     out.bias.data = (char *)out.bias.data + tile.batch * out.bias_batch_stride;

@@ -36,7 +36,7 @@ INLINE TileRow row_at(const Steps *steps, Side side, int place) {
                         : row_of_b(steps->args, steps->tile, place, GATE_RUN);
 }
 
-INLINE bool splits_a(const Steps *steps) { return PRODUCT == DEQUANTIZED && steps->a.format == AS_FP16; }
+INLINE bool splits_a(const Steps *steps) { return CONVERTS_A && steps->a.format == AS_FP16; }
 
 // Iteration 0 takes this step, so that the main loop has no remainder to mask.
 INLINE int remainder_step(const Steps *steps) { return steps->first + steps->count - 1; }
@@ -47,4 +47,11 @@ INLINE int step_at(const Steps *steps, int iteration) { return steps->first + it
 // The same for loads that run ahead. Past the end it repeats the remainder, to stay within the operands.
 INLINE int bounded_step_at(const Steps *steps, int iteration) {
     return step_at(steps, lesser(iteration, steps->count));
+}
+
+// Of the block scales of the ith row of A that a lane has sums of.
+INLINE uint32_t token_scale_offset(const Steps *steps, int wave, int i) {
+    const int row = lane_row(wave, i / ACC_COLUMNS, i % ACC_COLUMNS * 2);
+    return offset_if(steps->a.scaling == BLOCK_SCALED && row < steps->tile.rows,
+                     row_bytes(&steps->a.scales, row));
 }

@@ -43,6 +43,7 @@
 #define IS_SCALED 0
 #define B_FORMAT AS_BF16
 #define SCALING UNSCALED
+#define GROUP_K 0
 #endif
 
 #ifndef PRODUCT
@@ -63,10 +64,18 @@
 enum {
     A_BITS = BITS_OF(A_FORMAT),
     B_BITS = BITS_OF(B_FORMAT),
-    IS_NATIVE = PRODUCT == NATIVE_FP8 || PRODUCT == NATIVE_MX,
-    // Block scales do not fold into bf16 exactly, so each step's accumulators are multiplied by them in fp32
-    // and added to the rest. That is called promotion.
-    PROMOTES = SCALING == BLOCK_SCALED,
+    IS_NATIVE = PRODUCT >= NATIVE_FP8,
+    IS_INT4 = B_FORMAT == INT4, // which has zero points
+    // B becomes bf16 whatever A is, so A may have any format. Otherwise it has TYPE.
+    CONVERTS_A = PRODUCT == DEQUANTIZED && !IS_TYPED_FORMAT(B_FORMAT),
+    // Block and group scales do not fold into bf16 exactly, so the accumulators of a step or a group are
+    // multiplied by them in fp32 and added to the rest. That is called promotion.
+    PROMOTES = SCALING == BLOCK_SCALED || SCALING == GROUP_SCALED,
+    // The bytes of scales that the codec takes with each piece.
+    PIECE_SCALES = PRODUCT != DEQUANTIZED ? 0
+                   : SCALING == NV_SCALED ? 2
+                                          : SCALING == MX_SCALED,
+    PIECE_SCALE_K = SCALING == NV_SCALED ? (int)NV_BLOCK : (int)MX_BLOCK,
     // The epilogue applies a weight's scales that do not change along K.
-    SCALES_COLUMNS = PRODUCT == DEQUANTIZED || PRODUCT == NATIVE_FP8,
+    SCALES_COLUMNS = PRODUCT != PLAIN && PRODUCT != NATIVE_MX,
 };

@@ -53,6 +53,12 @@ INLINE Octet times(Octet values, float factor) {
     return values;
 }
 
+INLINE Octet less(Octet values, float subtrahend) {
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i++) values.value[i] -= subtrahend;
+    return values;
+}
+
 // To an aligned run.
 INLINE void store_octet(ElementType type, void *data, int64_t offset, Octet values) {
     if (type == FP32) {

@@ -14,7 +14,7 @@ from amdkern._api.linear import linear
 from amdkern._api.moe import grouped_gemm, moe_gemm
 from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
-from amdkern._api.weights import Preshuffled, Quantized, preshuffle
+from amdkern._api.weights import Preshuffled, Quantized, dequantize, preshuffle, quantize
 from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx12, on_gfx950, on_gfx1250
 
 __version__ = "0.1.0"
@@ -28,6 +28,7 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
+    "dequantize",
     "dequantize_mx",
     "device_info",
     "explain",
@@ -42,6 +43,7 @@ __all__ = [
     "on_gfx950",
     "on_gfx1250",
     "preshuffle",
+    "quantize",
     "quantize_block",
     "quantize_mx",
     "quantize_tokens",

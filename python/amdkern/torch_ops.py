@@ -17,17 +17,32 @@ from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.moe import grouped_gemm, moe_gemm
 from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
-from amdkern._api.weights import Quantized
+from amdkern._api.weights import USUAL_BLOCKS, dequantize, quantize
 from amdkern._torch import conv, gate, references
-from amdkern._torch.checkpoints import MX_BLOCK, SCALE_BLOCK, is_fp4, row_length
-from amdkern._torch.references import Weight
+from amdkern._torch.checkpoints import MX_BLOCK, SCALE_BLOCK, block_count, row_length
 from amdkern._torch.registry import define
+from amdkern._torch.weights import Weight
 
 __all__: list[str] = []
 
 
 def _product(x: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
     return x.new_empty((*x.shape[:-1], *weight.shape[-2:-1]), dtype=dtype)
+
+
+def _description(prefix: str = "") -> str:
+    """The arguments that stand for a Quantized's own, which are a Weight's last fields."""
+    kinds = "int[]", "str", "int[]", "Tensor", "Tensor"
+    return ", ".join(
+        f"{kind}? {prefix}{name}=None" for kind, name in zip(kinds, Weight._fields[2:], strict=True)
+    )
+
+
+def _wvsplitk_kernel(
+    x: Tensor, data: Tensor, bias: Any, x_scale: Any, scale: Any, dtype: Any, *told: Any
+) -> Any:
+    weight, scale = Weight(data, scale, *told).passed()
+    return wvsplitk_gemm(x, weight, bias, x_scale=x_scale, weight_scale=scale, out_dtype=dtype)
 
 
 def _define_linear() -> None:
@@ -41,13 +56,13 @@ def _define_linear() -> None:
     )
     define(
         "wvsplitk_gemm(Tensor x, Tensor weight, Tensor? bias=None, Tensor? x_scale=None, "
-        "Tensor? weight_scale=None, ScalarType? out_dtype=None) -> Tensor",
-        lambda x, weight, bias, x_scale, weight_scale, dtype: wvsplitk_gemm(
-            x, weight, bias, x_scale=x_scale, weight_scale=weight_scale, out_dtype=dtype
+        f"Tensor? weight_scale=None, ScalarType? out_dtype=None, {_description()}) -> Tensor",
+        _wvsplitk_kernel,
+        lambda x, weight, bias, x_scale, weight_scale, dtype, *told: _product(
+            x, weight, dtype or conv.result_dtype(x)
         ),
-        lambda x, weight, *rest: _product(x, weight, rest[-1] or conv.result_dtype(x)),
-        lambda x, weight, bias, x_scale, weight_scale, dtype: references.gemm(
-            x, weight, x_scale, weight_scale, bias
+        lambda x, weight, bias, x_scale, weight_scale, dtype, *told: references.gemm(
+            x, Weight(weight, weight_scale, *told), x_scale, bias
         ).to(dtype or conv.result_dtype(x)),
         casts=True,
     )
@@ -59,7 +74,9 @@ def _define_scaled(function: Callable[..., Tensor]) -> None:
         "ScalarType? out_dtype=None, int? split_k=None) -> Tensor",
         lambda *args: function(*args[:5], out_dtype=args[5], split_k=args[6]),
         lambda a, b, *rest: _product(a, b, rest[-2] or torch.bfloat16),
-        lambda *args: references.gemm(*args[:5]).to(args[5] or torch.bfloat16),
+        lambda a, b, a_scale, b_scale, bias, dtype, _: references.gemm(
+            a, Weight(b, b_scale), a_scale, bias
+        ).to(dtype or torch.bfloat16),
     )
 
 
@@ -82,16 +99,18 @@ def _activation(name: str, *changes: Any) -> Activation:
     return replace(as_activation(name), **changed) if changed else as_activation(name)
 
 
+def _moe_weights(args: tuple[Any, ...]) -> tuple[Weight, Weight]:
+    return Weight(args[1], args[5], *args[18:23]), Weight(args[2], args[6], *args[23:])
+
+
 def _moe_kernel(*args: Any) -> Any:
-    (x, w1, w2, *routes), w1_scale, (w2_scale, w1_bias, w2_bias) = args[:5], args[5], args[6:9]
-    activation, expert_map, weighs_input, quantizes, as_fp8, *changes, parts = args[9:]
-    if parts is not None:
-        w1, w1_scale = Quantized(w1, w1_scale, "mxfp4" if is_fp4(w1) else "fp8", parts=parts), None
+    (w1, w1_scale), (w2, w2_scale) = (weight.passed() for weight in _moe_weights(args))
+    w1_bias, w2_bias, activation, expert_map, weighs_input, quantizes, as_fp8, *changes = args[7:18]
     return moe_gemm(
-        x,
+        args[0],
         w1,
         w2,
-        *routes,
+        *args[3:5],
         w1_scale=w1_scale,
         w2_scale=w2_scale,
         w1_bias=w1_bias,
@@ -104,12 +123,11 @@ def _moe_kernel(*args: Any) -> Any:
 
 
 def _moe_differentiable(*args: Any) -> Tensor:
-    x, w1, w2, weights, ids, w1_scale, w2_scale, w1_bias, w2_bias = args[:9]
-    activation, expert_map, weighs_input, quantizes, as_fp8, *changes, parts = args[9:]
+    x, _, _, weights, ids = args[:5]
+    w1_bias, w2_bias, activation, expert_map, weighs_input, quantizes, as_fp8, *changes = args[7:18]
     result: Tensor = references.moe(
         x,
-        Weight(w1, w1_scale, parts),
-        Weight(w2, w2_scale),
+        *_moe_weights(args),
         weights,
         ids,
         w1_bias,
@@ -122,6 +140,11 @@ def _moe_differentiable(*args: Any) -> Tensor:
     return result.to(x.dtype)
 
 
+def _grouped_kernel(x: Tensor, data: Tensor, offsets: Tensor, scale: Any, bias: Any, *told: Any) -> Any:
+    weights, scale = Weight(data, scale, *told).passed()
+    return grouped_gemm(x, weights, offsets, weight_scale=scale, bias=bias)
+
+
 def _define_experts() -> None:
     define(
         "moe_gemm(Tensor x, Tensor w1, Tensor w2, Tensor topk_weights, Tensor topk_ids, "
@@ -129,20 +152,18 @@ def _define_experts() -> None:
         'str activation="silu", Tensor? expert_map=None, bool apply_router_weight_on_input=False, '
         "bool quantize_activations=False, bool as_fp8=False, "
         "bool? interleaved=None, float? alpha=None, float? beta=None, float? limit=None, "
-        "int[]? w1_parts=None) -> Tensor",
+        f"{_description('w1_')}, {_description('w2_')}) -> Tensor",
         _moe_kernel,
         lambda x, *rest: x.new_empty(x.shape),
         _moe_differentiable,
     )
     define(
         "grouped_gemm(Tensor x, Tensor weights, Tensor offsets, Tensor? weight_scale=None, "
-        "Tensor? bias=None) -> Tensor",
-        lambda x, weights, offsets, scale, bias: grouped_gemm(
-            x, weights, offsets, weight_scale=scale, bias=bias
-        ),
+        f"Tensor? bias=None, {_description()}) -> Tensor",
+        _grouped_kernel,
         lambda x, weights, *rest: x.new_empty((x.shape[0], weights.shape[1])),
-        lambda x, weights, offsets, scale, bias: references.grouped(
-            x, Weight(weights, scale), offsets, bias
+        lambda x, weights, offsets, scale, bias, *told: references.grouped(
+            x, Weight(weights, scale, *told), offsets, bias
         ).to(x.dtype),
     )
 
@@ -163,8 +184,56 @@ def _fake_quantize_block(x: Tensor, block: list[int], dtype: torch.dtype | None)
     return x.new_empty(x.shape, dtype=dtype or torch.float8_e4m3fn), x.new_empty(scales, dtype=torch.float32)
 
 
+def _quantize_kernel(weight: Tensor, format: str, block: list[int] | None) -> list[Tensor]:
+    result = quantize(weight, format, block=block)
+    return [
+        each for each in (result.data, result.scale, result.zero, result.global_scale) if each is not None
+    ]
+
+
+def _fake_quantize(weight: Tensor, format: str, block: list[int] | None) -> list[Tensor]:
+    *experts, rows, k = weight.shape
+    if format.startswith("mx"):
+        return list(_fake_quantize_mx(weight, format, "rceil"))
+    sides = block or USUAL_BLOCKS.get(format, (1, k))
+    blocks = *experts, block_count(rows, sides[0]), block_count(k, sides[1])
+    if format in ("int8", "fp8"):
+        codes = _rows_of(weight, k, torch.int8 if format == "int8" else torch.float8_e4m3fn)
+        return [codes, weight.new_empty(blocks, dtype=torch.float32)]
+    codes = _rows_of(weight, k // 2, torch.uint8)
+    if format == "int4":
+        return [codes, weight.new_empty(blocks), weight.new_empty(blocks, dtype=torch.uint8)]
+    return [
+        codes,
+        weight.new_empty(blocks, dtype=torch.float8_e4m3fn),
+        weight.new_empty((*experts, 1), dtype=torch.float32),
+    ]
+
+
+def _fake_dequantize(
+    data: Tensor, scale: Tensor, format: str, dtype: torch.dtype | None, *rest: Any
+) -> Tensor:
+    data = data.flatten(2) if data.dim() == 4 else data
+    return _rows_of(data, Weight(data, scale, format=format).row_length, dtype or torch.bfloat16)
+
+
 def _define_quantizers() -> None:
     """Codes have no gradient."""
+    define(
+        "quantize(Tensor weight, str format, int[]? block=None) -> Tensor[]",
+        _quantize_kernel,
+        _fake_quantize,
+        None,
+    )
+    define(
+        "dequantize(Tensor data, Tensor scale, str format, ScalarType? out_dtype=None, int[]? parts=None, "
+        "int[]? block=None, Tensor? zero=None, Tensor? global_scale=None) -> Tensor",
+        lambda data, scale, format, dtype, parts, *rest: dequantize(
+            Weight(data, scale, parts, format, *rest).passed()[0], out_dtype=dtype
+        ),
+        _fake_dequantize,
+        None,
+    )
     define(
         'quantize_mx(Tensor x, str format="mxfp8", str rounding="rceil") -> (Tensor, Tensor)',
         lambda x, format, rounding: quantize_mx(x, format, rounding=rounding),

@@ -173,7 +173,12 @@ def test_shuffled_and_plain_weights_cannot_be_confused(backend):
     refuses(
         backend,
         mxfp8_gemm,
-        {**operands, "b": dataclasses.replace(shuffled, _layout=((300, 256), None, None, None))},
+        {
+            **operands,
+            "b": dataclasses.replace(
+                shuffled, _unpacked=shuffled._unpacked._replace(layout=((300, 256), None, None, None))
+            ),
+        },
         ValueError,
         "not as preshuffle() left it",
     )

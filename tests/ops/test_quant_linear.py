@@ -1,6 +1,7 @@
 """amdkern.nn.QuantLinear."""
 
 import copy
+import io
 import pickle
 
 import amdkern
@@ -8,6 +9,7 @@ import pytest
 import torch
 from amdkern import dequantize_mx, quantize_mx
 from amdkern.nn import SERVED, QuantLinear, calls
+from support.formats import assert_equal, weight_of
 from support.scaled import assert_exact, fp8, mx
 from support.tensors import assert_close, integers
 
@@ -127,8 +129,8 @@ def test_bad_layers_are_refused_when_they_are_made(backend):
         QuantLinear(weight.codes, weight.scale[:1])
     with pytest.raises(TypeError, match="weight_scale is a float"):
         QuantLinear(weight.codes, 1.0)
-    with pytest.raises(ValueError, match="format is 'int4'"):
-        QuantLinear.from_linear(torch.nn.Linear(32, 2), "int4")
+    with pytest.raises(ValueError, match="format is 'int3'"):
+        QuantLinear.from_linear(torch.nn.Linear(32, 2), "int3")
 
 
 @pytest.mark.parametrize("codes", [torch.uint8, torch.int64, torch.bool, torch.float8_e4m3fn], ids=str)
@@ -160,3 +162,98 @@ def test_from_linear_leaves_its_source_alone(backend):
     layer, bias = QuantLinear.from_linear(linear), linear.bias.detach().clone()
     layer.load_state_dict(layer.state_dict() | {"bias": bias + 1})
     assert torch.equal(linear.bias, bias)
+
+
+DESCRIBED = {
+    "int4": {"block": (1, 64), "scale_type": torch.float16},
+    "int8": {"block": (1, None), "most": 9},
+    "nvfp4": {"parts": (7, 13)},
+    "fp8": {"block": (None, None), "parts": (7, 13)},
+}
+each_format = pytest.mark.parametrize("format", DESCRIBED)
+
+
+@each_format
+def test_a_quantized_is_held_as_it_is_and_survives_storing_and_casts(backend, format):
+    (weight, values), (other, _) = (
+        weight_of(backend, format, 20, 160, **DESCRIBED[format]) for _ in range(2)
+    )
+    x, bias = (
+        backend.place(integers(3, 160, dtype=torch.float16)),
+        backend.place(integers(20, dtype=torch.float16)),
+    )
+    layer, wanted = QuantLinear(weight, None, bias), x.cpu().double() @ values.T + bias.cpu()
+    assert (layer.weight.data_ptr(), layer.in_features, layer.out_features) == (
+        weight.data.data_ptr(),
+        160,
+        20,
+    )
+    loaded = QuantLinear(other, bias=bias * 0)
+    loaded.load_state_dict(layer.state_dict())
+    stored = io.BytesIO()
+    torch.save(copy.deepcopy(layer), stored)
+    for each in (
+        layer,
+        loaded,
+        torch.load(io.BytesIO(stored.getvalue()), weights_only=False),
+        copy.deepcopy(layer).double().half(),
+    ):
+        assert_equal(each(x), wanted)
+    assert_equal(layer(x.clone().requires_grad_()).detach(), wanted)
+    assert calls(layer) == {SERVED: 1, "the call needs gradients": 1}
+    assert format in repr(layer)
+
+
+def test_zero_points_are_never_dropped_by_loading(backend):
+    layer = QuantLinear(weight_of(backend, "int4", 8, 64, has_zero=False)[0])
+    with pytest.raises(ValueError, match="weight_zero was given, but this layer was made without one"):
+        layer.load_state_dict(QuantLinear(weight_of(backend, "int4", 8, 64)[0]).state_dict(), strict=False)
+
+
+@pytest.mark.parametrize("static", [None, 0.02])
+@pytest.mark.parametrize("format", ["int8", "fp8"])
+def test_activations_are_quantised_by_token_or_by_a_static_scale(backend, format, static):
+    (weight, values), x = weight_of(backend, format, 20, 128, **DESCRIBED[format]), backend.normal(3, 128)
+    scale = None if static is None else backend.place(torch.tensor([static]))
+    layer = QuantLinear(weight, quantize_activations=True, input_scale=scale)
+    codes, scales = amdkern.quantize_tokens(x, scale, out_dtype=torch.int8 if format == "int8" else None)
+    rounded = codes.cpu().double() * scales.cpu()
+    for result in (layer(x), layer(x.clone().requires_grad_())):
+        assert_close(result, rounded, values)
+    assert static is None or rounded.abs().max() < x.abs().max() or format == "fp8"
+
+
+@pytest.mark.parametrize(
+    ("format", "block", "error"),
+    [
+        ("int4", None, 0.1),
+        ("int4", (1, 32), 0.08),
+        ("int8", None, 0.01),
+        ("nvfp4", None, 0.13),
+        ("fp8", (32, 32), 0.04),
+    ],
+)
+def test_quantising_a_linear_to_a_format_of_quantize(backend, format, block, error):
+    linear, x = torch.nn.Linear(160, 24, device=backend.device, dtype=torch.bfloat16), backend.normal(3, 160)
+    assert (
+        0
+        < (QuantLinear.from_linear(linear, format, block=block)(x) - linear(x)).norm()
+        < error * linear(x).norm()
+    )
+
+
+def test_what_a_quantized_cannot_go_with_is_refused(backend):
+    int4, one = weight_of(backend, "int4", 8, 64)[0], backend.place(torch.ones(1))
+    order = torch.arange(64, device=backend.device)
+    for options, error, text in [
+        ({"weight_scale": one}, TypeError, "holds its own"),
+        ({"quantize_activations": True}, TypeError, "is int4, which takes only"),
+        ({"input_scale": one}, ValueError, "only activations that meet fp8 or int8"),
+        ({"input_order": order // 2}, ValueError, "each of 0 to 63 once"),
+        ({"input_order": order.float()}, ValueError, "in int32 or int64"),
+        ({"blocked_scales": True}, ValueError, "blocked_scales is set"),
+    ]:
+        with pytest.raises(error, match=text):
+            QuantLinear(int4, **options)
+    with pytest.raises(ValueError, match=r"must be \[\.\.\., 64\]"):
+        QuantLinear(int4, input_order=order)(backend.normal(1, 96))

@@ -104,15 +104,19 @@ def test_a_quantized_stands_for_a_weight_and_its_scale(backend):
         ({"format": "mxfp8"}, TypeError, "must be uint8 or float8_e8m0fnu"),
         ({"block": 128}, TypeError, "block is 128"),
         ({"block": (128, 0)}, ValueError, "two positive ints"),
-        ({"block": (96, 128)}, ValueError, "has block=(96, 128), but must have (128, 128)"),
-        ({"block": (1, 128)}, ValueError, "has shape [2, 1], but must be [192] for each row"),
+        ({"block": (96, 128)}, ValueError, "has block=(96, 128), but fp8 must have 1, 32, 64 or 128 rows"),
+        (
+            {"block": (1, 128)},
+            ValueError,
+            "has shape [2, 1], but must be [192, 1] for blocks of 1 x 128, [192] for each row",
+        ),
         ({"parts": ()}, ValueError, "parts is ()"),
         ({"parts": (2**63,)}, ValueError, "parts is"),
         ({"parts": (96, 95)}, ValueError, "has parts of 191 rows in all, but its data has 192"),
         (
-            {"parts": (96, 96)},
+            {"parts": (64, 64, 64)},
             ValueError,
-            "ends within a block, at row 96, but only the gates of moe_gemm's w1",
+            "has shape [2, 1], but must be [3, 1] for blocks of 128 x 128",
         ),
     ],
 )
@@ -124,11 +128,12 @@ def test_a_description_that_does_not_hold_is_refused(backend, told, error, text)
         )
 
 
-def test_interleaved_gates_have_no_parts(backend):
+def test_parts_are_runs_of_rows_even_where_gates_are_interleaved(backend):
     data, scale = stepped_w1(backend, 96)
-    w1, activation = Quantized(data, scale, "fp8", parts=(96, 96)), Activation("silu", interleaved=True)
-    with pytest.raises(ValueError, match="ends within a block"):
-        ones_layer(backend, 96, w1=w1, activation=activation)
+    w1, activation = Quantized(data, scale, "fp8", parts=(96, 96)), Activation("relu2", interleaved=True)
+    assert ones_layer(backend, 96, w1=w1, activation=activation) == [
+        torch.tensor(48 * 16**3 + 48.0).bfloat16().item()
+    ]
     with pytest.raises(TypeError, match="a quantized weight holds its own"):
         ones_layer(backend, 96, w1=w1, w1_scale=scale)
 

@@ -27,6 +27,10 @@ def calls_on(device):
     ones = zeros(1, 2, dtype=torch.float32) + 1
     experts = zeros(2, 64, 64), zeros(2, 64, 32)
     mx_experts = Quantized(*mx(2, 64, 64), "mxfp8"), Quantized(*mx(2, 64, 32), "mxfp8")
+    int4 = Quantized(
+        zeros(24, 128, dtype=torch.uint8), zeros(24, 2), "int4", zero=zeros(24, 2, dtype=torch.uint8)
+    )
+    int8 = Quantized(zeros(24, 256, dtype=torch.int8), zeros(24), "int8")
     return {
         "decode": (amdkern.wvsplitk_gemm, (x[:2], weight), {}),
         "decode, off alignment": (amdkern.wvsplitk_gemm, (x[:2, 1:129], weight[:, :128]), {}),
@@ -54,6 +58,15 @@ def calls_on(device):
         "dequantize_mx": (amdkern.dequantize_mx, (a, a_scale), {}),
         "quantize_block": (amdkern.quantize_block, (x, (128, 128)), {}),
         "quantize_tokens": (amdkern.quantize_tokens, (x,), {"out_dtype": torch.int8}),
+        "int4": (amdkern.wvsplitk_gemm, (x[:2], int4), {}),
+        "int8 by int8": (
+            amdkern.wvsplitk_gemm,
+            (zeros(40, 256, dtype=torch.int8), int8),
+            {"x_scale": ones[:, 0]},
+        ),
+        "quantize": (amdkern.quantize, (x, "int4"), {}),
+        "quantize, by matrix": (amdkern.quantize, (zeros(130, 32), "nvfp4"), {}),
+        "dequantize": (amdkern.dequantize, (int4,), {}),
         "preshuffle": (preshuffle, mx(2, 16, 64), {}),
     }
 

@@ -180,6 +180,12 @@ def _variant_of(kernel, target):
     return Variant(name, is_mx, **kinds, tokens=tokens, rows=rows, step=step, stages=stages, k_unit=k_unit)
 
 
+def needs_quantized(kernel):
+    """Whether only a Quantized can describe its weights. support/formats.py has those."""
+    constants = kernel.constants
+    return constants.get("B_FORMAT") in ("INT8", "NV_E2M1") or constants.get("GROUP_K", "0") != "0"
+
+
 def variants(backend):
     if not backend.is_gpu:
         return [
@@ -189,8 +195,10 @@ def variants(backend):
         ]
     target = next(target for target in tables.targets() if target.name == backend.name)
     built = [
-        kernel for kernel in tables.kernels(target) if kernel.constants.get("B_FORMAT", "INT8") != "INT8"
-    ]  # test_int8.py has those
+        kernel
+        for kernel in tables.kernels(target)
+        if "B_FORMAT" in kernel.constants and not needs_quantized(kernel)
+    ]
     return [
         *(_variant_of(kernel, target) for kernel in built),
         *(Variant("gather", is_mx, rows=64, step=32, k_unit=32 if is_mx else 16) for is_mx in (True, False)),

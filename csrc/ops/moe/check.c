@@ -43,15 +43,19 @@ static bool check_weights(MoeCall *call, Error *error) {
                     w1->rows, rows, w2->k, call->is_gated ? "gated" : "not gated");
     if (call->quantizing && !(is_quantized(w1->format) && is_quantized(w2->format)))
         return FAIL(error, VALUE_ERROR, "quantize_activations is set, but needs w1 and w2 to be quantised");
+    if (call->quantizing == QUANTIZES_TO_FP8 && (w1->format == INT8 || w2->format == INT8))
+        return FAIL(error, TYPE_ERROR,
+                    "quantize_activations is 'fp8', but against int8 weights must be True or False");
     return !call->quantizing || (check_takes_quantized_x(w1, "quantize_activations is set", error) &&
                                  check_takes_quantized_x(w2, "quantize_activations is set", error));
 }
 
 bool moe_check(MoeCall *call, Platform platform, Tensor *result, Error *error) {
     const GivenOperand *w1 = &call->w1.operand, *w2 = &call->w2.operand;
-    const Tensor *const operands[] = {call->x,        w1->codes,        w2->codes,     w1->scales,
-                                      w2->scales,     call->w1.bias,    call->w2.bias, call->topk_weights,
-                                      call->topk_ids, call->expert_map, call->out,     call->workspace};
+    const Tensor *const operands[] = {call->x,          w1->codes,        w2->codes,     w1->scales,
+                                      w2->scales,       w1->zeros,        w2->zeros,     w1->global_scale,
+                                      w2->global_scale, call->w1.bias,    call->w2.bias, call->topk_weights,
+                                      call->topk_ids,   call->expert_map, call->out,     call->workspace};
     const int count = sizeof operands / sizeof operands[0];
     return check_places(operands, count, error) && check_tokens(call->x, platform, error) &&
            check_weights(call, error) && check_routes(call, error) &&
@@ -61,9 +65,10 @@ bool moe_check(MoeCall *call, Platform platform, Tensor *result, Error *error) {
 
 static ExpertGemms fold_stage(const MoeCall *call, const ExpertWeights *weights) {
     ExpertGemms gemms = fold_expert_weights(weights, checked_type(call->x));
+    const Format format = weights->operand.format;
     if (call->quantizing)
         gemms.quantizes_to =
-            call->quantizing == QUANTIZES_LIKE_WEIGHTS && weights->operand.format == E2M1 ? E2M1 : E4M3;
+            call->quantizing == QUANTIZES_LIKE_WEIGHTS && codec_of(format) != FP8 ? format : E4M3;
     return gemms;
 }
 

@@ -12,7 +12,8 @@ static bool has_loadable_experts(const ExpertGemms *gemms) {
     const Operand *b = &gemms->gemm.b;
     const int64_t rows = gemms->activation.up_rows + (LARGEST_TILE_SIDE << gemms->activation.row_shift);
     return b->codes.batch_stride % PIECE_BYTES == 0 && b->codes.group_stride / SHUFFLE_ROWS <= FAR / rows &&
-           b->scales.group_stride / SHUFFLE_ROWS <= FAR / rows;
+           larger(b->scales.group_stride, gemms->gemm.scale_map.zeros.group_stride) / SHUFFLE_ROWS <=
+               FAR / rows;
 }
 
 // The first column whose up enters a block of scales that its gate does not, or zero if there is none.
@@ -54,7 +55,8 @@ bool has_native_experts(const ExpertGemms *gemms, const Device *device) {
 static int most_rows_of(const ScaledGemm *gemm, double mean_rows, const Device *device) {
     const Family family = device->target->family;
     if (family == HOPPER) return 0;
-    const bool is_light = !is_quantized(gemm->b.format) || gemm->a.scaling == MX_SCALED;
+    const bool is_light =
+        !is_quantized(gemm->b.format) || gemm->a.scaling == MX_SCALED || gemm->a.format == INT8;
     return (int)fmin(fmax(2 * mean_rows - 1, 32),
                      is_light || (family != CDNA3 && family != CDNA4) ? 128 : 64);
 }

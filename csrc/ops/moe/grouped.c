@@ -24,8 +24,9 @@ static bool check_host_offsets(const Tensor *offsets, int64_t rows, Error *error
 bool grouped_check(GroupedCall *call, Platform platform, Tensor *result, Error *error) {
     const Tensor *x = call->x, *offsets = call->offsets;
     GivenOperand *weights = &call->weights.operand;
-    const Tensor *const operands[] = {x,       weights->codes, weights->scales, call->weights.bias,
-                                      offsets, call->out,      call->workspace};
+    const Tensor *const operands[] = {
+        x,       weights->codes, weights->scales, weights->zeros, weights->global_scale, call->weights.bias,
+        offsets, call->out,      call->workspace};
     const int count = sizeof operands / sizeof operands[0];
     if (!check_places(operands, count, error) || !check_tokens(x, platform, error) ||
         !check_expert_weights(&call->weights, x, x->shape[1], error) || !check_indices(offsets, error))
@@ -66,8 +67,8 @@ Text grouped_plan_text(const GroupedGemm *grouped, const Device *device, const G
     const ScaledGemm *gemm = &grouped->gemms.gemm;
     Text text = {""};
     append(&text, "grouped_gemm %s E=%d M=%" PRId64 " N=%" PRId64 " K=%" PRId64 " on %s: ",
-           dtype_text(dtype_of_format(gemm->b.format)).chars, grouped->gemms.experts, gemm->tokens,
-           gemm->rows, gemm->k, device->target->name);
+           format_text(gemm->b.format).chars, grouped->gemms.experts, gemm->tokens, gemm->rows, gemm->k,
+           device->target->name);
     if (plan->cpu.kernels)
         describe_cpu(&text, plan->cpu);
     else

@@ -27,10 +27,12 @@ Operand prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementT
         return rows_as_operand((MatrixView){rows, stage->row_bytes / 2, 1}, type);
     const Format format = stage->format;
     const bool is_mx = gemms->gemm.b.scaling == MX_SCALED;
-    const char *scales = rows ? rows + gemms->gemm.k * code_bits(format) / 8 : NULL;
+    const int64_t k = gemms->gemm.k;
+    const char *scales =
+        !rows ? NULL : rows + (format == INT8 ? int8_scale_place(k) : k * code_bits(format) / 8);
+    const int64_t scale_stride = format == INT8 ? 0 : is_mx ? 1 : (int64_t)sizeof(float);
     return (Operand){.codes = plain_view(rows, stage->row_bytes, 1, code_run_log2(format)),
-                     .scales =
-                         plain_view(scales, stage->row_bytes, is_mx ? 1 : sizeof(float), SCALE_RUN_LOG2),
+                     .scales = plain_view(scales, stage->row_bytes, scale_stride, SCALE_RUN_LOG2),
                      .format = format,
                      .scale_format = is_mx ? E8M0 : AS_FP32,
                      .scaling = is_mx ? MX_SCALED : BLOCK_SCALED};
@@ -39,6 +41,8 @@ Operand prepared_rows(const ExpertGemms *gemms, const StagePlan *stage, ElementT
 // It depends on the chip and the weights alone, and so precision does not depend on the number of tokens.
 static void plan_quantizing(ExpertGemms gemms, const Device *device, StagePlan *stage) {
     stage->preparation = QUANTIZED;
+    stage->format = INT8;
+    if (gemms.quantizes_to == INT8) return; // every chip multiplies it
     stage->format = is_fnuz(device->target->fp8) ? E4M3_FNUZ : gemms.quantizes_to;
     gemms.gemm.a = prepared_rows(&gemms, stage, BF16, (Prepared){0});
     if (gemms.gemm.k > MAX_QUANTIZED_K || !has_native_experts(&gemms, device)) stage->preparation = ROUNDED;
@@ -115,9 +119,9 @@ static void describe_stage(Text *text, const StagePlan *stage) {
 Text moe_plan_text(const ExpertLayer *layer, const Device *device, const MoePlan *plan) {
     Text text = {""};
     append(&text, "moe_gemm %s by %s T=%" PRId64 " E=%d top_k=%u H=%" PRId64 " I=%" PRId64 " on %s: ",
-           element_name(layer->type), dtype_text(dtype_of_format(layer->first.gemm.b.format)).chars,
-           layer->tokens, layer->routes.experts, layer->routes.top_k.value, layer->first.gemm.k,
-           layer->second.gemm.k, device->target->name);
+           element_name(layer->type), format_text(layer->first.gemm.b.format).chars, layer->tokens,
+           layer->routes.experts, layer->routes.top_k.value, layer->first.gemm.k, layer->second.gemm.k,
+           device->target->name);
     if (plan->cpu.kernels) {
         describe_cpu(&text, plan->cpu);
         return text;

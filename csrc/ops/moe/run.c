@@ -40,7 +40,8 @@ static bool prepare(const ExpertGemms *gemms, const StagePlan *stage, Inputs inp
                         .scaling = gemms->gemm.b.scaling == MX_SCALED ? MX_SCALED : BLOCK_SCALED,
                         .row_bytes = stage->row_bytes,
                         .workgroups = workgroups_for(groups.rows, queue)};
-    return launch_pass("moe_prepare", args.workgroups, PREPARE_THREADS, &args, sizeof args, queue, error);
+    return launch_pass(gemms->quantizes_to == INT8 ? "moe_int8_rows" : "moe_prepare", args.workgroups,
+                       PREPARE_THREADS, &args, sizeof args, queue, error);
 }
 
 static bool run_stage(ExpertGemms gemms, const StagePlan *stage, Inputs inputs, MatrixView out, Groups groups,

@@ -49,7 +49,7 @@ bool check_expert_weights(ExpertWeights *weights, const Tensor *x, int64_t k, Er
     if (k >= 0 && operand->k != k)
         return FAIL(error, VALUE_ERROR,
                     "%s has %" PRId64 " elements in a row, but must have %" PRId64 " like x%s", codes->name,
-                    operand->k, k, is_packed(operand->format) ? "; a uint8 holds two fp4" : "");
+                    operand->k, k, is_packed(operand->format) ? "; a uint8 holds two 4-bit codes" : "");
     return !weights->bias || check_bias(weights->bias, codes->shape[0], operand->rows, error);
 }
 
@@ -59,19 +59,13 @@ static int64_t expert_stride(const Tensor *tensor) {
 
 ExpertGemms fold_expert_weights(const ExpertWeights *weights, ElementType type) {
     const GivenOperand *operand = &weights->operand;
-    const Tensor *bias = weights->bias, *row_scale = operand->has_row_scales ? operand->scales : NULL;
-    const ScaledGemm gemm = {
-        .b = weight_operand(operand),
-        .row_scale = {row_scale ? row_scale->data : NULL, 0, row_scale ? only_stride(row_scale, 1) : 0},
-        .bias = {bias ? bias->data : NULL, 0, stride_from_end(bias, 1)},
-        .rows = operand->rows,
-        .k = operand->k,
-        .row_scale_format = operand->scale_format,
-        .bias_type = bias ? checked_type(bias) : type,
-        .out_type = type,
-        .is_shuffled = operand->is_shuffled};
+    const Tensor *bias = weights->bias;
+    ScaledGemm gemm = gemm_of_weight(operand, 1);
+    gemm.bias = (MatrixView){bias ? bias->data : NULL, 0, stride_from_end(bias, 1)};
+    gemm.bias_type = bias ? checked_type(bias) : type;
+    gemm.out_type = type;
     return (ExpertGemms){.gemm = gemm,
-                         .row_scale_stride = expert_stride(row_scale),
+                         .row_scale_stride = row_scale_batch_stride(operand),
                          .bias_stride = expert_stride(bias),
                          .experts = (int32_t)operand->codes->shape[0]};
 }

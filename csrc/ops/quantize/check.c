@@ -12,8 +12,7 @@ static int index_of(const char *name, const char *const *names, int count) {
     return -1;
 }
 
-// Kernels count rows, columns and blocks in 32 bits.
-static bool check_size(const QuantizeCall *call, int64_t block_columns, Error *error) {
+bool check_size(const QuantizeCall *call, int64_t block_columns, Error *error) {
     enum { LIMIT = 1 << 30 };
     const Tensor *values = call->values;
     if (is_empty(values)) return true;
@@ -26,9 +25,9 @@ static bool check_size(const QuantizeCall *call, int64_t block_columns, Error *e
                 values->name, shape_text(values).chars, block_columns);
 }
 
-static bool check_unquantized(const Tensor *x, Platform platform, QuantizeCall *call, Error *error) {
+bool check_unquantized(const Tensor *x, Platform platform, QuantizeCall *call, Error *error) {
     if (!element_type_of(x->dtype, &call->type))
-        return FAIL(error, TYPE_ERROR, "x is %s, but must be bfloat16, float16 or float32",
+        return FAIL(error, TYPE_ERROR, "%s is %s, but must be bfloat16, float16 or float32", x->name,
                     dtype_text(x->dtype).chars);
     call->values = x;
     call->scales = call->static_scale = NULL;

@@ -4,20 +4,28 @@
 #include "ops/scaled/scaled.h"
 
 const ScaledNames scaled_names[] = {
-    [MXFP8_GEMM] = {"mxfp8_gemm", "a", "b", "a_scale", "b_scale"},
-    [BLOCKSCALE_GEMM] = {"blockscale_gemm", "a", "b", "a_scale", "b_scale"},
-    [WVSPLITK_GEMM] = {"wvsplitk_gemm", "x", "weight", "x_scale", "weight_scale"},
+    [MXFP8_GEMM] = {"mxfp8_gemm", "a", "a_scale"},
+    [BLOCKSCALE_GEMM] = {"blockscale_gemm", "a", "a_scale"},
+    [WVSPLITK_GEMM] = {"wvsplitk_gemm", "x", "x_scale"},
 };
+
+// The weight decides what codes the activations may have.
+static bool check_float_scaled_operands(ScaledCall *call, Platform platform, Error *error) {
+    Format format = AS_BF16;
+    if (!format_of(call->a.codes->dtype, &format) || !is_quantized(format))
+        return check_float_scaled_activations(&call->a, NO_CODEC, platform, error) &&
+               check_float_scaled_weight(&call->b, 0, error);
+    return check_float_scaled_weight(&call->b, 0, error) &&
+           check_takes_quantized_x(&call->b, "the activations are quantised", error) &&
+           check_float_scaled_activations(&call->a, codec_of(call->b.format), platform, error);
+}
 
 static bool check_scaled_types(ScaledCall *call, Platform platform, DLDataType *result, Error *error) {
     call->b.expects_row_scales = call->operation == WVSPLITK_GEMM;
     const bool is_mx = call->operation == WVSPLITK_GEMM ? call->b.description.format && is_mx_weight(&call->b)
                                                         : call->operation == MXFP8_GEMM;
-    if (!(is_mx ? check_mx_activations : check_fp8_activations)(&call->a, platform, error) ||
-        !(is_mx ? check_mx_weight : check_float_scaled_weight)(&call->b, 0, error))
-        return false;
-    if (is_quantized(call->a.format) &&
-        !check_takes_quantized_x(&call->b, "the activations are quantised", error))
+    if (is_mx ? !check_mx_activations(&call->a, platform, error) || !check_mx_weight(&call->b, 0, error)
+              : !check_float_scaled_operands(call, platform, error))
         return false;
     ElementType type =
         call->operation == WVSPLITK_GEMM && !is_quantized(call->a.format) ? TYPE_OF(call->a.format) : BF16;
@@ -30,11 +38,13 @@ static bool check_scaled_types(ScaledCall *call, Platform platform, DLDataType *
 
 static bool check_types(ScaledCall *call, Platform platform, DLDataType *result, Error *error) {
     ElementType type = BF16;
-    if (call->operation != WVSPLITK_GEMM || !element_type_of(call->b.codes->dtype, &type))
+    if (call->operation != WVSPLITK_GEMM || call->b.description.format ||
+        !element_type_of(call->b.codes->dtype, &type))
         return check_scaled_types(call, platform, result, error);
     return check_product_types(call->a.codes, call->b.codes, call->bias, call->out_dtype, platform, result,
                                error) &&
-           check_fp8_activations(&call->a, platform, error) && check_unscaled_weight(&call->b, 0, error);
+           check_float_scaled_activations(&call->a, FP8, platform, error) &&
+           check_unscaled_weight(&call->b, 0, error);
 }
 
 static bool check_k(const ScaledCall *call, Error *error) {
@@ -43,13 +53,14 @@ static bool check_k(const ScaledCall *call, Error *error) {
         return FAIL(error, VALUE_ERROR,
                     "%s has %" PRId64 " elements in a row, but must have %" PRId64 " like %s, of shape %s%s",
                     b->codes->name, b->k, a->k, a->codes->name, shape_text(a->codes).chars,
-                    is_packed(a->format) || is_packed(b->format) ? "; a uint8 holds two fp4" : "");
+                    is_packed(a->format) || is_packed(b->format) ? "; a uint8 holds two 4-bit codes" : "");
     return a->k <= MAX_TILED_K || FAIL(error, VALUE_ERROR, "K is %" PRId64 ", but may be 2^29 at most", a->k);
 }
 
 bool scaled_check(ScaledCall *call, Platform platform, Tensor *result, Error *error) {
-    const Tensor *const operands[] = {call->a.codes, call->b.codes, call->a.scales, call->b.scales,
-                                      call->bias,    call->out,     call->workspace};
+    const Tensor *const operands[] = {call->a.codes,  call->b.codes, call->a.scales,
+                                      call->b.scales, call->b.zeros, call->b.global_scale,
+                                      call->bias,     call->out,     call->workspace};
     const int count = sizeof operands / sizeof operands[0];
     DLDataType dtype;
     return check_places(operands, count, error) && check_types(call, platform, &dtype, error) &&
@@ -72,21 +83,14 @@ static Operand activations_operand(const GivenOperand *a, TokenAxis tokens) {
 }
 
 void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *problem) {
-    const Tensor *bias = call->bias, *row_scale = call->b.has_row_scales ? call->b.scales : NULL;
-    *problem = (ScaledProblem){.operation = call->operation};
+    const Tensor *bias = call->bias;
+    *problem = (ScaledProblem){.operation = call->operation, .gemm = gemm_of_weight(&call->b, 0)};
     const TokenAxis tokens = fold_tokens(call->a.codes, call->a.scales, bias, out, &problem->repeats);
-    problem->gemm = (ScaledGemm){
-        .a = activations_operand(&call->a, tokens),
-        .b = weight_operand(&call->b),
-        .row_scale = {row_scale ? row_scale->data : NULL, 0, row_scale ? only_stride(row_scale, 0) : 0},
-        .bias = {bias ? bias->data : NULL, tokens.bias, stride_from_end(bias, 1)},
-        .out = {out->data, tokens.out, stride_from_end(out, 1)},
-        .tokens = tokens.size,
-        .rows = call->b.rows,
-        .k = call->b.k,
-        .row_scale_format = call->b.scale_format,
-        .bias_type = checked_type(bias ? bias : out),
-        .out_type = checked_type(out),
-        .is_shuffled = call->b.is_shuffled,
-    };
+    ScaledGemm *gemm = &problem->gemm;
+    gemm->a = activations_operand(&call->a, tokens);
+    gemm->bias = (MatrixView){bias ? bias->data : NULL, tokens.bias, stride_from_end(bias, 1)};
+    gemm->out = (MatrixView){out->data, tokens.out, stride_from_end(out, 1)};
+    gemm->tokens = tokens.size;
+    gemm->bias_type = checked_type(bias ? bias : out);
+    gemm->out_type = checked_type(out);
 }

@@ -8,7 +8,8 @@
 static int rank_of(const ScaledVariant *variant) {
     enum { EXPERIMENT, PROMOTES, DEQUANTIZES, NATIVE, LEANEST };
     if (is_experiment(variant)) return EXPERIMENT;
-    if (!is_native(variant)) return variant->b_scaling == BLOCK_SCALED ? PROMOTES : DEQUANTIZES;
+    if (!is_native(variant))
+        return variant->b_scaling == BLOCK_SCALED || variant->group_k == MX_BLOCK ? PROMOTES : DEQUANTIZES;
     return variant->as_is || variant->scale_words ? LEANEST : NATIVE;
 }
 
@@ -23,12 +24,13 @@ static TilePlan open_plan(const ScaledVariant *variant, const ScaledProblem *pro
     const Format a = problem->gemm.a.format;
     return (TilePlan){.variant = &variant->tile,
                       .shape = variant->kind == ANY_STRIDES ? &of_gather : NULL,
+                      .splits = a == INT8, // partial sums are floats, and would round
                       .most_rows = problem->most_rows,
                       .has_mx_rows = suits_dequantizing_producer(problem, variant),
-                      .token_work = variant->product != DEQUANTIZED ? TAKES_TOKENS
-                                    : a == AS_FP16                  ? SPLITS_TOKENS
-                                    : is_quantized(a)               ? DEQUANTIZES_TOKENS
-                                                                    : TAKES_TOKENS};
+                      .token_work = variant->product != DEQUANTIZED       ? TAKES_TOKENS
+                                    : splits_tokens(a, variant->b_format) ? SPLITS_TOKENS
+                                    : is_quantized(a)                     ? DEQUANTIZES_TOKENS
+                                                                          : TAKES_TOKENS};
 }
 
 // In the order of the tables, which end with the kernel that takes anything.
@@ -48,7 +50,7 @@ static const ScaledVariant *cheapest(const Candidates *all, const ScaledProblem 
         const ScaledVariant *variant = all->of[i];
         if (is_outranked(variant, top[variant->kind])) continue;
         TilePlan plan = open_plan(variant, problem);
-        plan.splits = problem->splits;
+        if (problem->splits) plan.splits = problem->splits;
         plan = plan_tiles(size, device, plan);
         if (least.shape && !is_better(size, plan, least)) continue;
         best = variant;

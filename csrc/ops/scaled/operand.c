@@ -14,9 +14,10 @@ static bool refuse_type(const GivenOperand *weight, Error *error) {
 
 bool check_takes_quantized_x(const GivenOperand *weight, const char *what, Error *error) {
     const CodecInfo *codec = &codecs[codec_of(weight->format)];
-    return codec->takes_any_x ||
-           FAIL(error, TYPE_ERROR, "%s, but %s is %s, which takes only activations that are not quantised",
-                what, weight->codes->name, codec->name);
+    const bool has_groups = weight->format == INT8 && weight->scaling == GROUP_SCALED;
+    return weight->scaling == MX_SCALED || (codec->x_codec && !has_groups) ||
+           FAIL(error, TYPE_ERROR, "%s, but %s is %s%s, which takes only activations that are not quantised",
+                what, weight->codes->name, codec->name, has_groups ? " in groups" : "");
 }
 
 bool check_no_scales(const GivenOperand *operand, Error *error) {
@@ -30,6 +31,23 @@ static bool is_as_shuffled(const Tensor *tensor, const Tensor *wanted) {
            (is_empty(tensor) || (is_row_major(tensor) && (uintptr_t)tensor->data % PIECE_BYTES == 0));
 }
 
+// What a Quantized may have beside its codes and scales.
+static bool check_extras(const GivenOperand *weight, Error *error) {
+    const Description *told = &weight->description;
+    const char *name = weight->codes->name;
+    int64_t rows = 0;
+    for (int i = 0; i < told->part_count; i++) rows += told->part_rows[i];
+    if (rows && rows != weight->rows)
+        return FAIL(error, VALUE_ERROR, "%s has parts of %" PRId64 " rows in all, but its data has %" PRId64,
+                    name, rows, weight->rows);
+    if (weight->zeros && weight->format != INT4)
+        return FAIL(error, VALUE_ERROR, "%s is %s and has a zero, but only int4 takes zero points", name,
+                    told->format);
+    return !weight->global_scale || weight->format == NV_E2M1 ||
+           FAIL(error, VALUE_ERROR, "%s is %s and has a global_scale, but only nvfp4 takes one", name,
+                told->format);
+}
+
 // Gives the weight's shape as it was before any preshuffling. Its format is known.
 static bool check_matrices(GivenOperand *weight, int leading, Tensor *plain, Error *error) {
     const Tensor *codes = weight->codes;
@@ -39,6 +57,10 @@ static bool check_matrices(GivenOperand *weight, int leading, Tensor *plain, Err
                     leading ? "[E, N, K]" : "[N, K]");
     *plain = *codes;
     plain->rank = leading + 2;
+    if (is_in_words(codes)) {
+        plain->dtype = BYTE_DTYPE;
+        plain->shape[leading + 1] = row_items(codes);
+    }
     if (weight->is_shuffled)
         memcpy(plain->shape + leading, weight->shuffled_shape, sizeof weight->shuffled_shape);
     if (!make_contiguous(plain, error)) return false;
@@ -46,11 +68,10 @@ static bool check_matrices(GivenOperand *weight, int leading, Tensor *plain, Err
     weight->k = plain->shape[leading + 1] * (is_packed(weight->format) ? 2 : 1);
     weight->scale_format = AS_FP32;
     weight->scaling = UNSCALED;
-    weight->has_row_scales = weight->restarts_blocks = false;
-    const int64_t part_rows = weight->description.part_rows;
-    if (part_rows && part_rows != weight->rows)
-        return FAIL(error, VALUE_ERROR, "%s has parts of %" PRId64 " rows in all, but its data has %" PRId64,
-                    codes->name, part_rows, weight->rows);
+    weight->restarts_blocks = false;
+    weight->row_scales = NULL;
+    weight->rows_log2 = weight->group_log2 = weight->parts.count = 0;
+    if (!check_extras(weight, error)) return false;
     if (!weight->is_shuffled) return true;
     Tensor wanted;
     return describe_shuffled_codes(&wanted, codes, leading, weight->format, weight->rows, weight->k, error) &&
@@ -77,9 +98,15 @@ static const CodecInfo *named_codec(const Description *told) {
     return told->format ? codec_named(told->format) : NULL;
 }
 
+// Unlike bytes, words are taken for nibbles only where a Quantized says so.
+static bool find_format(GivenOperand *weight, Codec codec) {
+    const bool is_told = weight->description.format && is_in_words(weight->codes) && !weight->is_shuffled;
+    return format_in_codec(is_told ? BYTE_DTYPE : weight->codes->dtype, codec, &weight->format);
+}
+
 static bool names_mx(const Description *told) {
     const CodecInfo *codec = named_codec(told);
-    return codec && *codec->mx_name && (strcmp(told->format, codec->mx_name) == 0 || has_mx_block(told));
+    return codec && strcmp(told->format, codec->mx_name) == 0;
 }
 
 static bool check_mx_description(const GivenOperand *weight, Error *error) {
@@ -96,8 +123,8 @@ static bool check_mx_description(const GivenOperand *weight, Error *error) {
 
 bool check_mx_weight(GivenOperand *weight, int leading, Error *error) {
     Tensor plain, wanted;
-    if (!check_mx_format(weight->codes, &weight->format, error) || !check_mx_description(weight, error) ||
-        !check_matrices(weight, leading, &plain, error) ||
+    if (!(find_format(weight, FP4) || check_mx_format(weight->codes, &weight->format, error)) ||
+        !check_mx_description(weight, error) || !check_matrices(weight, leading, &plain, error) ||
         !check_mx_length(&plain, weight->format, &weight->k, error))
         return false;
     weight->scale_format = E8M0;
@@ -116,9 +143,9 @@ bool check_float_scaled_weight(GivenOperand *weight, int leading, Error *error) 
     const Tensor *codes = weight->codes;
     Tensor plain;
     const CodecInfo *codec = named_codec(&weight->description);
-    if (names_mx(&weight->description))
+    if (codec && is_mx_weight(weight))
         return FAIL(error, VALUE_ERROR, "%s has MX scales, which blockscale_gemm does not take", codes->name);
-    if (!format_in_codec(codes->dtype, codec ? codec->codec : FP8, &weight->format))
+    if (!find_format(weight, codec ? codec->codec : FP8))
         return codec && codec->codec != FP8 ? refuse_type(weight, error)
                                             : FAIL(error, TYPE_ERROR,
                                                    "%s is %s, but must be a float8 type of e4m3 or e5m2, or "
@@ -140,7 +167,7 @@ bool is_mx_weight(const GivenOperand *weight) {
     const Description *told = &weight->description;
     Format format = AS_BF16;
     if (told->format && !*named_codec(told)->mx_name) return false;
-    return names_mx(told) || (!told->block[0] && has_mx_scales(weight)) ||
+    return names_mx(told) || ((!told->block[0] || has_mx_block(told)) && has_mx_scales(weight)) ||
            (!told->format && format_of(weight->codes->dtype, &format) && format == E2M1);
 }
 
@@ -188,12 +215,13 @@ bool check_mx_activations(GivenOperand *x, Platform platform, Error *error) {
            check_mx_scale(x->scales, x->scales_name, x->codes, x->k, error);
 }
 
-bool check_fp8_activations(GivenOperand *x, Platform platform, Error *error) {
+bool check_float_scaled_activations(GivenOperand *x, Codec codec, Platform platform, Error *error) {
     if (!check_activations(x, platform, error)) return false;
     if (!is_quantized(x->format)) return true;
-    if (codec_of(x->format) != FP8)
-        return FAIL(error, TYPE_ERROR, "%s is %s, but must be a float8 type, bfloat16 or float16",
-                    x->codes->name, dtype_text(x->codes->dtype).chars);
+    const bool is_int8 = codec == INTEGER8;
+    if (!format_in_codec(x->codes->dtype, is_int8 ? INTEGER8 : FP8, &x->format))
+        return FAIL(error, TYPE_ERROR, "%s is %s, but must be %s, bfloat16 or float16", x->codes->name,
+                    dtype_text(x->codes->dtype).chars, is_int8 ? "int8 like the weight" : "a float8 type");
     x->scaling = BLOCK_SCALED;
     const Tensor *scales = x->scales;
     Tensor of_blocks, of_tokens;
@@ -201,11 +229,13 @@ bool check_fp8_activations(GivenOperand *x, Platform platform, Error *error) {
         !describe_like(&of_tokens, x->codes, BYTE_DTYPE, 1, error))
         return false;
     const bool is_float = scales && same_dtype(scales->dtype, dtype_of(FP32));
-    if (is_float && (same_shape(scales, &of_blocks) || same_shape(scales, &of_tokens) || holds_one(scales)))
+    if (is_float &&
+        ((!is_int8 && same_shape(scales, &of_blocks)) || same_shape(scales, &of_tokens) || holds_one(scales)))
         return true;
+    Text blocks = {""};
+    if (!is_int8) append(&blocks, "%s for blocks of 128, ", shape_text(&of_blocks).chars);
     return FAIL(error, is_float ? VALUE_ERROR : TYPE_ERROR,
-                "%s %s %s, but must be float32 of shape %s for blocks of 128, %s for each token, or [1]",
-                x->scales_name, is_float ? "has shape" : "is",
-                (is_float ? shape_text(scales) : type_text(scales)).chars, shape_text(&of_blocks).chars,
-                shape_text(&of_tokens).chars);
+                "%s %s %s, but must be float32 of shape %s%s for each token, or [1]", x->scales_name,
+                is_float ? "has shape" : "is", (is_float ? shape_text(scales) : type_text(scales)).chars,
+                blocks.chars, shape_text(&of_tokens).chars);
 }

@@ -70,8 +70,8 @@ Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const 
     Text text = {""};
     append(&text, "%s %s by %s%s M=%" PRId64 " N=%" PRId64 " K=%" PRId64 " on %s: ",
            scaled_names[problem->operation].function, dtype_text(dtype_of_format(gemm->a.format)).chars,
-           gemm->is_shuffled ? "preshuffled " : "", dtype_text(dtype_of_format(gemm->b.format)).chars,
-           gemm->tokens, gemm->rows, gemm->k, device->target->name);
+           gemm->is_shuffled ? "preshuffled " : "", format_text(gemm->b.format).chars, gemm->tokens,
+           gemm->rows, gemm->k, device->target->name);
     if (plan->cpu.kernels)
         describe_cpu(&text, plan->cpu);
     else

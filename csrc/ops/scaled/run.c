@@ -23,8 +23,14 @@ static ScaledGemm tokens_from(ScaledGemm gemm, int64_t token, int64_t most) {
 }
 
 static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
+    ScaleMap *map = &gemm.scale_map;
+    const bool has_parts = map->parts.count; // whose scales stay, as the table finds them from the start
+    const char *scales = gemm.b.scales.data;
     advance_operand(&gemm.b, row);
-    if (gemm.row_scale.data)
+    if (has_parts) map->parts.first_row = (int32_t)row;
+    if (has_parts && gemm.b.scaling == GROUP_SCALED) gemm.b.scales.data = scales;
+    if (map->zeros.data) map->zeros.data = item_at(&map->zeros, row, 0);
+    if (gemm.row_scale.data && !has_parts)
         gemm.row_scale.data = (char *)gemm.row_scale.data +
                               row * gemm.row_scale.column_stride * (format_bits(gemm.row_scale_format) / 8);
     advance(&gemm.bias, gemm.bias_type, row * gemm.bias.column_stride);
@@ -60,9 +66,10 @@ TileLaunch scaled_launch(const ScaledGemm *gemm, Activation activation, const Sc
                          TilePlan tiles, const Target *target, TileArgs *args) {
     const PixelAxis tokens[] = {{1, 0}, {1, 0}, {gemm->tokens, gemm->out.row_stride}};
     args->b = gemm->b;
+    args->scale_map = gemm->scale_map;
     args->b.format = stored_b_format(gemm, target);
     TileLaunch launch = {.plan = tiles,
-                         .type = gemm->b.format == AS_FP16 ? FP16 : BF16,
+                         .type = gemm->a.format == AS_FP16 ? FP16 : BF16,
                          .out = {.view = view_of(gemm->out.data, tokens, gemm->out.column_stride),
                                  .bias = gemm->bias,
                                  .scale = gemm->row_scale,

@@ -10,7 +10,7 @@
 typedef enum { MXFP8_GEMM, BLOCKSCALE_GEMM, WVSPLITK_GEMM, SCALED_OPERATIONS } ScaledOperation;
 
 typedef struct {
-    const char *function, *a, *b, *a_scale, *b_scale;
+    const char *function, *a, *a_scale;
 } ScaledNames;
 extern const ScaledNames scaled_names[SCALED_OPERATIONS];
 
@@ -45,17 +45,16 @@ typedef struct {
     int product;
     Format a_format, b_format;
     Scaling b_scaling;
+    int group_k;
     bool b_direct, scales_direct, scale_words, as_is;
 } ScaledVariant;
 
-static inline bool is_native(const ScaledVariant *variant) {
-    return variant->product == NATIVE_FP8 || variant->product == NATIVE_MX;
-}
+static inline bool is_native(const ScaledVariant *variant) { return variant->product >= NATIVE_FP8; }
 static inline bool is_experiment(const ScaledVariant *variant) {
     return variant->scales_direct || variant->tile.cluster > 1;
 }
 
-enum { MAX_SCALED_VARIANTS = 64 };
+enum { MAX_SCALED_VARIANTS = 80 };
 
 extern const ScaledVariant scaled_variants[];
 extern const int scaled_variant_count;

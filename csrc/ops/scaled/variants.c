@@ -3,11 +3,12 @@
 
 #include "ops/scaled/scaled.h"
 
+#define IS_PROMOTED(scaling) ((scaling) == BLOCK_SCALED || (scaling) == GROUP_SCALED)
 #define WORK_OF(product, scaling)                                                                            \
-    ((product) == PLAIN          ? MULTIPLIES                                                                \
-     : (product) != DEQUANTIZED  ? MULTIPLIES_FP8                                                            \
-     : (scaling) == BLOCK_SCALED ? DEQUANTIZES_AND_PROMOTES                                                  \
-                                 : DEQUANTIZES_WEIGHTS)
+    ((product) == PLAIN         ? MULTIPLIES                                                                 \
+     : (product) != DEQUANTIZED ? MULTIPLIES_FP8                                                             \
+     : IS_PROMOTED(scaling)     ? DEQUANTIZES_AND_PROMOTES                                                   \
+                                : DEQUANTIZES_WEIGHTS)
 #define TILE_VARIANT(name, tiles, types, product, a_format, b_format, scaling, step_k, cluster, streams)     \
     {"scaled",                                                                                               \
      #name,                                                                                                  \
@@ -19,26 +20,27 @@
      WORK_OF(product, scaling),                                                                              \
      BITS_OF(b_format),                                                                                      \
      GREATER(BITS_OF(a_format), BITS_OF(b_format)),                                                          \
-     (scaling) == BLOCK_SCALED,                                                                              \
+     IS_PROMOTED(scaling),                                                                                   \
      streams}
 
 // NOLINTBEGIN(bugprone-branch-clone): in many rows, GREATER compares a constant with itself
 const ScaledVariant scaled_variants[] = {
-#define VARIANT(name, body, tiles, types, product, a_format, b_format, scaling)                              \
+#define VARIANT(name, body, tiles, types, product, a_format, b_format, scaling, group_k)                     \
     {TILE_VARIANT(name, tiles, types, product, a_format, b_format, scaling, SCALE_BLOCK, 1, true),           \
      STREAMED,                                                                                               \
      product,                                                                                                \
      a_format,                                                                                               \
      b_format,                                                                                               \
      scaling,                                                                                                \
+     group_k,                                                                                                \
      false,                                                                                                  \
      false,                                                                                                  \
      (product) == NATIVE_MX,                                                                                 \
      false},
 #include "scaled/stream_variants.def"
 #undef VARIANT
-#define VARIANT(name, body, tiles, types, product, a_format, b_format, scaling, b_direct, scales_direct,     \
-                scale_words, cluster, as_is)                                                                 \
+#define VARIANT(name, body, tiles, types, product, a_format, b_format, scaling, group_k, b_direct,           \
+                scales_direct, scale_words, cluster, as_is)                                                  \
     {TILE_VARIANT(name, tiles, types, product, a_format, b_format, scaling,                                  \
                   TILED_STEP_K(product, BITS_OF(a_format), BITS_OF(b_format), scale_words), cluster, false), \
      TILED,                                                                                                  \
@@ -46,6 +48,7 @@ const ScaledVariant scaled_variants[] = {
      a_format,                                                                                               \
      b_format,                                                                                               \
      scaling,                                                                                                \
+     group_k,                                                                                                \
      b_direct,                                                                                               \
      scales_direct,                                                                                          \
      scale_words,                                                                                            \
@@ -79,9 +82,11 @@ bool has_loadable_codes(const ScaledProblem *problem, const Operand *operand) {
            (operand == &problem->gemm.b || repeats_keep_alignment(problem));
 }
 
-static bool has_loadable_scales(const Operand *operand) {
-    return is_in_reach(operand->scales.row_stride) && is_in_reach(operand->scales.item_stride);
+static bool has_loadable_items(const ItemView *items) {
+    return is_in_reach(items->row_stride) && is_in_reach(items->item_stride);
 }
+
+static bool has_loadable_scales(const Operand *operand) { return has_loadable_items(&operand->scales); }
 
 static bool is_loadable(const ScaledProblem *problem, const Operand *operand) {
     return has_loadable_codes(problem, operand) && has_loadable_scales(operand);
@@ -94,16 +99,15 @@ static bool fits_tdm(const Operand *operand, int64_t rows) {
            (!is_mx || operand->scales.item_stride == 1);
 }
 
-static bool are_in_words(const ItemView *scales) {
+static bool are_in_runs(const ItemView *scales, unsigned bytes) {
     return scales->item_stride == 1 &&
-           ((uintptr_t)scales->data | (uintptr_t)(scales->row_stride | scales->batch_stride)) % SCALE_RUN ==
-               0;
+           ((uintptr_t)scales->data | (uintptr_t)(scales->row_stride | scales->batch_stride)) % bytes == 0;
 }
 
 static bool has_scales_in_words(const ScaledProblem *problem) {
     const ScaledGemm *gemm = &problem->gemm;
-    return !problem->repeats.count && gemm->k % SCALE_BLOCK == 0 && are_in_words(&gemm->a.scales) &&
-           are_in_words(&gemm->b.scales);
+    return !problem->repeats.count && gemm->k % SCALE_BLOCK == 0 && are_in_runs(&gemm->a.scales, SCALE_RUN) &&
+           are_in_runs(&gemm->b.scales, SCALE_RUN);
 }
 
 // It takes a preshuffled weight in whole groups of rows.
@@ -118,6 +122,7 @@ static bool has_native_formats(const ScaledVariant *variant, const ScaledGemm *g
     const Operand *a = &gemm->a, *b = &gemm->b;
     if (variant->product == NATIVE_MX)
         return a->scaling == MX_SCALED && a->format == variant->a_format && b->format == variant->b_format;
+    if (variant->product == NATIVE_INT8) return a->format == INT8 && gemm->k <= MAX_INT8_K;
     if (a->scaling != BLOCK_SCALED) return false;
     if (variant->as_is)
         return a->format == target->fp8 && stored_b_format(gemm, target) == target->fp8 &&
@@ -130,13 +135,26 @@ static bool multiplies_natively(const ScaledVariant *variant, const ScaledProble
                                 const Target *target) {
     const ScaledGemm *gemm = &problem->gemm;
     return has_native_formats(variant, gemm, target) &&
-           (target->family != GFX1250 || variant->kind == STREAMED || fits_tdm_feed(variant, problem)) &&
+           (target->family != GFX1250 || variant->kind == STREAMED || variant->product == NATIVE_INT8 ||
+            fits_tdm_feed(variant, problem)) &&
            gemm->k % PIECE_BYTES == 0 && is_loadable(problem, &gemm->a) &&
            (!variant->b_direct || gemm->is_shuffled) &&
            (!(variant->scales_direct || variant->scale_words) || has_scales_in_words(problem));
 }
 
+// Only tiles promote by the tokens' scales as well.
+static bool has_its_groups(const ScaledVariant *variant, const ScaledGemm *gemm) {
+    const ScaleMap *map = &gemm->scale_map;
+    return gemm->b.scaling == GROUP_SCALED && variant->group_k <= 1 << map->group_log2 &&
+           has_loadable_items(&map->zeros) && (gemm->a.scaling == UNSCALED || variant->kind == TILED);
+}
+
 static bool has_its_scaling(const ScaledVariant *variant, const ScaledGemm *gemm) {
+    if (variant->group_k || gemm->b.scaling == GROUP_SCALED)
+        return variant->group_k && has_its_groups(variant, gemm);
+    // A piece's two scales are one load.
+    if (variant->b_scaling == NV_SCALED) return gemm->k % MX_BLOCK == 0 && are_in_runs(&gemm->b.scales, 2);
+    if (variant->product == NATIVE_INT8) return true;
     if (variant->b_scaling == UNSCALED) return gemm->b.scaling == UNSCALED && gemm->a.scaling == UNSCALED;
     if ((variant->b_scaling == MX_SCALED) == (gemm->b.scaling == MX_SCALED)) return true;
     // With no scales to apply along K, a dequantising tile takes them for ones.

@@ -59,7 +59,7 @@ bool parse_tile_variant(const char *name, const TileVariant *variant, const Devi
         if (!suffix || !is_in_set(shape, family, variant) || !parse_splits(suffix, &splits)) continue;
         plan->variant = variant;
         plan->shape = shape;
-        plan->splits = splits;
+        if (splits) plan->splits = splits;
         return true;
     }
     return false;

@@ -77,9 +77,15 @@ typedef struct {
 } Fragment;
 
 typedef float AccVector VECTOR(ACC_VALUES);
+typedef int IntAccVector VECTOR(ACC_VALUES);
 typedef struct {
     AccVector value;
 } Accumulator;
+
+// As whole vectors, or the compiler pairs values up across them for packed arithmetic, and moves them about.
+INLINE void add_elementwise_product(Accumulator *acc, Accumulator a, Accumulator b) {
+    acc->value += a.value * b.value;
+}
 
 INLINE PiecePair join_pieces(Piece low, Piece high) {
     return __builtin_shufflevector(low, high, 0, 1, 2, 3, 4, 5, 6, 7);
@@ -155,6 +161,18 @@ INLINE float for_broadcast(float value) {
     return value;
 }
 
+// Two such. A broadcast names a pair of registers, and waits for any load that is filling the other one. So
+// where the chip allows it, they make a pair of their own.
+INLINE void pair_for_broadcast(float *first, float *second) {
+#if defined(__gfx90a__) || defined(__gfx942__)
+    Float2 both = {*first, *second};
+    FORGET(both);
+    *first = both.x, *second = both.y;
+#else
+    *first = for_broadcast(*first), *second = for_broadcast(*second);
+#endif
+}
+
 INLINE Piece read_slice_piece(const char *place) { return *(const Piece *)place; }
 INLINE Piece as_slice_piece(Piece piece) { return piece; }
 #ifndef __GFX11__
@@ -169,9 +187,12 @@ typedef __amdgpu_buffer_rsrc_t Buffer;
 
 enum { CACHE_DEFAULT = 0 };
 
-INLINE Buffer buffer_at(const void *base) {
-    return __builtin_amdgcn_make_buffer_rsrc((void *)base, 0, BUFFER_REACH - PIECE_BYTES, BUFFER_FLAGS);
+INLINE Buffer buffer_if(bool exists, const void *base) {
+    return __builtin_amdgcn_make_buffer_rsrc((void *)base, 0, exists ? BUFFER_REACH - PIECE_BYTES : 0,
+                                             BUFFER_FLAGS);
 }
+
+INLINE Buffer buffer_at(const void *base) { return buffer_if(true, base); }
 
 INLINE void buffer_load(Piece *piece, Buffer buffer, uint32_t offset, bool valid) {
     *piece =
@@ -203,6 +224,22 @@ INLINE uint32_t extend_byte(LoadedByte byte) {
     return word;
 }
 
+typedef uint16_t LoadedPair;
+
+INLINE uint32_t extend_pair(LoadedPair pair) {
+    uint32_t word = pair;
+#ifdef __GFX11__
+    uint32_t zero = 0;
+    HOLD_SCALAR(zero); // or the register's other half is cleared early, which waits for the load
+    const LoadedPair halves __attribute__((vector_size(4))) = {pair, (LoadedPair)zero};
+    word = BIT_CAST(uint32_t, halves);
+#endif
+#ifndef __GFX9__
+    FORGET(word);
+#endif
+    return word;
+}
+
 INLINE void load_byte(LoadedByte *byte, Buffer buffer, uint32_t offset, bool valid) {
     *byte =
         __builtin_amdgcn_raw_buffer_load_b8(buffer, (int)(valid ? offset : BUFFER_REACH), 0, CACHE_DEFAULT);
@@ -216,12 +253,16 @@ INLINE HalfPiece half_or_zeros(const void *base, uint32_t offset) {
     return __builtin_amdgcn_raw_buffer_load_b64(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
 }
 
+// An empty buffer masks every lane, and takes no vector instruction.
+INLINE uint32_t item_if(bool is_wanted, const void *base, uint32_t offset, int bytes) {
+    const Buffer buffer = buffer_if(is_wanted, base);
+    if (bytes == 1) return __builtin_amdgcn_raw_buffer_load_b8(buffer, (int)offset, 0, CACHE_DEFAULT);
+    if (bytes == 2) return __builtin_amdgcn_raw_buffer_load_b16(buffer, (int)offset, 0, CACHE_DEFAULT);
+    return __builtin_amdgcn_raw_buffer_load_b32(buffer, (int)offset, 0, CACHE_DEFAULT);
+}
+
 INLINE uint32_t item_or_zero(const void *base, uint32_t offset, int bytes) {
-    if (bytes == 1)
-        return __builtin_amdgcn_raw_buffer_load_b8(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
-    if (bytes == 2)
-        return __builtin_amdgcn_raw_buffer_load_b16(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
-    return __builtin_amdgcn_raw_buffer_load_b32(buffer_at(base), (int)offset, 0, CACHE_DEFAULT);
+    return item_if(true, base, offset, bytes);
 }
 
 // HIP starts a kernel only when the one before it in the stream has ended.
@@ -236,6 +277,17 @@ INLINE float float_from_bits(uint32_t bits) { return BIT_CAST(float, bits); }
 INLINE uint32_t bits_from_float(float value) { return BIT_CAST(uint32_t, value); }
 INLINE float float_from_fp16(uint16_t bits) { return (float)BIT_CAST(_Float16, bits); }
 INLINE uint16_t fp16_from_float(float value) { return BIT_CAST(uint16_t, (_Float16)value); }
+
+INLINE uint32_t exact_fp16_pair(float low, float high) {
+    return BIT_CAST(uint32_t, __builtin_amdgcn_cvt_pkrtz(low, high));
+}
+
+typedef Float2 FloatPair;
+
+INLINE FloatPair bytes_less(uint32_t first, uint32_t second, int byte, float subtrahend) {
+    const FloatPair values = {(float)(uint8_t)(first >> 8 * byte), (float)(uint8_t)(second >> 8 * byte)};
+    return values - subtrahend;
+}
 
 #if defined(__gfx950__) || defined(__gfx1250__)
 #define HAS_BF16_PAIR
@@ -323,4 +375,36 @@ INLINE uint32_t from_lane_in_quad(uint32_t value, int distance) {
     enum { SWAP_NEIGHBOURS = 0xB1, SWAP_PAIRS = 0x4E };
     return bits_from_float(distance == 1 ? DPP(value, SWAP_NEIGHBOURS, ALL_ROWS)
                                          : DPP(value, SWAP_PAIRS, ALL_ROWS));
+}
+
+enum { WAVE_COLUMNS = WAVE_SIZE / MATRIX_SIDE }; // of a fragment, that one piece of each lane covers
+
+INLINE uint32_t from_column(const uint32_t *words, int i, int column) {
+    return from_lane(words[column / WAVE_COLUMNS % FRAGMENT_PIECES],
+                     (uint32_t)(lane_id() % MATRIX_SIDE + column % WAVE_COLUMNS * MATRIX_SIDE));
+}
+
+INLINE void trade_across_lanes(uint32_t *low, uint32_t *high, int distance) {
+#ifdef __gfx950__
+    const HalfPiece both = distance == MATRIX_SIDE
+                               ? __builtin_amdgcn_permlane16_swap(*low, *high, false, false)
+                               : __builtin_amdgcn_permlane32_swap(*low, *high, false, false);
+    *low = both.x, *high = both.y;
+#else
+    const bool is_second = lane_id() & distance;
+    const uint32_t received = from_lane(is_second ? *low : *high, (uint32_t)(lane_id() ^ distance));
+    *low = is_second ? received : *low;
+    *high = is_second ? *high : received;
+#endif
+}
+
+INLINE void trade_across_columns(uint32_t *low, uint32_t *high, int distance) {
+    if (distance >= WAVE_COLUMNS) { // the lane has both
+        const uint32_t first = high[0];
+        high[0] = low[FRAGMENT_PIECES - 1];
+        low[FRAGMENT_PIECES - 1] = first;
+        return;
+    }
+    UNROLL
+    for (int i = 0; i < FRAGMENT_PIECES; i++) trade_across_lanes(low + i, high + i, distance * MATRIX_SIDE);
 }

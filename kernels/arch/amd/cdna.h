@@ -62,6 +62,25 @@ INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Accumul
     acc->value = mfma(type, a[0], b[0], acc->value);
 }
 
+INLINE void int8_step(const Piece *a, const Piece *b, Accumulator *acc) {
+    IntAccVector sums = BIT_CAST(IntAccVector, acc->value);
+#if defined(__gfx950__)
+    sums = __builtin_amdgcn_mfma_i32_16x16x64_i8(BIT_CAST(IntAccVector, *a), BIT_CAST(IntAccVector, *b), sums,
+                                                 0, 0, 0);
+#elif defined(__gfx942__)
+    const HalfPiece halves[] = {a->lo, b->lo, a->hi, b->hi};
+    UNROLL
+    for (int i = 0; i < 4; i += 2)
+        sums = __builtin_amdgcn_mfma_i32_16x16x32_i8(BIT_CAST(long, halves[i]), BIT_CAST(long, halves[i + 1]),
+                                                     sums, 0, 0, 0);
+#else
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        sums = __builtin_amdgcn_mfma_i32_16x16x16i8((int)(*a)[i], (int)(*b)[i], sums, 0, 0, 0);
+#endif
+    acc->value = BIT_CAST(AccVector, sums);
+}
+
 #ifdef __gfx942__
 INLINE AccVector mfma_fp8(HalfPiece a, HalfPiece b, AccVector acc) {
     return __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(BIT_CAST(long, a), BIT_CAST(long, b), acc, 0, 0, 0);

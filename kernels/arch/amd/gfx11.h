@@ -45,3 +45,14 @@ INLINE int slice_column(int lane, int i) { return i; } // from LDS, both halves 
 INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Accumulator *acc) {
     acc->value = wmma(type, join_pieces(a[0], a[1]), join_pieces(b[0], b[1]), acc->value);
 }
+
+// Each `true` makes the next operand signed.
+INLINE void int8_step(const Piece *a, const Piece *b, Accumulator *acc) {
+    typedef int Int4 VECTOR(4);
+    IntAccVector sums = BIT_CAST(IntAccVector, acc->value);
+    UNROLL
+    for (int i = 0; i < SLICE_LANE_PIECES; i++)
+        sums = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, BIT_CAST(Int4, a[i]), true,
+                                                          BIT_CAST(Int4, b[i]), sums, false);
+    acc->value = BIT_CAST(AccVector, sums);
+}

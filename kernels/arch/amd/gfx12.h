@@ -26,8 +26,20 @@ INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Accumul
     acc->value = wmma(type, a[0], b[0], acc->value);
 }
 
+typedef int Int2 VECTOR(2);
+
+// Each `true` makes the next operand signed.
+INLINE IntAccVector wmma_int8(HalfPiece a, HalfPiece b, IntAccVector sums) {
+    return __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(true, BIT_CAST(Int2, a), true, BIT_CAST(Int2, b),
+                                                            sums, false);
+}
+
+INLINE void int8_step(const Piece *a, const Piece *b, Accumulator *acc) {
+    acc->value = BIT_CAST(
+        AccVector, wmma_int8(a->hi, b->hi, wmma_int8(a->lo, b->lo, BIT_CAST(IntAccVector, acc->value))));
+}
+
 INLINE AccVector wmma_fp8(HalfPiece a, HalfPiece b, AccVector acc) {
-    typedef int Int2 VECTOR(2);
     return __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(BIT_CAST(Int2, a), BIT_CAST(Int2, b), acc);
 }
 

@@ -30,6 +30,14 @@ INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Accumul
     acc->value = wmma(type, join_pieces(a[0], a[1]), join_pieces(b[0], b[1]), acc->value);
 }
 
+// Each `true` makes the next operand signed.
+INLINE void int8_step(const Piece *a, const Piece *b, Accumulator *acc) {
+    const IntAccVector of_a = BIT_CAST(IntAccVector, join_pieces(a[0], a[1])),
+                       of_b = BIT_CAST(IntAccVector, join_pieces(b[0], b[1]));
+    acc->value = BIT_CAST(AccVector, __builtin_amdgcn_wmma_i32_16x16x64_iu8(
+                                         true, of_a, true, of_b, BIT_CAST(IntAccVector, acc->value), 0, 0));
+}
+
 #define HAS_MX
 
 enum { MX_SCALE_BYTES = 4 };

@@ -47,3 +47,31 @@ INLINE void convert_scaled(Format format, uint32_t word, float scale, uint32_t *
         pairs[1] = CONVERT_PAIR(fp8, word, scale, true);
     }
 }
+
+#define EACH_FP4_PAIR(type, word, scale)                                                                     \
+    {__builtin_amdgcn_cvt_scalef32_pk_##type##_fp4(word, scale, 0),                                          \
+     __builtin_amdgcn_cvt_scalef32_pk_##type##_fp4(word, scale, 1),                                          \
+     __builtin_amdgcn_cvt_scalef32_pk_##type##_fp4(word, scale, 2),                                          \
+     __builtin_amdgcn_cvt_scalef32_pk_##type##_fp4(word, scale, 3)}
+
+// A word of E2M1 times a factor, where the type holds the products. `is_power_of_two` is a constant.
+INLINE void convert_fp4_times(ElementType type, uint32_t word, float factor, bool is_power_of_two,
+                              uint32_t *pairs) {
+    if (type == FP16) {
+        const Half2 values[] = EACH_FP4_PAIR(f16, word, is_power_of_two ? factor : 1);
+        const Half2 factors = BIT_CAST(Half2, exact_fp16_pair(factor, factor));
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            pairs[i] = BIT_CAST(uint32_t, is_power_of_two ? values[i] : values[i] * factors);
+    } else if (is_power_of_two) {
+        convert_scaled(E2M1, word, factor, pairs);
+    } else { // bf16 has no packed product
+        const Float2 values[] = EACH_FP4_PAIR(f32, word, 1);
+        FORGET(factor); // as for_broadcast() does, but once for all the words that share it
+        UNROLL
+        for (int i = 0; i < 4; i++) {
+            const HalfPiece bits = BIT_CAST(HalfPiece, values[i] * factor);
+            pairs[i] = pair_of_halves(bits.x, bits.y, true);
+        }
+    }
+}

@@ -39,6 +39,8 @@ INLINE void lds_barrier(void) { __syncthreads(); }
 
 INLINE float for_broadcast(float value) { return value; }
 
+INLINE void pair_for_broadcast(float *first, float *second) {}
+
 INLINE uint32_t opaque_offset(uint32_t offset) {
     asm("" : "+r"(offset));
     return offset;
@@ -91,9 +93,10 @@ INLINE void buffer_load_masked(Piece *piece, Buffer buffer, uint32_t offset) {
                  : "+r"(item)                                                                                \
                  : "l"(address), "r"((int)(valid)))
 
-typedef uint32_t LoadedByte;
+typedef uint32_t LoadedByte, LoadedPair;
 
 INLINE uint32_t extend_byte(LoadedByte byte) { return byte; }
+INLINE uint32_t extend_pair(LoadedPair pair) { return pair; }
 
 INLINE void load_byte(LoadedByte *byte, Buffer buffer, uint32_t offset, bool valid) {
     PREDICATED_ITEM("u8", *byte, buffer + offset, valid);
@@ -125,6 +128,10 @@ INLINE uint32_t item_or_zero(const void *base, uint32_t offset, int bytes) {
     if (bytes == 2) PREDICATED_ITEM("u16", item, address, offset < BUFFER_REACH);
     if (bytes == 4) PREDICATED_ITEM("u32", item, address, offset < BUFFER_REACH);
     return item;
+}
+
+INLINE uint32_t item_if(bool is_wanted, const void *base, uint32_t offset, int bytes) {
+    return item_or_zero(base, is_wanted ? offset : BUFFER_REACH, bytes);
 }
 
 #ifndef LAUNCHES_EARLY
@@ -201,6 +208,26 @@ INLINE uint32_t pair_of_halves(uint32_t first, uint32_t second, bool are_high) {
     return pair;
 }
 
+INLINE uint32_t exact_fp16_pair(float low, float high) {
+    uint32_t bits;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
+typedef struct {
+    float x, y;
+} FloatPair;
+
+// A conversion is slow. In the low bits of 2^23, a byte adds itself.
+INLINE FloatPair bytes_less(uint32_t first, uint32_t second, int byte, float subtrahend) {
+    const uint32_t anchor = bits_from_float(0x1p23F);
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(first) : "r"(anchor), "r"(0x7650 + byte));
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(second) : "r"(anchor), "r"(0x7650 + byte));
+    const FloatPair values = {float_from_bits(first) - (0x1p23F + subtrahend),
+                              float_from_bits(second) - (0x1p23F + subtrahend)};
+    return values;
+}
+
 #define HAS_BF16_PAIR
 INLINE uint32_t bf16_pair(float low, float high) {
     uint32_t bits;
@@ -266,11 +293,30 @@ typedef struct {
     float value[ACC_VALUES];
 } Accumulator;
 
+INLINE void add_elementwise_product(Accumulator *acc, Accumulator a, Accumulator b) {
+    UNROLL
+    for (int i = 0; i < ACC_VALUES; i++) acc->value[i] += a.value[i] * b.value[i];
+}
+
 INLINE int fragment_row(int lane, int i) { return lane / 4 + 8 * i; }
 INLINE int fragment_column(int lane, int i) { return lane % 4; }
 INLINE int fragment_swizzle(int row, int piece) { return piece; } // padding keeps offsets constant
 INLINE int acc_row(int lane, int i) { return 8 * (i / 4) + 2 * (lane % 4) + i % 2; }
 INLINE int acc_column(int lane, int i) { return lane / 4 + 8 * (i / 2 % 2); }
+
+INLINE uint32_t from_column(const uint32_t *words, int i, int column) {
+    return from_place_in_quad(words[i], column);
+}
+
+INLINE void trade_across_columns(uint32_t *low, uint32_t *high, int distance) {
+    const bool is_second = lane_id() & distance;
+    UNROLL
+    for (int i = 0; i < FRAGMENT_PIECES; i++) {
+        const uint32_t received = from_lane_in_quad(is_second ? low[i] : high[i], distance);
+        low[i] = is_second ? received : low[i];
+        high[i] = is_second ? high[i] : received;
+    }
+}
 
 #define MMA(depth, type, acc, a0, a1, a2, a3, b0, b1)                                                        \
     asm("mma.sync.aligned.m16n8" depth ".row.col.f32." type "." type ".f32 "                                 \

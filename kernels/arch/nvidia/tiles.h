@@ -52,6 +52,21 @@ INLINE void slice_step(ElementType type, const Piece *a, const Piece *b, Accumul
     }
 }
 
+INLINE void int8_step(const Piece *a, const Piece *b, Accumulator *acc) {
+    UNROLL
+    for (int half = 0; half < 2; half++) {
+        uint32_t sums[4];
+        UNROLL
+        for (int i = 0; i < 4; i++) sums[i] = bits_from_float(acc->value[4 * half + i]);
+        asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+            : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+            : "r"(b->x), "r"(b->y), "r"(b->z), "r"(b->w), "r"(half ? a->y : a->x), "r"(half ? a->w : a->z));
+        UNROLL
+        for (int i = 0; i < 4; i++) acc->value[4 * half + i] = float_from_bits(sums[i]);
+    }
+}
+
 INLINE void fp8_step(const Piece *a, const Piece *b, Accumulator *acc) {
     UNROLL
     for (int i = 0; i < 4; i++) {

@@ -2,12 +2,16 @@
 // keeps most of a step in flight. That needs loads that return in order; see stream.c for other chips.
 #pragma once
 
+#include "scaled/stream/groups.h"
 #include "scaled/stream/scales.h"
 #include "scaled/stream/weights.h"
 
-enum { SCALES_PLACE = PLACES * TOKEN_PITCH, SCALE_PIECES = (FIRST_WORDS + SECOND_WORDS) / 4 };
+enum {
+    SCALES_PLACE = ZEROS_PLACE + ZERO_PIECES,
+    SCALE_PIECES = (FIRST_WORDS + SECOND_WORDS + SUM_WORDS) / 4
+};
 
-// The scales, of which there may be none, follow the tokens.
+// The scales or the sums, of which there may be none, follow the tokens.
 typedef struct {
     Piece tokens[SCALES_PLACE + SCALE_PIECES];
 } Stage;
@@ -20,22 +24,31 @@ typedef struct {
     int index;
     bool has_two_parts; // each token
     uint32_t flags;
+    WeightGroups groups;
 } Wave;
 
 INLINE uint32_t *staged_scales(const Stage *stage) { return (uint32_t *)(stage->tokens + SCALES_PLACE); }
 
-// Or the products sink below the refill, whose registers are then copied, and so waited for.
-INLINE void refill_after(Accumulators *acc, Wave *own, int end_slice, Step next) {
-    if (!LOADS_RETURN_IN_ORDER || end_slice % REFILL_SLICES) return;
+INLINE void hold_sums(Accumulators *acc) {
+    enum {
+        HOLDS_EACH = TAKES_DOT2 || (TILE_M == 1 && GROUP_K),
+        HELD = TAKES_DOT2 ? (int)FRAGMENT_PIECES : (int)LONE_SUMS
+    };
     UNROLL
-    for (int each = 0; each < STRIPS * BLOCKS * !TAKES_DOT2; each++)
+    for (int each = 0; each < STRIPS * BLOCKS * !HOLDS_EACH; each++)
         HOLD(acc->of[each / BLOCKS][each % BLOCKS].value);
     UNROLL
-    for (int each = 0; each < BLOCKS * FRAGMENT_PIECES * TAKES_DOT2; each++) {
+    for (int each = 0; each < BLOCKS * HELD * HOLDS_EACH; each++) {
         float sum = acc->of[0][each % BLOCKS].value[each / BLOCKS];
         HOLD(sum);
         acc->of[0][each % BLOCKS].value[each / BLOCKS] = sum;
     }
+}
+
+INLINE void refill_after(Accumulators *acc, Wave *own, int end_slice, Step next) {
+    if (!LOADS_RETURN_IN_ORDER || end_slice % REFILL_SLICES) return;
+    // Or the products sink below the refill, whose registers are then copied, and so waited for.
+    hold_sums(acc);
     HOLD(own->flags);
     fetch_slices(&own->weights, end_slice - REFILL_SLICES, REFILL_SLICES, next);
 }
@@ -138,27 +151,78 @@ INLINE void multiply_fragments(Accumulators *acc, const Fragment *blocks, const 
         UNROLL
         for (int each = 0; each < FRAGMENT_SLICE_PIECES / SLICE_LANE_PIECES * BLOCKS; each++) {
             const int block = each % BLOCKS, i = each / BLOCKS * SLICE_LANE_PIECES;
-            slice_step(TYPE, IN_OPERAND_ORDER(weights[block].piece + i, tokens.piece + i),
-                       &acc->of[strip][block]);
+            if (PRODUCT == NATIVE_INT8)
+                int8_step(IN_OPERAND_ORDER(weights[block].piece + i, tokens.piece + i),
+                          &acc->of[strip][block]);
+            else
+                slice_step(TYPE, IN_OPERAND_ORDER(weights[block].piece + i, tokens.piece + i),
+                           &acc->of[strip][block]);
         }
         if (LANES_HOLD_ROWS) keep_order(); // those take twice the registers, so one strip's are enough
     }
 }
 
-INLINE void multiply_slice(Accumulators *acc, Wave *own, const Stage *stage, bool is_ordinary, int slice) {
+INLINE WideSlice widen_slice(Wave *own, bool is_ordinary, int slice) {
     Slice *codes = &own->weights.slice[slice];
     await_slice(codes);
+    UNROLL
+    for (int block = 0; block < TRADES_CODES * BLOCKS; block++) trade_codes(&codes->codes[block]);
     const Format format = is_ordinary && B_CODEC == FP8 ? E4M3 : own->weights.b.format;
-    const WideSlice wide =
-        IN_BRANCH(WEIGHTS_PATH, B_CODEC, format, dequantize_slice, codes, is_ordinary, &own->flags);
+    return IN_BRANCH(WEIGHTS_PATH, WIDENING_CODEC, format, dequantize_slice, codes, is_ordinary, &own->flags);
+}
+
+INLINE void dot_parts(Accumulators *acc, const WideSlice *wide, const Stage *stage, const Wave *own,
+                      int slice) {
+    dot_slice(acc, wide, stage, own->index, slice, 0);
+    if (!own->has_two_parts) return;
+    mark_path(TOKENS_PATH, 1U << AS_FP16);
+    dot_slice(acc, wide, stage, own->index, slice, 1);
+}
+
+#if GROUP_K
+INLINE void multiply_step(Accumulators *acc, Wave *own, const Stage *stage, bool is_ordinary, Step next) {
+    enum { GROUP_PRODUCTS = GROUP_K / MX_BLOCK };
+    static_assert(GROUP_PRODUCTS <= (int)GROWTH, "no group spans slices");
+    const Accumulators zeros = {0};
+    UNROLL
+    for (int slice = 0; slice < SLICES; slice++) {
+        const WideSlice wide = widen_slice(own, is_ordinary, slice);
+        Accumulators products = zeros;
+        UNROLL
+        for (int j = 0; j < GROWTH * !TAKES_DOT2; j++) {
+            multiply_fragments(&products, wide.of[j], stage, own, slice * GROWTH + j);
+            if (MASKS_TOKEN || (j + 1) % GROUP_PRODUCTS) continue;
+            promote_group(acc, &products, &own->groups, staged_scales(stage),
+                          (slice * GROWTH + j) / GROUP_PRODUCTS);
+            products = zeros;
+        }
+        if (TAKES_DOT2) dot_parts(&products, &wide, stage, own, slice);
+        if (SUMS_OWN_PIECES) promote_pieces(acc, &products, &own->groups, staged_scales(stage), slice);
+        if (B_CODEC == FP8) hold_sums(acc); // or the products sink into the next slice's branches
+        refill_after(acc, own, slice + 1, next);
+    }
+}
+#else
+// NVFP4's, for a masked token.
+INLINE void promote_halves(Accumulators *acc, const Accumulators *products, const Slice *slice,
+                           uint32_t *flags) {
+    UNROLL
+    for (int block = 0; block < BLOCKS; block++) {
+        const uint32_t scales = extend_pair(slice->nv_scales[block][0]);
+        const float first = for_broadcast(reduced_nv_scale(scales, 0)),
+                    second = for_broadcast(reduced_nv_scale(scales, 1));
+        const Accumulator factors = {{first, first, second, second}};
+        add_elementwise_product(&acc->of[0][block], products->of[0][block], factors);
+        *flags |= special_nv_scales(scales);
+    }
+}
+
+INLINE void multiply_slice(Accumulators *acc, Wave *own, const Stage *stage, bool is_ordinary, int slice) {
+    const WideSlice wide = widen_slice(own, is_ordinary, slice);
     UNROLL
     for (int j = 0; j < GROWTH * !TAKES_DOT2; j++)
         multiply_fragments(acc, wide.of[j], stage, own, slice * GROWTH + j);
-    if (!TAKES_DOT2) return;
-    dot_slice(acc, &wide, stage, own->index, slice, 0);
-    if (!own->has_two_parts) return;
-    mark_path(TOKENS_PATH, 1U << AS_FP16);
-    dot_slice(acc, &wide, stage, own->index, slice, 1);
+    if (TAKES_DOT2) dot_parts(acc, &wide, stage, own, slice);
 }
 
 INLINE void multiply_step(Accumulators *acc, Wave *own, const Stage *stage, bool is_ordinary, Step next) {
@@ -166,7 +230,11 @@ INLINE void multiply_step(Accumulators *acc, Wave *own, const Stage *stage, bool
     Accumulators products = zeros;
     UNROLL
     for (int slice = 0; slice < SLICES; slice++) {
-        multiply_slice(PROMOTES ? &products : acc, own, stage, is_ordinary, slice);
+        multiply_slice(PROMOTES || MASKS_TOKEN ? &products : acc, own, stage, is_ordinary, slice);
+        if (MASKS_TOKEN) {
+            promote_halves(acc, &products, &own->weights.slice[slice], &own->flags);
+            products = zeros;
+        }
         refill_after(PROMOTES ? &products : acc, own, slice + 1, next);
         if (!PROMOTES || (slice + 1) % SPAN_SLICES) continue;
         UNROLL
@@ -178,4 +246,5 @@ INLINE void multiply_step(Accumulators *acc, Wave *own, const Stage *stage, bool
         products = zeros;
     }
 }
+#endif
 #endif

@@ -8,17 +8,18 @@
 
 enum {
     STAGES_MX_SCALES = PRODUCT == NATIVE_MX,
+    STAGES_BLOCK_SCALES = SCALING == BLOCK_SCALED,
     // Of the words in LDS, those that come of loads from A's scales, and those that follow them.
     // MX's fill a wave at least, so that no wave diverges to write them.
-    FIRST_WORDS = STAGES_MX_SCALES ? GREATER(PLACES * SPANS, WAVE_SIZE)
-                  : PROMOTES       ? 2 * PLACES * SPANS
-                                   : 0,
+    FIRST_WORDS = STAGES_MX_SCALES      ? GREATER(PLACES * SPANS, WAVE_SIZE)
+                  : STAGES_BLOCK_SCALES ? 2 * PLACES * SPANS
+                                        : 0,
     SECOND_WORDS = STAGES_MX_SCALES * TILE_N * SPANS,
     A_SCALE_LOADS = SHARE_OF(FIRST_WORDS),
     // A branch round a load would wait for it, so a block scale has a masked load for each size that it may
     // have.
     SCALE_SIZES = 3,
-    B_SCALE_LOADS = PROMOTES ? SCALE_SIZES * A_SCALE_LOADS : SHARE_OF(SECOND_WORDS),
+    B_SCALE_LOADS = STAGES_BLOCK_SCALES ? SCALE_SIZES * A_SCALE_LOADS : SHARE_OF(SECOND_WORDS),
     ROW_SPANS = GREATER(SPANS, 1),
 };
 
@@ -49,7 +50,7 @@ INLINE Scales scales_of(const TileArgs *args, Tile tile) {
                                        span_offset(&a->scales, token, own_span(i)));
     }
     UNROLL
-    for (int i = 0; i < PROMOTES * B_SCALE_LOADS; i++) {
+    for (int i = 0; i < STAGES_BLOCK_SCALES * B_SCALE_LOADS; i++) {
         const int word = i / SCALE_SIZES;
         const bool has_size =
             b->scaling == BLOCK_SCALED && format_bits(b->scale_format) == 8 << i % SCALE_SIZES;
@@ -78,8 +79,8 @@ INLINE void fetch_scales(Scales *scales, const Operand *a, const Operand *b, Ste
         scales->a[i] = fetch_scale(a, step, i, scales->a_offset[i], sizeof(uint32_t));
     UNROLL
     for (int i = 0; i < B_SCALE_LOADS; i++)
-        scales->b[i] = fetch_scale(b, step, PROMOTES ? i / SCALE_SIZES : i, scales->b_offset[i],
-                                   PROMOTES ? 1 << i % SCALE_SIZES : (int)sizeof(uint32_t));
+        scales->b[i] = fetch_scale(b, step, STAGES_BLOCK_SCALES ? i / SCALE_SIZES : i, scales->b_offset[i],
+                                   STAGES_BLOCK_SCALES ? 1 << i % SCALE_SIZES : (int)sizeof(uint32_t));
 }
 
 INLINE float block_scale_of(Scales *scales, const Operand *a, const Operand *b, int i) {
@@ -98,7 +99,8 @@ INLINE float block_scale_of(Scales *scales, const Operand *a, const Operand *b, 
 INLINE void write_scales(Scales *scales, const Operand *a, const Operand *b, uint32_t *stage) {
     UNROLL
     for (int i = 0; i < A_SCALE_LOADS; i++) {
-        const uint32_t word = PROMOTES ? bits_from_float(block_scale_of(scales, a, b, i)) : scales->a[i];
+        const uint32_t word =
+            STAGES_BLOCK_SCALES ? bits_from_float(block_scale_of(scales, a, b, i)) : scales->a[i];
         if (has_item(i, FIRST_WORDS)) stage[own_item(i)] = word;
     }
     UNROLL
@@ -121,9 +123,8 @@ INLINE void promote(Accumulator *acc, const Accumulator *products, const uint32_
         for_broadcast(float_from_bits(of_half[TAKES_DOT2 ? 0 : strip * MATRIX_SIDE + sum_place(0) % PLACES]));
     UNROLL
     for (int i = 0; i < (TAKES_DOT2 ? (int)FRAGMENT_PIECES : (int)ACC_VALUES); i++) {
-        const float factor = SHUFFLES_SECOND_OPERAND
-                                 ? float_from_bits(of_half[strip * MATRIX_SIDE + sum_place(i) % PLACES])
-                                 : first;
+        const float factor =
+            WEIGHTS_GO_SECOND ? float_from_bits(of_half[strip * MATRIX_SIDE + sum_place(i) % PLACES]) : first;
         acc->value[i] += products->value[i] * factor;
     }
 }

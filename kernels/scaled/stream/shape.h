@@ -28,6 +28,15 @@ enum {
     LANES_HOLD_ROWS = (int)FRAGMENT_SLICE_PIECES > (int)FRAGMENT_PIECES,
     // Where the matrix unit shares the VALU, it would spend most of its cycles on the 15 absent tokens.
     TAKES_DOT2 = TILE_M == 1 && DOT2_IS_CHEAPER,
+    // A product sums over the four pieces of a fragment's row, which may have different scales. In a wave of
+    // 64, a lone token can keep them apart: a lane's sums are of four places, which hold zeros in all but its
+    // own column. The first two places are the token's parts, and with NVFP4 the others are those of a
+    // piece's second half.
+    MASKS_TOKEN =
+        TILE_M == 1 && FRAGMENT_PIECES == 1 && (SCALING == NV_SCALED || (GROUP_K && GROUP_K < SLICE_K)),
+    SUMS_OWN_PIECES = TAKES_DOT2 || MASKS_TOKEN,
+    // Otherwise the four lanes first trade codes, so that each product takes 32 neighbours.
+    TRADES_CODES = GROUP_K && GROUP_K < SLICE_K && !SUMS_OWN_PIECES,
 };
 
 static_assert(BLOCKS * MATRIX_SIDE * WAVES_N == TILE_N && TILE_N % (2 * MATRIX_SIDE) == 0,
@@ -41,6 +50,13 @@ typedef struct {
 
 INLINE int k_team(int wave) { return wave / WAVES_N; }
 INLINE int wave_first_column(int wave) { return wave % WAVES_N * BLOCKS * MATRIX_SIDE; }
+
+// The row of weights, from the tile's corner, that a lane's ith piece of a block comes from.
+INLINE int row_of_piece(const TileArgs *args, Tile tile, int wave, int block, int i) {
+    return row_of_b(args, tile, wave_first_column(wave) + block * MATRIX_SIDE + fragment_row(lane_id(), i),
+                    TILE_N / 2)
+        .row;
+}
 
 // The step that starts at `k`. Only the remainder, which a constant marks, has a `length` between none and
 // all.

@@ -6,10 +6,18 @@
 
 enum { TEAM_SUMS = PLACES * TILE_N, ROW_OCTETS = TILE_N / PIECE_ELEMENTS };
 
-// Runs of four stay together, and the swizzle spreads a column over the banks. With dot2, a wave writes a
-// block's two places at once.
+// Runs of four stay together, and the swizzle spreads a column over the banks. Where lanes sum their own
+// pieces, a wave writes a block's two places at once.
 INLINE int sum_slot(int team, int place, int column) {
-    return team * TEAM_SUMS + place * TILE_N + (column ^ place % 8 * (TAKES_DOT2 ? (int)MATRIX_SIDE : 4));
+    return team * TEAM_SUMS + place * TILE_N +
+           (column ^ place % 8 * (SUMS_OWN_PIECES ? (int)MATRIX_SIDE : 4));
+}
+
+// In a wave of 64, both halves get that of both.
+INLINE float sum_of_pieces(const Accumulator *sums) {
+    if (TAKES_DOT2) return sums->value[0] + sums->value[1];
+    const float own = (sums->value[0] + sums->value[1]) + (sums->value[2] + sums->value[3]);
+    return own + float_from_bits(from_lane(bits_from_float(own), (uint32_t)lane_id() ^ WAVE_SIZE / 2));
 }
 
 INLINE void write_sums(uint32_t *lds, const Accumulators *acc, int wave) {
@@ -18,11 +26,11 @@ INLINE void write_sums(uint32_t *lds, const Accumulators *acc, int wave) {
         const int top = each / BLOCKS * MATRIX_SIDE,
                   left = wave_first_column(wave) + each % BLOCKS * MATRIX_SIDE;
         const Accumulator *sums = &acc->of[each / BLOCKS][each % BLOCKS];
-        if (TAKES_DOT2) // each half of the wave has half of K, and takes one of the token's places
-            lds[sum_slot(k_team(wave), lane_id() / MATRIX_SIDE, left + lane_id() % MATRIX_SIDE)] =
-                bits_from_float(sums->value[0] + sums->value[1]);
+        if (SUMS_OWN_PIECES) // each half of 32 lanes has half of K, and takes one of the token's places
+            lds[sum_slot(k_team(wave), lane_id() / MATRIX_SIDE % 2, left + lane_id() % MATRIX_SIDE)] =
+                bits_from_float(sum_of_pieces(sums));
         UNROLL
-        for (int i = 0; i < ACC_VALUES * !TAKES_DOT2; i++) {
+        for (int i = 0; i < ACC_VALUES * !SUMS_OWN_PIECES; i++) {
             const int place = top + sum_place(i);
             if (TILE_M > 1 || place < PLACES)
                 lds[sum_slot(k_team(wave), place, left + sum_column(i))] = bits_from_float(sums->value[i]);
@@ -31,10 +39,18 @@ INLINE void write_sums(uint32_t *lds, const Accumulators *acc, int wave) {
 }
 
 INLINE int parts_of_token(const TileArgs *args) {
-    return TAKES_DOT2 || splits_tokens(args->a.format, B_FORMAT) ? 2 : 1;
+    return SUMS_OWN_PIECES || splits_tokens(args->a.format, B_FORMAT) ? 2 : 1;
 }
 
-INLINE float sum_at(const TileArgs *args, const uint32_t *lds, int token, int column) {
+INLINE float integer_sum_at(const TileArgs *args, Tile tile, const uint32_t *lds, int token, int column) {
+    uint32_t sum = 0;
+    UNROLL
+    for (int team = 0; team < WAVES_K; team++) sum += lds[sum_slot(team, token, column)];
+    return (float)(int32_t)sum * scale_of_token(args, tile.first_row + token);
+}
+
+INLINE float sum_at(const TileArgs *args, Tile tile, const uint32_t *lds, int token, int column) {
+    if (PRODUCT == NATIVE_INT8) return integer_sum_at(args, tile, lds, token, column);
     float sum = 0;
     NO_UNROLL
     for (int part = 0; part < parts_of_token(args); part++) {
@@ -45,8 +61,14 @@ INLINE float sum_at(const TileArgs *args, const uint32_t *lds, int token, int co
     return sum;
 }
 
-INLINE Octet sums_at(const TileArgs *args, const uint32_t *lds, int token, int column) {
+INLINE Octet sums_at(const TileArgs *args, Tile tile, const uint32_t *lds, int token, int column) {
     Octet sums = {{0}};
+    if (PRODUCT == NATIVE_INT8) {
+        UNROLL
+        for (int i = 0; i < PIECE_ELEMENTS; i++)
+            sums.value[i] = integer_sum_at(args, tile, lds, token, column + i);
+        return sums;
+    }
     NO_UNROLL
     for (int part = 0; part < parts_of_token(args); part++) {
         UNROLL
@@ -59,16 +81,20 @@ INLINE Octet sums_at(const TileArgs *args, const uint32_t *lds, int token, int c
     return sums;
 }
 
-// K's last partial piece, which a 16-byte load would overrun. MX operands have none.
+// K's last partial piece, which a 16-byte load would overrun. The plan allows none with MX, NVFP4 or int8
+// tokens.
 INLINE float sum_of_rest(const TileArgs *args, Tile tile, int whole_k, int place, int own, bool is_up) {
-    if (SCALING == MX_SCALED || whole_k == tile.end_k) return 0;
+    if (SCALING == MX_SCALED || SCALING == NV_SCALED || PRODUCT == NATIVE_INT8 || whole_k == tile.end_k)
+        return 0;
     args = READ_AFRESH(*args); // or the operands would wait in registers beside the output
     const int token = token_row(args, tile, place), row = channel_row(args, tile, own, is_up);
     const Operand b = matrix_of_batch(args->b, tile.batch);
+    const float zero = weight_zero(args, &b, tile.batch, row, whole_k);
     float sum = 0;
     NO_UNROLL
-    for (int k = whole_k; k < tile.end_k; k++) sum += value_at(&args->a, token, k) * value_at(&b, row, k);
-    return sum * (scale_left(&args->a, token, whole_k) * scale_left(&b, row, whole_k));
+    for (int k = whole_k; k < tile.end_k; k++)
+        sum += value_at(&args->a, token, k) * (value_at(&b, row, k) - zero);
+    return sum * (scale_left(&args->a, token, whole_k) * weight_scale_left(args, &b, row, whole_k));
 }
 
 INLINE void store_each_sum(const TileArgs *args, Tile tile, int whole_k, const uint32_t *lds) {
@@ -81,7 +107,7 @@ INLINE void store_each_sum(const TileArgs *args, Tile tile, int whole_k, const u
         NO_UNROLL
         for (int is_up = is_gated; is_up >= 0; is_up--) {
             up = sum;
-            sum = sum_at(args, lds, token, own + is_up * TILE_N / 2) +
+            sum = sum_at(args, tile, lds, token, own + is_up * TILE_N / 2) +
                   sum_of_rest(args, tile, whole_k, token, own, is_up);
         }
         const TileArgs *fresh = READ_AFRESH(*args); // or the whole output would wait in registers
@@ -100,7 +126,7 @@ INLINE void store_octets(const TileArgs *args, const Output *out, Tile tile, con
         scale.value[i] = SCALES_COLUMNS ? column_scale(out, column + i) : 1;
     NO_UNROLL
     for (int token = thread_id() / ROW_OCTETS; token < tile.rows; token += THREADS / ROW_OCTETS) {
-        Octet sums = sums_at(args, lds, token, own);
+        Octet sums = sums_at(args, tile, lds, token, own);
         UNROLL
         for (int i = 0; i < PIECE_ELEMENTS; i++)
             sums.value[i] = sums.value[i] * scale.value[i] + bias.value[i];

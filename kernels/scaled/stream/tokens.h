@@ -13,6 +13,10 @@ enum {
     TOKEN_PITCH = TOKEN_PIECES + FRAGMENT_ROW_PAD,
     STAGED_PIECES = TILE_M * TOKEN_PIECES,
     TOKEN_LOADS = SHARE_OF(STAGED_PIECES),
+    TAKES_QUANTIZED_TOKENS = SCALING == MX_SCALED || SCALING == BLOCK_SCALED,
+    // After the tokens, as many zeros as a wave reads of one.
+    ZEROS_PLACE = PLACES * TOKEN_PITCH,
+    ZERO_PIECES = MASKS_TOKEN * WAVE_K / PIECE_ELEMENTS,
     // The four threads that have a block's pieces take turns to load such scales.
     QUAD = MX_BLOCK / PIECE_ELEMENTS,
     TOKEN_SCALE_LOADS = PRODUCT == DEQUANTIZED && SCALING == MX_SCALED ? (TOKEN_LOADS + QUAD - 1) / QUAD : 0,
@@ -64,7 +68,7 @@ INLINE OwnRoutes fetch_routes(const TileArgs *args, Tile tile) {
 
 INLINE Tokens tokens_of(const TileArgs *args, Tile tile, const OwnRoutes *routes) {
     Tokens tokens = {a_from_corner(args, tile),
-                     PRODUCT == DEQUANTIZED ? format_bits(args->a.format) : (int)A_BITS,
+                     CONVERTS_A ? format_bits(args->a.format) : (int)A_BITS,
                      {0},
                      {0},
                      {{0}},
@@ -112,6 +116,10 @@ INLINE int product_place(int product) { return product * MATRIX_STEP_PIECES ^ (p
 
 INLINE int place_of_piece(uint32_t piece) {
     enum { SLICE = GROWTH * MATRIX_STEP_PIECES };
+    const int in_order = (int)(piece % MATRIX_STEP_PIECES); // trade_codes() leaves 8-bit columns 0, 2, 1, 3
+    if (TRADES_CODES)
+        return product_place((int)(piece / MATRIX_STEP_PIECES)) ^
+               (B_BITS == 4 ? in_order : in_order / 2 + in_order % 2 * 2);
     return product_place((int)(piece / SLICE * GROWTH + piece % GROWTH)) ^ (int)(piece % SLICE / GROWTH);
 }
 
@@ -151,8 +159,12 @@ INLINE void write_dequantized(Branch branch, Codec codec, const Tokens *tokens, 
         const uint32_t scale = TOKEN_SCALE_LOADS ? from_lane(tokens->scale[i / QUAD],
                                                              (uint32_t)(lane_id() / QUAD * QUAD + i % QUAD))
                                                  : 0;
-        const Codes codes = {own_codes(tokens->piece[i], codec), branch.format, branch.is_known,
-                             SCALING == MX_SCALED, scale};
+        const Codes codes = {own_codes(tokens->piece[i], codec),
+                             branch.format,
+                             branch.is_known,
+                             SCALING == MX_SCALED,
+                             scale,
+                             BF16};
         write_token_piece(stage, i, dequantize(codec, codes, flags).piece[0]);
     }
 }
@@ -171,11 +183,11 @@ INLINE void write_tokens(Tokens *tokens, Piece *stage, uint32_t *flags) {
         UNROLL
         for (int i = 0; i < TOKEN_LOADS; i++) tokens->piece[i] = recoded(tokens->piece[i], flags);
     }
-    if (PRODUCT != DEQUANTIZED || format == AS_BF16) {
-        if (PRODUCT == DEQUANTIZED) mark_path(TOKENS_PATH, 1U << AS_BF16);
+    if (!CONVERTS_A || format == AS_BF16) {
+        if (CONVERTS_A) mark_path(TOKENS_PATH, 1U << AS_BF16);
         UNROLL
         for (int i = 0; i < TOKEN_LOADS; i++) write_token_piece(stage, i, tokens->piece[i]);
-    } else if (format == AS_FP16 || SCALING == UNSCALED) { // quantised tokens come with scales
+    } else if (format == AS_FP16 || !TAKES_QUANTIZED_TOKENS) {
         mark_path(TOKENS_PATH, 1U << AS_FP16);
         write_parts(tokens, stage);
     } else if (SCALING == MX_SCALED && format == E2M1) {
@@ -193,6 +205,22 @@ INLINE Piece token_piece(const Piece *stage, int wave, int row, int strip, int p
                  strip * MATRIX_SIDE * TOKEN_PITCH];
 }
 
+INLINE void write_zeros(Piece *stage) {
+    static_assert((int)ZERO_PIECES <= THREADS, "a thread for each piece");
+    const Piece zeros = {0, 0, 0, 0};
+    if (thread_id() < ZERO_PIECES) stage[ZEROS_PLACE + thread_id()] = zeros;
+}
+
+// The zeros that it reads are in other banks than the token.
+INLINE Piece masked_piece(const Piece *stage, int wave, bool has_two_parts, int product) {
+    const int place = product_place(product), column = fragment_column(lane_id(), 0);
+    const int row =
+        fragment_row(lane_id(), 0) - 4 * column - (SCALING == NV_SCALED ? product % GROWTH / 2 * 2 : 0);
+    const int of_token = token_slot(row, k_team(wave) * (TOKEN_PIECES / WAVES_K) + (place % 16 ^ column));
+    return stage[((uint32_t)row <= has_two_parts ? of_token : ZEROS_PLACE + (place % 16 ^ 4)) +
+                 place / 16 * 16];
+}
+
 // A lone token stands in every row, with its parts in turn if it has two.
 INLINE Slices read_tokens(const Piece *stage, int wave, bool has_two_parts, int strip, int product) {
     const int row_mask = TILE_M > 1 ? MATRIX_SIDE - 1 : has_two_parts;
@@ -207,7 +235,8 @@ INLINE Slices read_tokens(const Piece *stage, int wave, bool has_two_parts, int 
     Fragment fragment;
     UNROLL
     for (int i = 0; i < FRAGMENT_PIECES; i++)
-        fragment.piece[i] = token_piece(stage, wave, fragment_row(lane_id(), i) & row_mask, strip, product,
-                                        fragment_column(lane_id(), i));
+        fragment.piece[i] = MASKS_TOKEN ? masked_piece(stage, wave, has_two_parts, product)
+                                        : token_piece(stage, wave, fragment_row(lane_id(), i) & row_mask,
+                                                      strip, product, fragment_column(lane_id(), i));
     return slices_of(fragment);
 }

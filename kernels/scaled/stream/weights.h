@@ -5,8 +5,10 @@
 #include "scaled/stream/shape.h"
 #include "tile/amd/recode.h"
 
+#define WIDENING_CODEC (IS_NATIVE ? NO_CODEC : B_CODEC)
+
 enum {
-    APPLIES_MX_SCALES = PRODUCT == DEQUANTIZED && SCALING == MX_SCALED,
+    APPLIES_MX_SCALES = PIECE_SCALES == 1,
     // Other tiles often have more above or below them, which should find the weights in the L2.
     READS_WEIGHTS_ONCE = PRODUCT == DEQUANTIZED && TILE_M <= MATRIX_SIDE,
 };
@@ -14,6 +16,7 @@ enum {
 typedef struct {
     Fragment codes[BLOCKS];
     LoadedByte scale[BLOCKS][FRAGMENT_PIECES];
+    LoadedPair nv_scales[BLOCKS][FRAGMENT_PIECES];
 } Slice;
 
 typedef struct {
@@ -27,16 +30,16 @@ typedef struct {
 INLINE int lane_k(int wave_k, int i) { return wave_k + fragment_column(lane_id(), i) * PIECE_K; }
 
 INLINE Weights weights_of(const TileArgs *args, Tile tile, int wave) {
-    Weights weights = {b_from_corner(args, tile), k_team(wave) * WAVE_K, {{0}}, {{0}}, {{{{{{0}}}}, {{0}}}}};
+    Weights weights = {
+        b_from_corner(args, tile), k_team(wave) * WAVE_K, {{0}}, {{0}}, {{{{{{0}}}}, {{0}}, {{0}}}}};
     UNROLL
     for (int each = 0; each < BLOCKS * FRAGMENT_PIECES; each++) {
         const int block = each / FRAGMENT_PIECES, i = each % FRAGMENT_PIECES, k = lane_k(weights.wave_k, i);
-        const int place = wave_first_column(wave) + block * MATRIX_SIDE + fragment_row(lane_id(), i);
-        const int row = row_of_b(args, tile, place, TILE_N / 2).row;
+        const int row = row_of_piece(args, tile, wave, block, i);
         weights.offset[block][i] =
             opaque_offset(piece_offset(&weights.b.codes, row, (int)((uint32_t)k / PIECE_K)));
         weights.scale_offset[block][i] =
-            opaque_offset(scale_offset(&weights.b.scales, row, (int)((uint32_t)k / MX_BLOCK)));
+            opaque_offset(scale_offset(&weights.b.scales, row, (int)((uint32_t)k / PIECE_SCALE_K)));
     }
     return weights;
 }
@@ -46,15 +49,21 @@ INLINE void fetch_slice(Weights *weights, int index, Step step) {
     const ItemView *codes = &weights->b.codes, *scales = &weights->b.scales;
     const Buffer from = buffer_at(piece_base(codes, (int)((uint32_t)step.k / PIECE_K)) +
                                   piece_offset(codes, 0, index * MATRIX_STEP_PIECES));
-    const Buffer scales_from =
-        buffer_at(scale_base(scales, (int)((uint32_t)step.k / SCALE_BLOCK) * SCALE_RUN) +
-                  scale_offset(scales, 0, index * SLICE_K / MX_BLOCK));
+    const char *scales_from =
+        scale_base(scales, (int)((uint32_t)step.k / SCALE_BLOCK) * (SCALE_BLOCK / PIECE_SCALE_K)) +
+        scale_offset(scales, 0, index * SLICE_K / PIECE_SCALE_K);
     UNROLL
     for (int each = 0; each < BLOCKS * FRAGMENT_PIECES; each++) {
         const int block = each / FRAGMENT_PIECES, i = each % FRAGMENT_PIECES;
         const bool exists = !mask_in(step, lane_k(weights->wave_k, i) + index * SLICE_K);
         if (APPLIES_MX_SCALES)
-            load_byte(&slice->scale[block][i], scales_from, weights->scale_offset[block][i], exists);
+            load_byte(&slice->scale[block][i], buffer_at(scales_from), weights->scale_offset[block][i],
+                      exists);
+        if (SCALING == NV_SCALED)
+            slice->nv_scales[block][i] = (LoadedPair)item_if(
+                step.length, scales_from,
+                weights->scale_offset[block][i] | (step.is_remainder && !exists ? BUFFER_REACH : 0),
+                PIECE_SCALES);
         if (READS_WEIGHTS_ONCE)
             buffer_stream(&slice->codes[block].piece[i], from, weights->offset[block][i], exists);
         else
@@ -92,6 +101,23 @@ INLINE bool is_ordinary_step(const Weights *weights) {
 #endif
 }
 
+// Afterwards a lane's jth eight codes are of the slice's jth 32.
+INLINE void trade_codes(Fragment *codes) {
+    uint32_t words[4][FRAGMENT_PIECES];
+    UNROLL
+    for (int each = 0; each < 4 * FRAGMENT_PIECES; each++)
+        words[each % 4][each / 4] = word_of(codes->piece[each / 4], each % 4);
+    UNROLL
+    for (int j = 0; j < 2; j++) trade_across_columns(words[j], words[j + 2], 2);
+    UNROLL
+    for (int j = 0; j < (B_BITS == 4) * 4; j += 2) trade_across_columns(words[j], words[j + 1], 1);
+    UNROLL
+    for (int i = 0; i < FRAGMENT_PIECES; i++) {
+        const Piece piece = {words[0][i], words[1][i], words[2][i], words[3][i]};
+        codes->piece[i] = piece;
+    }
+}
+
 // A slice in 16 bits.
 typedef struct {
     Fragment of[GROWTH][BLOCKS];
@@ -102,9 +128,11 @@ INLINE WideSlice dequantize_slice(Branch branch, const Slice *slice, bool is_ord
     UNROLL
     for (int each = 0; each < BLOCKS * FRAGMENT_PIECES; each++) {
         const int block = each / FRAGMENT_PIECES, i = each % FRAGMENT_PIECES;
-        const Codes codes = {slice->codes[block].piece[i], branch.format, branch.is_known, APPLIES_MX_SCALES,
-                             extend_byte(slice->scale[block][i])};
-        const Dequantized values = dequantize_streamed(B_CODEC, codes, is_ordinary, flags);
+        const uint32_t scale = SCALING == NV_SCALED ? extend_pair(slice->nv_scales[block][i])
+                                                    : extend_byte(slice->scale[block][i]);
+        const Codes codes = {slice->codes[block].piece[i], branch.format, branch.is_known,
+                             PIECE_SCALES && !MASKS_TOKEN, scale,         TYPE};
+        const Dequantized values = dequantize_streamed(WIDENING_CODEC, codes, is_ordinary, flags);
         UNROLL
         for (int j = 0; j < GROWTH; j++) wide.of[j][block].piece[i] = values.piece[j];
     }

@@ -38,12 +38,7 @@ INLINE BlockScales start_block_scales(const Steps *steps, int wave) {
         weight_scales_of(steps->args, steps->tile, wave_first_column(wave) >= TILE_N / 2, PROMOTES * HALVES)};
     if (!PROMOTES) return scales;
     UNROLL
-    for (int i = 0; i < LANE_ROWS; i++) {
-        const int row =
-            wave_first_row(wave) + i / ACC_COLUMNS * STRIP_GAP + acc_column(lane_id(), i % ACC_COLUMNS * 2);
-        scales.offset[i] = offset_if(steps->a.scaling == BLOCK_SCALED && row < steps->tile.rows,
-                                     row_bytes(&steps->a.scales, row));
-    }
+    for (int i = 0; i < LANE_ROWS; i++) scales.offset[i] = token_scale_offset(steps, wave, i);
     fetch_block_scales(&scales, steps, remainder_step(steps));
     return scales;
 }
@@ -64,6 +59,8 @@ INLINE StepScales step_scales_of(const BlockScales *scales, const Steps *steps) 
     }
     return step_scales;
 }
+
+INLINE void enter_phase(StepScales *scales, int phase) {}
 
 INLINE void promote(Accumulators *acc, const Accumulator *step, const StepScales *step_scales, int strip,
                     int block) {

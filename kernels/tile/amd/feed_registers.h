@@ -10,6 +10,7 @@
 #include "formats/fp16_parts.h"
 #include "tile/amd/fetch.h"
 #include "tile/amd/recode.h"
+#include "tile/group_scales.h"
 
 // Beside a transposed operand there are two stages, and a copy then costs a second barrier. That does not pay
 // where its place in LDS takes the VALU too.
@@ -22,7 +23,6 @@
 enum {
     PREFETCH_DISTANCE = 2,
     GROWTH = 16 / B_BITS, // the pieces of bf16 that one of a dequantised B becomes
-    APPLIES_MX_SCALES = PRODUCT == DEQUANTIZED && SCALING == MX_SCALED,
     COPIES_A = COPIES_ONE_SIDE && A_LAYOUT == K_MAJOR,
     COPIES_B = COPIES_ONE_SIDE && B_LAYOUT == K_MAJOR && PRODUCT != DEQUANTIZED,
     COPIES = COPIES_A * A_LOADS + COPIES_B * B_LOADS,
@@ -39,8 +39,9 @@ typedef struct {
     int wave;
     Offsets offsets[2], scale_offsets;
     Fetched fetched[2];
-    uint32_t scales[MOST_LOADS]; // of B's pieces
+    uint32_t scales[MOST_LOADS]; // of B's pieces, or their zero points
     uint32_t flags;
+    GroupTables groups;
 #if COPIES_ONE_SIDE
     Cursor next; // the step that is copied next
 #endif
@@ -48,14 +49,18 @@ typedef struct {
 
 INLINE bool is_copied(Side side) { return side == OF_A ? (bool)COPIES_A : (bool)COPIES_B; }
 
+INLINE int loaded_k(void) { return loaded_piece(OF_B) * piece_k(OF_B); }
+
 INLINE Offsets scale_offsets_of(const Steps *steps) {
     Offsets offsets = {{0}};
     UNROLL
-    for (int i = 0; i < APPLIES_MX_SCALES * B_LOADS; i++) {
+    for (int i = 0; i < (PIECE_SCALES || IS_INT4) * B_LOADS; i++) {
         const TileRow at = row_at(steps, OF_B, loaded_row(OF_B, i));
         offsets.of[i] =
-            offset_if(steps->b.scaling == MX_SCALED && at.exists,
-                      scale_offset(&steps->b.scales, at.row, loaded_piece(OF_B) * piece_k(OF_B) / MX_BLOCK));
+            offset_if(steps->b.scaling == SCALING && at.exists,
+                      IS_INT4 ? zero_row_offset(steps->args, at.row) +
+                                    group_offset(group_tables_of(steps->args, steps->tile).zeros, loaded_k())
+                              : scale_offset(&steps->b.scales, at.row, loaded_k() / PIECE_SCALE_K));
     }
     return offsets;
 }
@@ -104,9 +109,15 @@ INLINE void fetch_side(Feed *feed, Side side, int step, bool is_remainder) {
     const uint32_t mask = is_remainder ? remainder_mask(steps, side) : 0;
     fetch_pieces(&feed->fetched[side], steps, side, source_at(steps, side, &feed->offsets[side], step), mask);
     UNROLL
-    for (int i = 0; i < (side == OF_B) * APPLIES_MX_SCALES * B_LOADS; i++)
-        feed->scales[i] = item_or_zero(scale_base(&steps->b.scales, step * STEP_SCALES),
-                                       feed->scale_offsets.of[i] | mask, 1);
+    for (int i = 0; i < (side == OF_B && PIECE_SCALES) * B_LOADS; i++)
+        feed->scales[i] = item_or_zero(scale_base(&steps->b.scales, step * (STEP_K / PIECE_SCALE_K)),
+                                       feed->scale_offsets.of[i] | mask, PIECE_SCALES);
+    // A piece that is cut has its zero point too.
+    const uint32_t of_zeros = is_remainder ? mask_past(loaded_k(), steps->remainder_k) : 0;
+    UNROLL
+    for (int i = 0; i < (side == OF_B && IS_INT4) * B_LOADS; i++)
+        feed->scales[i] =
+            fetch_zero(&feed->groups, step * STEP_K, feed->scale_offsets.of[i] | of_zeros, true);
 }
 
 INLINE void fetch_step(Feed *feed, int step, bool is_remainder) {
@@ -139,13 +150,15 @@ INLINE void write_side(Feed *feed, Side side, char *stage) {
 // A B with no scales loads zeros for them, which stand for ones.
 INLINE void write_dequantized(Branch branch, Feed *feed, char *stage) {
     const Operand *b = &feed->steps->b;
-    const uint32_t unit = b->scaling == MX_SCALED ? 0 : (uint32_t)UNIT_SCALE;
+    const uint32_t unit = IS_INT4                                           ? zero_if_unstored(&feed->groups)
+                          : SCALING != MX_SCALED || b->scaling == MX_SCALED ? 0
+                                                                            : (uint32_t)UNIT_SCALE;
     UNROLL
     for (int i = 0; i < B_LOADS; i++) {
         // Or what the formats' branches share is done ahead of them all, and waits in registers.
         if (is_converted(B_CODEC, E5M2)) HOLD(feed->fetched[OF_B].piece[i]);
-        const Codes codes = {feed->fetched[OF_B].piece[i], branch.format, branch.is_known, APPLIES_MX_SCALES,
-                             feed->scales[i] | unit};
+        const Codes codes = {feed->fetched[OF_B].piece[i], branch.format, branch.is_known, PIECE_SCALES > 0,
+                             feed->scales[i] | unit,       TYPE};
         const Dequantized values = dequantize(B_CODEC, codes, &feed->flags);
         char *rows = stage + row_place(OF_B, i * THREADS / B_PIECES);
         UNROLL
@@ -202,7 +215,8 @@ INLINE Feed start_feed(const Steps *steps, Lds *lds) {
                  scale_offsets_of(steps),
                  {{{{0}}}},
                  {0},
-                 0};
+                 0,
+                 group_tables_of(steps->args, steps->tile)};
     prefill(&feed, 0);
     fetch_step(&feed, remainder_step(steps), true);
     fetch_cut_pieces(&feed, OF_A);

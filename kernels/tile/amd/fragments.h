@@ -6,8 +6,9 @@
 
 enum {
     // Two phases take half the registers, but each is promoted. That pays where a lane holds whole rows.
-    PHASES = IS_NATIVE || IS_HUGE_TILE || (PROMOTES && (int)SLICE_LANE_PIECES < (int)SLICE_PIECES) ? 1 : 2,
-    SLICES = GREATER(A_PIECES, STEP_PIECES) / SLICE_PIECES / PHASES,
+    PROMOTES_WHOLE_STEPS = PROMOTES && GROUP_K != MX_BLOCK && (int)SLICE_LANE_PIECES < (int)SLICE_PIECES,
+    PHASES = PRODUCT == NATIVE_FP8 || PRODUCT == NATIVE_MX || IS_HUGE_TILE || PROMOTES_WHOLE_STEPS ? 1 : 2,
+    SLICES = GREATER(GREATER(A_PIECES, B_LDS_PIECES), STEP_PIECES) / SLICE_PIECES / PHASES,
 };
 
 // A lane's share of 16 rows over one phase.
@@ -60,8 +61,9 @@ INLINE void add_product(Accumulator *acc, const StepFragment *a, const StepFragm
 #if PRODUCT == NATIVE_MX
     MX_STEP(B_FORMAT, b->piece, b->scale, A_FORMAT, a->piece, a->scale, acc);
 #if SCALE_WORDS
-    const Piece second_b[] = {b->piece[1], b->piece[1]},
-                second_a[] = {a->piece[SLICES / 2], a->piece[SLICES - 1]};
+    const int of_a = lane_pieces(A_PIECES), of_b = lane_pieces(B_PIECES);
+    const Piece second_b[] = {b->piece[of_b / 2], b->piece[of_b - 1]},
+                second_a[] = {a->piece[of_a / 2], a->piece[of_a - 1]};
     if (MX_PRODUCTS == 2) MX_STEP_BY_BYTE(1, B_FORMAT, second_b, b->scale, A_FORMAT, second_a, a->scale, acc);
 #endif
 #elif PRODUCT == NATIVE_FP8
@@ -69,6 +71,7 @@ INLINE void add_product(Accumulator *acc, const StepFragment *a, const StepFragm
 #else
     UNROLL
     for (int i = 0; i < SLICES * SLICE_LANE_PIECES; i += SLICE_LANE_PIECES)
-        slice_step(TYPE, b->piece + i, a->piece + i, acc);
+        PRODUCT == NATIVE_INT8 ? int8_step(b->piece + i, a->piece + i, acc)
+                               : slice_step(TYPE, b->piece + i, a->piece + i, acc);
 #endif
 }

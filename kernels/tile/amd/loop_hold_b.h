@@ -3,10 +3,15 @@
 // the last strip has used it.
 #pragma once
 
-#include "tile/amd/block_scales.h"
 #include "tile/amd/bypass_lds.h"
 #include "tile/amd/feed.h"
 #include "tile/amd/fragments.h"
+
+#if GROUP_K
+#include "tile/amd/group_scales.h"
+#else
+#include "tile/amd/block_scales.h"
+#endif
 
 enum {
     // Where loads into registers share a counter with copies, acquiring the next stage before the last strip
@@ -17,8 +22,8 @@ enum {
     FETCHES_FIRST = ACQUIRES_LATE && COPIES_TO_LDS,
     // With an iteration for each stage in one trip, no address in LDS takes any arithmetic. That gains little
     // beside dequantising or promotion, and with the TDM a direct B has no registers to spare for it.
-    UNROLLS_STAGES =
-        STAGES > 1 && TILE_M == 128 && PRODUCT != DEQUANTIZED && !PROMOTES && (COPIES_TO_LDS || !B_DIRECT),
+    UNROLLS_STAGES = STAGES > 1 && (TILE_M >= 128 || PRODUCT == NATIVE_INT8) && !IS_HUGE_TILE &&
+                     PRODUCT != DEQUANTIZED && !PROMOTES && (COPIES_TO_LDS || !B_DIRECT),
 };
 
 static_assert(STRIPS >= 2, "a stage is released one strip before the next is read");
@@ -161,7 +166,9 @@ INLINE void iterate(Accumulators *acc, Wave *own, Feed *feed, int stage, int ite
             if (is_last && strip == 0) release_b(feed, stage, refills);
             own->a = ahead;
         }
-        if (!is_last) change_phase(acc, own, true, stage, phase + 1);
+        if (is_last) continue;
+        change_phase(acc, own, true, stage, phase + 1);
+        enter_phase(&own->step_scales, phase + 1);
     }
     if (ACQUIRES_LATE) {
         multiply_blocks(acc, own, STRIPS - 1, 0, BLOCKS);
@@ -180,6 +187,7 @@ INLINE void iterate(Accumulators *acc, Wave *own, Feed *feed, int stage, int ite
 
 INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
     const int wave = wave_id();
+    const StepScales no_scales = {0};
     Wave own = {
         steps,
         lds,
@@ -188,7 +196,7 @@ INLINE uint32_t multiply_k(Accumulators *acc, const Steps *steps, Lds *lds) {
         {{{{0}}, 0}},
         {0},
         {{0}},
-        {{{0}}, {0}},
+        no_scales,
         {start_direct(steps, wave), start_block_scales(steps, wave)}};
     // The compiler counts a wait for the worse of the ways into the loop. So fetches go ahead of copies here
     // too, or every iteration would wait for all of its copies.

@@ -12,7 +12,7 @@ enum {
     SUBTILE_ROWS = ROWS_THAT_FIT >= TILE_M       ? TILE_M
                    : ROWS_THAT_FIT >= TILE_M / 2 ? TILE_M / 2
                                                  : TILE_M / 4,
-    CAN_FALL_BACK = PRODUCT == DEQUANTIZED || MAY_RECODE,
+    CAN_FALL_BACK = (PRODUCT == DEQUANTIZED && B_CODEC != INTEGER8 && !IS_INT4) || MAY_RECODE,
 };
 
 static_assert(SUBTILE_ROWS <= ROWS_THAT_FIT && SUBTILE_ROWS % STRIP_ROWS == 0, "LDS must hold whole strips");
@@ -39,20 +39,51 @@ INLINE void write_run(uint32_t *to, const float *run) {
     for (int i = 0; i < ACC_RUN; i++) to[i] = bits_from_float(run[i]);
 }
 
+// Of the lane's rows in one strip, where the tokens are int8. The epilogue has only B's scales.
+typedef struct {
+    float of[ACC_COLUMNS];
+} TokenScales;
+
+INLINE TokenScales token_scales_of(const TileArgs *args, Tile tile, int wave, int strip) {
+    TokenScales scales = {{0}};
+    UNROLL
+    for (int i = 0; i < (PRODUCT == NATIVE_INT8) * ACC_COLUMNS; i++) {
+        int row = lane_row(wave, 0, 2 * i);
+        HOLD(row); // or every strip's address is worked out ahead of the first subtile
+        scales.of[i] = for_broadcast(
+            scale_of_token(args, tile.first_row + lesser(row + strip * STRIP_GAP, tile.rows - 1)));
+    }
+    return scales;
+}
+
+INLINE Accumulator as_floats(Accumulator acc, TokenScales scales) {
+    if (PRODUCT != NATIVE_INT8) return acc;
+#if defined(HAS_AGPRS) && IS_HUGE_TILE
+    HOLD_IN_AGPRS(acc.value); // or all are converted ahead of the first subtile, and wait in registers
+#endif
+    UNROLL
+    for (int i = 0; i < ACC_VALUES; i++)
+        acc.value[i] = (float)(int32_t)bits_from_float(acc.value[i]) * scales.of[i / 2 % ACC_COLUMNS];
+    return acc;
+}
+
 // B was the first operand of each product, so acc_row() gives the tile's column.
-INLINE void write_subtile(uint32_t *lds, const Accumulators *acc, int wave, int subtile_top) {
+INLINE void write_subtile(uint32_t *lds, const Accumulators *acc, const TileArgs *args, Tile tile, int wave,
+                          int subtile_top) {
     UNROLL
     for (int strip = 0; strip < STRIPS; strip++) {
         if (strip * STRIP_GAP / SUBTILE_ROWS * SUBTILE_ROWS != subtile_top) continue;
         const int top = strip * STRIP_GAP % SUBTILE_ROWS + wave_first_row(wave);
+        const TokenScales scales = token_scales_of(args, tile, wave, strip);
         UNROLL
         for (int block = 0; block < BLOCKS; block++) {
             const int left = wave_first_column(wave) + block * MATRIX_SIDE;
+            const Accumulator sums = as_floats(acc->of[strip][block], scales);
             UNROLL
             for (int i = 0; i < ACC_VALUES; i += ACC_RUN) {
                 float run[4] = {0};
                 UNROLL
-                for (int j = 0; j < ACC_RUN; j++) run[j] = acc->of[strip][block].value[i + j];
+                for (int j = 0; j < ACC_RUN; j++) run[j] = sums.value[i + j];
                 write_run(lds + sum_slot(top + acc_column(lane_id(), i), left + acc_row(lane_id(), i)), run);
             }
         }
@@ -74,7 +105,7 @@ INLINE void store_accumulators(const TileArgs *args, Tile tile, const Accumulato
     EACH_SUBTILE
     for (int top = 0; top < (SUBTILE_ROWS < TILE_M ? tile.rows : 1); top += SUBTILE_ROWS) {
         if (top) lds_barrier(); // the last subtile has been read
-        write_subtile(lds->acc, acc, wave, top);
+        write_subtile(lds->acc, acc, args, tile, wave, top);
         lds_barrier(); // this one has been written
         store_subtile(&args->groups, &out, rows_from(tile, top, SUBTILE_ROWS), SUBTILE_ROWS, &columns,
                       lds->acc);
@@ -91,7 +122,8 @@ INLINE void store_tile(const TileArgs *args, Tile tile, const Accumulators *acc,
     admit_next_kernel();
     // A fused epilogue and the fallback read many arguments, which would otherwise wait in registers through
     // the main loop. A loop with descriptors for both the TDM and its own loads has no scalar ones to spare.
-    if (EPILOGUE == FUSED || CAN_FALL_BACK || (FEEDS_BY_TDM && B_DIRECT)) args = READ_AFRESH(*args);
+    if (EPILOGUE == FUSED || PRODUCT == DEQUANTIZED || MAY_RECODE || (FEEDS_BY_TDM && B_DIRECT))
+        args = READ_AFRESH(*args);
     if (CAN_FALL_BACK && workgroup_has_flags(flags, lds->acc, WAVES))
         fallback_tile(args, tile, wave_id(), WAVES);
     else

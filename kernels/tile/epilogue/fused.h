@@ -11,7 +11,7 @@ INLINE bool is_fused(const Output *out) {
 }
 
 INLINE float whole_scale(const Output *out, int column) {
-    return (out->input_scale ? *out->input_scale : 1) * column_scale(out, column);
+    return (out->input_scale ? *out->input_scale : 1) * nth_scale(out, column);
 }
 
 INLINE int64_t offset_at(const PixelView *view, int row, int column) {

@@ -30,12 +30,16 @@ INLINE float load_scale(Format format, const void *address) {
                              : widen(format == AS_FP16 ? FP16 : BF16, *(const uint16_t *)address);
 }
 
+INLINE float nth_scale(const Output *out, int index) {
+    if (!out->scale.data) return 1;
+    return load_scale(out->scale_format,
+                      (const char *)out->scale.data +
+                          index * out->scale.column_stride * (format_bits(out->scale_format) / 8));
+}
+
+// Of a scaled product's weight.
 INLINE float column_scale(const Output *out, int column) {
-    const float gain = HAS_FNUZ && out->doubles ? 2 : 1;
-    if (!out->scale.data) return gain;
-    return gain * load_scale(out->scale_format,
-                             (const char *)out->scale.data +
-                                 column * out->scale.column_stride * (format_bits(out->scale_format) / 8));
+    return (HAS_FNUZ && out->doubles ? 2.0F : 1.0F) * nth_scale(out, row_scale_index(out->parts, column));
 }
 
 // `offset` is the row's.

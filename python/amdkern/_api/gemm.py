@@ -27,11 +27,12 @@ def wvsplitk_gemm(
 
     Args:
         x: [..., K] in bfloat16 or float16, or float32 on the CPU, with any strides.
-        weight: [N, K] of x's type, or in fp8, and then x may be fp8 too; or a Quantized or a Preshuffled.
+        weight: [N, K] of x's type, or in fp8; or a Quantized or a Preshuffled. Against fp8, x may be fp8 too,
+            and against int8 with a scale for each row, int8.
         bias: [N], or any shape that broadcasts to the result; of x's type or the result's.
-        x_scale: For an fp8 x, float32: one value, or [..., 1] for each token.
+        x_scale: For an fp8 or int8 x, float32: one value, or [..., 1] for each token.
         weight_scale: For an fp8 weight: one value, or [N], [N, 1] or [1, N] for each output channel.
-        out_dtype: bfloat16, float16 or float32. By default x's type, or bfloat16 if that is fp8.
+        out_dtype: bfloat16, float16 or float32. By default x's type, or bfloat16 if that is quantised.
             Sums are float32, rounded once.
         out: Receives the result and is returned. It may not overlap an input.
         workspace: `workspace_size` bytes of scratch. By default they come from x's library.

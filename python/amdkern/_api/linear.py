@@ -21,6 +21,7 @@ def _linear_for(kind: type) -> Callable[[Any, Any, Any], Any]:
 def linear(x: Any, weight: Any, bias: Any = None) -> Any:
     """F.linear, through wvsplitk_gemm where that is right and fast, and through torch elsewhere.
 
+    The weight may be a Quantized or a Preshuffled, which amdkern serves for any number of tokens.
     `explain(linear, x, weight, bias)` says which, and why. Other libraries always get wvsplitk_gemm.
     """
     return _linear_for(x.__class__)(x, weight, bias)

@@ -48,7 +48,7 @@ def moe_gemm(
         expert_map: [global experts], which gives each id's expert here, or -1.
         apply_router_weight_on_input: Whether the weights multiply x, and not the experts' results.
         quantize_activations: Whether both GEMMs' inputs are quantised as their weights are, for the chip's
-            own instructions. With "fp8" they are MXFP8 even against MXFP4 weights.
+            own instructions: by token against int8. With "fp8" they are MXFP8 even against MXFP4 weights.
         out, workspace, stream, variant: As for wvsplitk_gemm.
 
     Returns:

@@ -23,11 +23,11 @@ def scaled_arguments(
     *options: Any,
 ) -> tuple[Any, ...]:
     """What the extension takes. `options` are workspace, stream and variant."""
-    b, b_scale, layout = unpack(b, b_scale, "weight_scale" if kind == WVSPLITK_GEMM else "b_scale")
+    weight = unpack(b, b_scale, "weight_scale" if kind == WVSPLITK_GEMM else "b_scale")
     name = None if out_dtype is None else dtype_name(out_dtype)
     if name is None and kind != WVSPLITK_GEMM:
         name = default_dtype_name(a if out is None else out)
-    return kind, a, a_scale, b, b_scale, layout, bias, split_k, name, out, *options
+    return kind, a, a_scale, *weight, bias, split_k, name, out, *options
 
 
 @operation

@@ -12,41 +12,19 @@ from torch import Tensor
 from amdkern import _C
 from amdkern._activation import Activation
 from amdkern._api.moe import QUANTIZING
-from amdkern._api.weights import Layout
-from amdkern._torch import conv, gate, references
-from amdkern._torch.checkpoints import MX_BLOCK, is_fp4, row_length
+from amdkern._api.weights import Unpacked
+from amdkern._torch import conv, gate, references, weights
 
 OUT, WORKSPACE = -4, -3  # and then the stream and the variant
+WEIGHT_ARGUMENTS = len(Unpacked._fields)
 
 
-def _unshuffled(bands: Tensor, rows: int, length: int) -> Tensor:
-    """From [..., bands, runs, rows of a band, items of a run]."""
-    return bands.transpose(-3, -2).flatten(-2).flatten(-3, -2)[..., :rows, :length]
+def _weight(arguments: Sequence[Any]) -> weights.Weight:
+    return gate.as_weight(Unpacked(*arguments[:WEIGHT_ARGUMENTS]))
 
 
-def _weight(data: Tensor, scale: Tensor | None, layout: Layout | None) -> references.Weight:
-    shape, format, block, parts = layout or (None, None, None, None)
-    if shape:
-        data = _unshuffled(data, *shape)
-        if data.dtype is torch.float8_e4m3fn and gate.has_fnuz(data.device):  # where preshuffle moved the NaN
-            codes = data.view(torch.uint8)
-            data = codes.masked_fill(codes == 0x80, 0x7F).view(data.dtype)
-        if scale is not None and scale.dim() == data.dim() + 2:
-            scale = _unshuffled(scale, shape[0], row_length(data) // MX_BLOCK)
-    if (
-        scale is not None
-        and block
-        and block[0] == 1
-        and block[1] >= data.shape[-1] > MX_BLOCK
-        and not is_fp4(data)
-    ):
-        scale = scale.reshape(*data.shape[:-2], -1, 1)
-    return references.Weight(data, scale, (parts or ()) if format else None)
-
-
-def _scaled_gemm(_: int, a: Tensor, a_scale: Any, b: Tensor, b_scale: Any, layout: Any, *rest: Any) -> Tensor:
-    weight = _weight(b, b_scale, layout)
-    return references.gemm(a, weight.data, a_scale, weight.scale, rest[0])
+def _scaled_gemm(_: int, a: Tensor, a_scale: Any, *rest: Any) -> Tensor:
+    return references.gemm(a, _weight(rest), a_scale, rest[WEIGHT_ARGUMENTS])
 
 
 def _conv(rank: int, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
@@ -62,18 +40,24 @@ def _conv(rank: int, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Te
 
 
 def _moe_gemm(x: Tensor, *rest: Any) -> Tensor:
-    w1, w1_bias, w2, w2_bias = _weight(*rest[:3]), rest[3], _weight(*rest[4:7]), rest[7]
-    weights, ids, expert_map, (fields, weighs_input, quantizing) = rest[8:12]
+    each = WEIGHT_ARGUMENTS + 1  # with its bias
+    w1, w1_bias, w2, w2_bias = _weight(rest), rest[each - 1], _weight(rest[each:]), rest[2 * each - 1]
+    shares, ids, expert_map, (fields, weighs_input, quantizing) = rest[2 * each : 2 * each + 4]
     options = Activation._from_fields(*fields), expert_map, weighs_input, list(QUANTIZING)[quantizing]
-    return references.moe(x, w1, w2, weights, ids, w1_bias, w2_bias, *options)
+    return references.moe(x, w1, w2, shares, ids, w1_bias, w2_bias, *options)
+
+
+def _grouped_gemm(x: Tensor, *rest: Any) -> Tensor:
+    bias, offsets = rest[WEIGHT_ARGUMENTS : WEIGHT_ARGUMENTS + 2]
+    return references.grouped(x, _weight(rest), offsets, bias)
 
 
 _REFERENCES: dict[str, Callable[..., Tensor]] = {
-    "wvsplitk_gemm": lambda x, weight, bias, *_: references.gemm(x, weight, None, None, bias),
+    "wvsplitk_gemm": lambda x, weight, bias, *_: references.gemm(x, weights.Weight(weight), None, bias),
     "scaled_gemm": _scaled_gemm,
     "conv": _conv,
     "moe_gemm": _moe_gemm,
-    "grouped_gemm": lambda x, *rest: references.grouped(x, _weight(*rest[:3]), rest[4], rest[3]),
+    "grouped_gemm": _grouped_gemm,
 }
 
 

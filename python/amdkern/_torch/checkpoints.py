@@ -37,17 +37,22 @@ def quantize(weight: torch.Tensor, format: str, rounding: str) -> tuple[torch.Te
     return quantize_mx(weight, format, rounding=rounding)
 
 
-def _codes(weight: torch.Tensor) -> torch.Tensor:
+def nibbles(packed: torch.Tensor) -> torch.Tensor:
+    """As uint8, the low one of each byte first."""
+    packed = packed.view(torch.uint8)
+    return torch.stack((packed & 15, packed >> 4), -1).flatten(-2)
+
+
+def code_values(weight: torch.Tensor) -> torch.Tensor:
     if not is_fp4(weight):
         return weight.float()
-    packed = weight.view(torch.uint8).int()
     values = torch.tensor(
         [*_FP4_VALUES, *(-value for value in _FP4_VALUES)], dtype=torch.float32, device=weight.device
     )
-    return values[torch.stack((packed & 15, packed >> 4), -1).flatten(-2)]
+    return values[nibbles(weight).int()]
 
 
-def _factors(scale: torch.Tensor) -> torch.Tensor:
+def scale_values(scale: torch.Tensor) -> torch.Tensor:
     if not is_e8m0(scale):
         return scale.float()
     exponents = scale.view(torch.uint8).float()
@@ -60,7 +65,7 @@ def block_count(length: int, block: int = SCALE_BLOCK) -> int:
 
 def dequantize(weight: torch.Tensor, scale: torch.Tensor, block_rows: int = SCALE_BLOCK) -> torch.Tensor:
     """A matrix in float32. This is slow, and is for the calls that torch must see."""
-    codes, factors = _codes(weight), _factors(scale)
+    codes, factors = code_values(weight), scale_values(scale)
     rows, k = codes.shape
     if is_mx(weight, scale):
         return codes * factors.repeat_interleave(MX_BLOCK, 1)
@@ -84,8 +89,21 @@ def _nearest_fp4(values: torch.Tensor) -> torch.Tensor:
     return (values / step).round() * step
 
 
-def round_activations(x: torch.Tensor, format: str) -> torch.Tensor:
+def _round_tokens(x: torch.Tensor, is_int8: bool, static_scale: torch.Tensor | None) -> torch.Tensor:
+    peak = x.abs().amax(-1, keepdim=True)
+    scale = (peak / peak.new_full((), 127 if is_int8 else 448)).clamp(min=2.0**-126)
+    if static_scale is not None:
+        scale = torch.where(peak.isnan(), peak, static_scale.float().reshape(()))
+    if is_int8:
+        return (x / scale).round().clamp(-128, 127) * scale
+    return (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).float() * scale
+
+
+def round_activations(x: torch.Tensor, format: str, static_scale: torch.Tensor | None = None) -> torch.Tensor:
     """In float32, the values that quantize_activations gives x. Gradients pass straight through."""
+    if format == "int8" or static_scale is not None:
+        x = x.float()
+        return _round_tokens(x.detach(), format == "int8", static_scale) + (x - x.detach())
     x, k, block = x.float(), x.shape[-1], SCALE_BLOCK if format == "fp8_block" else MX_BLOCK
     blocks = F.pad(x.detach(), (0, -k % block)).reshape(*x.shape[:-1], block_count(k, block), block)
     peak = blocks.abs().amax(-1, keepdim=True)

@@ -12,10 +12,12 @@ from torch.utils._device import DeviceContext
 
 from amdkern import _C
 from amdkern._activation import Activation
+from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.libraries import dtype_name
 from amdkern._api.moe import moe_gemm
-from amdkern._api.weights import Quantized
+from amdkern._api.weights import WRAPPERS, Quantized, Unpacked, unpack
 from amdkern._devices import gpus, on_gfx9
+from amdkern._torch import weights
 
 MAX_TOKENS = 16
 MIN_GROUP_FILTERS = 32  # fewer would leave most of a tile idle
@@ -159,15 +161,26 @@ def _why_not_call(x: Any, weight: Any, bias: Any, target: str | None) -> str | N
 
 def why_not_linear(x: Any, weight: Any, bias: Any, target: str | None = None) -> str | None:
     """Why torch should serve the call, or None if amdkern should. `target` stands in for x's device."""
+    if isinstance(weight, WRAPPERS):
+        return why_not_quantized(*with_autocast(x, bias), target)
     reason = _why_not_call(x, weight, bias, target)
     if reason or torch.compiler.is_compiling():  # the operator looks at shapes when it runs
         return reason
     return _why_not_shape(x, weight, bias, target)
 
 
-def why_not_quantized(x: Any, bias: Any) -> str | None:
+def with_autocast(x: Any, bias: Any) -> tuple[Any, Any]:
+    """For a quantised weight, which autocast leaves as it is."""
+    kind = x.device.type
+    if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind):
+        return x, bias
+    dtype = torch.get_autocast_dtype(kind)
+    return x.to(dtype), None if bias is None else bias.to(dtype)
+
+
+def why_not_quantized(x: Any, bias: Any, target: str | None = None) -> str | None:
     """Any strides and any number of tokens beat a weight that torch must first dequantise."""
-    return _why_not_call(x, x, bias, None)
+    return _why_not_call(x, x, bias, target)
 
 
 def why_not_experts(x: Any, *operands: Any) -> str | None:
@@ -198,7 +211,30 @@ def serve_linear(x: Any, weight: Any, bias: Any) -> Any:
     return _C.wvsplitk_gemm(x, weight, bias, None, None, None, None, None)
 
 
+def as_weight(given: Unpacked) -> weights.Weight:
+    is_shuffled = given.layout is not None and given.layout[0] is not None
+    return weights.unpacked(*given, has_fnuz=is_shuffled and has_fnuz(given.data.device))
+
+
+def _quantized_linear(x: Any, weight: Any, bias: Any) -> Any:
+    if not x.dtype.is_floating_point or x.dtype.itemsize == 1:
+        raise TypeError(f"x is {dtype_name(x.dtype)}, but must be a float of 16 bits or more")
+    x, bias = with_autocast(x, bias)
+    reason = why_not_quantized(x, bias)
+    if not reason and not torch.compiler.is_compiling():
+        return wvsplitk_gemm(x, weight, bias)
+    plain = as_weight(Unpacked(*unpack(weight, None, "")))
+    if not reason:
+        return torch.ops.amdkern.wvsplitk_gemm(x, plain.data, bias, None, plain.scale, None, *plain[2:])
+    log_fallback("linear", reason)
+    return torch.nn.functional.linear(
+        x, weights.values_of(plain).to(x.dtype), None if bias is None else bias.to(x.dtype)
+    )
+
+
 def linear(x: Any, weight: Any, bias: Any) -> Any:
+    if isinstance(weight, WRAPPERS):
+        return _quantized_linear(x, weight, bias)
     if reason := why_not_linear(x, weight, bias):
         log_fallback("linear", reason)
         return torch.nn.functional.linear(x, weight, bias)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from amdkern._activation import Activation
-from amdkern._torch.checkpoints import SCALE_BLOCK, block_count, dequantize, is_fp4, is_mx, round_activations
+from amdkern._torch.checkpoints import dequantize, round_activations
+from amdkern._torch.weights import Weight, values_of
 
 FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
@@ -21,25 +21,22 @@ FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 }
 
 
-class Weight(NamedTuple):
-    data: Tensor
-    scale: Tensor | None = None
-    parts: Sequence[int] | None = None  # as a Quantized's; None leaves it to the scale's shape
-
-
 def _float(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor.float()
 
 
-def _matrix(weight: Tensor, scale: Tensor | None) -> Tensor:
-    return weight.float() if scale is None else dequantize(weight, scale)
+def tokens(a: Tensor, scale: Tensor | None, weight: Weight) -> Tensor:
+    """Their values. Only the weight that they meet tells int8 from packed fp4."""
+    if scale is None:
+        return a
+    if weight.format == "int8":
+        return a * scale
+    scales = scale.reshape(-1, scale.shape[-1] if scale.dim() else 1)
+    return dequantize(a.reshape(-1, a.shape[-1]), scales, block_rows=1).view(*a.shape[:-1], -1)
 
 
-def gemm(a: Tensor, b: Tensor, a_scale: Tensor | None, b_scale: Tensor | None, bias: Tensor | None) -> Tensor:
-    if a_scale is not None:
-        scales = a_scale.reshape(-1, a_scale.shape[-1] if a_scale.dim() else 1)
-        a = dequantize(a.reshape(-1, a.shape[-1]), scales, block_rows=1).view(*a.shape[:-1], -1)
-    product = F.linear(a.float(), _matrix(b, b_scale))
+def gemm(a: Tensor, b: Weight, a_scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    product = F.linear(tokens(a, a_scale, b).float(), values_of(b))
     return product if bias is None else product + bias
 
 
@@ -91,34 +88,23 @@ def activate(rows: Tensor, activation: Activation) -> Tensor:
     return value * (up + beta if beta else up) if activation.gated else value
 
 
-def _restarts_blocks(weight: Weight, is_paired: bool) -> bool:
-    """Whether the ups' blocks of scales start afresh."""
-    (rows, k), scale = weight.data.shape[1:3], weight.scale
-    restarted = 2 * block_count(rows // 2), block_count(k)
-    if not is_paired or scale is None or scale.shape[1:] != restarted or rows // 2 % SCALE_BLOCK == 0:
-        return False
-    if weight.parts is None and restarted[0] == block_count(rows) and not is_mx(weight.data, scale):
-        raise ValueError(
-            f"w1_scale has shape {list(scale.shape)}, which fits both blocks that restart at the ups and "
-            "blocks that do not. Say which with w1_parts"
-        )
-    return restarted[0] != block_count(rows) or any(part % SCALE_BLOCK for part in (weight.parts or ())[:-1])
-
-
 def expert(x: Tensor, weight: Weight, bias: Tensor | None, index: int, is_paired: bool = False) -> Tensor:
-    data, scale = weight.data[index].flatten(1), None if weight.scale is None else weight.scale[index]
-    if scale is not None and _restarts_blocks(weight, is_paired):
-        matrix = torch.cat([dequantize(*pair) for pair in zip(data.chunk(2), scale.chunk(2), strict=True)])
-    else:
-        matrix = _matrix(data, scale)
-    return F.linear(x, matrix, None if bias is None else bias[index].float())
+    return F.linear(
+        x, values_of(weight.expert(index), is_paired), None if bias is None else bias[index].float()
+    )
+
+
+def activations_format(weight: Weight, mode: bool | str) -> str:
+    """What quantize_activations makes of the activations that meet this weight."""
+    if weight.is_mx:
+        return "mxfp4" if mode is True and weight.row_length > weight.data.shape[-1] else "mxfp8"
+    return "int8" if weight.format == "int8" else "fp8_block"
 
 
 def _as_quantized(rows: Tensor, weight: Weight, dtype: torch.dtype, mode: bool | str) -> Tensor:
     if not mode or weight.scale is None:
         return rows
-    like_mx = "mxfp4" if mode is True and is_fp4(weight.data) else "mxfp8"
-    return round_activations(rows.to(dtype), like_mx if is_mx(weight.data, weight.scale) else "fp8_block")
+    return round_activations(rows.to(dtype), activations_format(weight, mode))
 
 
 def grouped(x: Tensor, weights: Weight, offsets: Tensor, bias: Tensor | None) -> Tensor:

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from amdkern import Quantized, preshuffle
+from amdkern import preshuffle, quantize
 from amdkern._activation import as_activation
 from amdkern._torch import checkpoints, references
+from amdkern._torch.weights import Weight, described
 from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, Tolerance, bytes_of, option, required
 
 
@@ -20,8 +21,26 @@ class Experts(Case):
     turns_differ = True
 
     experts: int = required("experts", "-e")
-    format: str = option("", "the weights' format, if they are quantised", *checkpoints.FORMATS)
+    format: str = option(
+        "", "the weights' format, if they are quantised", *checkpoints.FORMATS, "int4", "int8", "nvfp4"
+    )
     layout: str = option("rows", "how the weights are stored", "rows", "preshuffled")
+
+    def _quantized(self, plain: Tensor, halves: int) -> Weight:
+        """Each half of an expert's rows is a matrix of `plain`, and is quantised apart."""
+        if not self.format:
+            return Weight(plain.view(self.experts, -1, plain.shape[-1]))
+        if self.format in checkpoints.FORMATS:
+            weight = Weight(*checkpoints.quantize(plain, self.format, "rceil"))
+            weight = weight._replace(format="fp8", block=(128, 128)) if self.format == "fp8_block" else weight
+        else:
+            weight = described(quantize(plain, self.format))
+        data, scale, zero, whole = (
+            each if each is None else each.view(self.experts, -1, each.shape[-1])
+            for each in (weight.data, weight.scale, weight.zero, weight.global_scale)
+        )
+        parts = (plain.shape[1],) * halves if weight.format else None
+        return weight._replace(data=data, scale=scale, parts=parts, zero=zero, global_scale=whole)  # type: ignore[arg-type]
 
     def _weights(
         self, data: Data, name: str, scale_name: str, rows: int, k: int, halves: int = 1
@@ -30,21 +49,16 @@ class Experts(Case):
         plain = data.values(self.dtype, self.experts * halves, rows, k, fan_in=k)
         if data.integers:
             plain *= 2.0 ** -(k.bit_length() // 2 + 2)  # or two GEMMs in a row would overflow fp16
-        stored = checkpoints.quantize(plain, self.format, "rceil") if self.format else (plain, None)
-        weight = stored[0].view(self.experts, halves * rows, -1)
-        scale = None if stored[1] is None else stored[1].view(self.experts, -1, stored[1].shape[-1])
-        parts = (rows,) * halves
-        passed: tuple[Any, Any] = weight, scale
-        if self.format == "fp8_block":
-            passed = Quantized(weight, scale, "fp8", block=(128, 128), parts=parts), None
+        stored = self._quantized(plain, halves)
+        passed = stored.passed()
         if self.layout == "preshuffled":
             passed = preshuffle(*passed), None
         kept = {
             "passed": dict(zip((name, scale_name), passed, strict=True)),
-            "stored": references.Weight(weight, scale, parts),
+            "stored": stored,
             "plain": plain.view(self.experts, -1, k),
         }
-        return {name: weight, scale_name: scale, f"kept_{name}": kept}
+        return {name: stored.data, scale_name: stored.scale, f"kept_{name}": kept}
 
     def arguments(self, operands: Operands) -> Operands:
         given = dict(operands)

@@ -8,11 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from amdkern import preshuffle, quantize_block, quantize_mx
-from amdkern._torch import checkpoints, references
+from amdkern import preshuffle, quantize, quantize_block, quantize_mx, quantize_tokens
+from amdkern._api.weights import USUAL_BLOCKS
+from amdkern._torch import references
+from amdkern._torch.weights import Weight, values_of
 from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, Tolerance, option, required, to_fp8
 
 MX_FORMATS = ("mxfp8", "mxfp8_e5m2", "mxfp4")
+DESCRIBED_FORMATS = ("int4", "int8", "fp8", "nvfp4")
 FP8_SLACK = 2**-7  # some chips' fp8 instructions keep only about 14 bits of their sums
 
 
@@ -31,6 +34,9 @@ class Gemm(Case):
     def quantize(self, a: Tensor, b: Tensor) -> tuple[tuple[Tensor, Any], tuple[Tensor, Any]]:
         return (a, None), (b, None)
 
+    def weight(self, operands: Operands) -> Weight:
+        return Weight(operands[self.names[1]], operands[self.names[3]])
+
     def _stored(self, weight: Tensor) -> Tensor:
         rows, columns = weight.shape
         strides = {"padded": (columns + 128, 1), "columns": (1, rows)}.get(self.layout)
@@ -44,7 +50,10 @@ class Gemm(Case):
 
     def arguments(self, operands: Operands) -> Operands:
         _, b, _, b_scale, _ = self.names
-        given = {**operands, "out_dtype": DTYPES[self.out_dtype or self.dtype]}
+        given = {name: operands[name] for name in self.names} | {
+            "out_dtype": DTYPES[self.out_dtype or self.dtype]
+        }
+        given[b], given[b_scale] = self.weight(operands).passed()
         if self.layout == "preshuffled":
             given |= {b: preshuffle(given[b], given[b_scale]), b_scale: None}
         return given if self.variant_suffix() or not self.split_k else {**given, "split_k": self.split_k}
@@ -53,13 +62,14 @@ class Gemm(Case):
         return 2 * self.m * self.n * self.k
 
     def reference(self, operands: Operands) -> Tensor:
-        return references.gemm(*operands.values())
+        a, _, a_scale, _, bias = (operands[name] for name in self.names)
+        return references.gemm(a, self.weight(operands), a_scale, bias)
 
     def peer(self, operands: Operands) -> Call:
         """F.linear, on operands that are kept dequantised."""
-        a, b, a_scale, b_scale, bias = operands.values()
-        a = a if a_scale is None else checkpoints.dequantize(a, a_scale, block_rows=1)
-        b = b if b_scale is None else checkpoints.dequantize(b, b_scale)
+        a, b, a_scale, b_scale, bias = (operands[name] for name in self.names)
+        a = references.tokens(a, a_scale, self.weight(operands))
+        b = b if b_scale is None else values_of(self.weight(operands))
         return partial(F.linear, a.to(DTYPES[self.dtype]), b.to(DTYPES[self.dtype]), bias)
 
 
@@ -69,6 +79,11 @@ class Wvsplitk(Gemm):
     names = ("x", "weight", "x_scale", "weight_scale", "bias")
 
     fp8: str = option("", "which operands are fp8, with a scale for each row", "weight", "both")
+    format: str = option("", "the weight's format, as amdkern.quantize makes it", *DESCRIBED_FORMATS)
+    group: int = option(
+        0, "the elements of a row that share a scale in that format; 0 for its default", least=0
+    )
+    quantize_activations: bool = option(False, "against int8, pass int8 tokens")
 
     def quantize(self, a: Tensor, b: Tensor) -> tuple[tuple[Tensor, Any], tuple[Tensor, Any]]:
         if self.fp8 != "both":
@@ -76,12 +91,42 @@ class Wvsplitk(Gemm):
         codes, scale = to_fp8(a, per_row=True)
         return (codes, scale[:, None]), to_fp8(b, per_row=True)
 
+    def operands(self, data: Data) -> Operands:
+        if (
+            (self.fp8 and self.format)
+            or (self.group and not self.format)
+            or (self.quantize_activations and self.format != "int8")
+        ):
+            raise ValueError(
+                "--group needs --format, which excludes --fp8, and --quantize-activations needs --format int8"
+            )
+        operands = super().operands(data)
+        if not self.format:
+            return operands
+        weight = quantize(operands["weight"], self.format, block=(1, self.group) if self.group else None)
+        if self.quantize_activations:
+            operands["x"], operands["x_scale"] = quantize_tokens(operands["x"], out_dtype=torch.int8)
+        return operands | {
+            "weight": self._stored(weight.data),
+            "weight_scale": weight.scale,
+            "zero": weight.zero,
+            "global_scale": weight.global_scale,
+        }
+
+    def weight(self, operands: Operands) -> Weight:
+        if not self.format:
+            return super().weight(operands)
+        told = None, self.format, (1, self.group) if self.group else USUAL_BLOCKS.get(self.format)
+        return Weight(
+            operands["weight"], operands["weight_scale"], *told, operands["zero"], operands["global_scale"]
+        )
+
     def tolerance(self, dtype: torch.dtype) -> Tolerance:
         plain = super().tolerance(dtype)
         return Tolerance(plain.relative, FP8_SLACK) if self.fp8 == "both" else plain
 
     def is_exact_on_integers(self) -> bool:
-        return not self.fp8
+        return not (self.fp8 or self.format)
 
     def variant_suffix(self) -> str:
         return f"_split{self.split_k}" if self.split_k else ""

@@ -50,6 +50,16 @@ def _quantized_linears(*tokens: int) -> list[Case]:
     return [kind(m=m, n=n, k=k, a_format="none") for kind in kinds for k, n in _LARGE for m in tokens]
 
 
+def _described_linears(*tokens: int) -> list[Case]:
+    kinds = (("int4", 128), ("int4", 32), ("int8", 0), ("nvfp4", 0))
+    return [
+        Wvsplitk(m=m, n=n, k=k, format=format, group=group)
+        for format, group in kinds
+        for k, n in _LARGE
+        for m in tokens
+    ]
+
+
 def _convolutions(
     layers: tuple[tuple[int, ...], ...], depthwise: bool = False, bias: bool = True
 ) -> list[Case]:
@@ -81,6 +91,11 @@ SUITES: dict[str, list[Case]] = {
     "batches": _linears(_DECODE, 24, 32, 48, 64),
     "quantized_decode": _quantized_linears(1, 4, 16),
     "quantized_batches": _quantized_linears(24, 32, 48, 64),
+    "formats_decode": _described_linears(1, 4, 8, 16),
+    "formats_prefill": [
+        *_described_linears(4096),
+        *(Wvsplitk(m=4096, n=n, k=k, format="int8", quantize_activations=True) for k, n in _LARGE),
+    ],
     "dense": _linears(_DENSE, 32, 256, 4096),
     "conv_squares": _convolutions(_SQUARES),
     "conv_no_bias": _convolutions(_SQUARES, bias=False),
@@ -93,6 +108,9 @@ SUITES: dict[str, list[Case]] = {
     "moe_quantized": _expert_layers("fp8_block", 32, 4096) + _expert_layers("mxfp4", 32, 4096),
     "survey": draw_survey(),
     "cpu": _linears(_DECODE[:4], 1, 4, 16) + _convolutions(_SQUARES[2:4]),
+    "cpu_formats": [
+        Wvsplitk(m=1, n=n, k=k, format=format) for format in ("int4", "int8", "nvfp4") for k, n in _DECODE[:4]
+    ],
     "quantize": [
         *(
             kind(m=8192, k=8192, format=format)

@@ -44,6 +44,12 @@
 #define __builtin_amdgcn_permlanex16(old, value, low, high, fetch_inactive, bound)                           \
     model_permlanex16(value, low, high, __LINE__)
 
+#define MODEL_SWAP(a, b, distance)                                                                           \
+    ((HalfPiece){model_permlane_swap(a, b, distance, false, __LINE__),                                       \
+                 model_permlane_swap(a, b, distance, true, __LINE__)})
+#define __builtin_amdgcn_permlane16_swap(a, b, ...) MODEL_SWAP(a, b, 16)
+#define __builtin_amdgcn_permlane32_swap(a, b, ...) MODEL_SWAP(a, b, 32)
+
 #define MODEL_DOT2(format, a, b, sum)                                                                        \
     model_dot2(format, __builtin_bit_cast(uint32_t, a), __builtin_bit_cast(uint32_t, b), sum)
 #define __builtin_amdgcn_fdot2(a, b, sum, clamp) MODEL_DOT2(MODEL_F16, a, b, sum)
@@ -53,6 +59,7 @@
 #define __builtin_amdgcn_rcpf(value) (1 / (value))
 #define __builtin_amdgcn_sbfe(bits, first, count)                                                            \
     (uint32_t)((int)((bits) << (32 - (first) % 32 - (count))) >> (32 - (count)))
+#define __builtin_amdgcn_cvt_pkrtz(low, high) (model_round_to_zero(low) | model_round_to_zero(high) << 16)
 #define __builtin_amdgcn_perm model_permute_bytes
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(...) model_widen_pair(MODEL_FP8, __VA_ARGS__)
 #define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4(...) model_widen_pair(MODEL_FP4, __VA_ARGS__)
@@ -64,6 +71,10 @@
     })
 #define __builtin_amdgcn_cvt_pk_f32_fp8(...) MODEL_FLOATS(MODEL_FP8, __VA_ARGS__)
 #define __builtin_amdgcn_cvt_pk_f32_bf8(...) MODEL_FLOATS(MODEL_BF8, __VA_ARGS__)
+#define __builtin_amdgcn_cvt_scalef32_pk_f32_fp4(word, power_of_two, pair)                                   \
+    (MODEL_FLOATS(MODEL_FP4, (int)(word), pair) * (power_of_two))
+#define __builtin_amdgcn_cvt_scalef32_pk_f16_fp4(...)                                                        \
+    __builtin_convertvector(__builtin_amdgcn_cvt_scalef32_pk_f32_fp4(__VA_ARGS__), Half2)
 
 // `of_a` and `of_b` are the rest of a ModelOperand, in brackets.
 #define MODEL_LIST(...) __VA_ARGS__
@@ -94,6 +105,18 @@
 #define __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(a, b, c, ...) MODEL_MATRIX(MFMA_K32, MODEL_FP8, a, b, c)
 #define __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(a, b, c)                                        \
     MODEL_MATRIX(WMMA_GFX12, MODEL_FP8, a, b, c)
+
+#define __builtin_amdgcn_mfma_i32_16x16x16i8(a, b, c, ...) MODEL_MATRIX(MFMA_K16, MODEL_I8, a, b, c)
+#define __builtin_amdgcn_mfma_i32_16x16x32_i8(a, b, c, ...) MODEL_MATRIX(MFMA_K32, MODEL_I8, a, b, c)
+#define __builtin_amdgcn_mfma_i32_16x16x64_i8(a, b, c, ...) MODEL_MATRIX(MFMA_K64, MODEL_I8, a, b, c)
+#define MODEL_SIGNED(instruction, a_is_signed, a, b_is_signed, b, c, ...)                                    \
+    ({                                                                                                       \
+        _Static_assert((a_is_signed) && (b_is_signed), "unsigned bytes are not modelled");                   \
+        MODEL_MATRIX(instruction, MODEL_I8, a, b, c);                                                        \
+    })
+#define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(...) MODEL_SIGNED(WMMA_GFX11, __VA_ARGS__)
+#define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(...) MODEL_SIGNED(WMMA_GFX12, __VA_ARGS__)
+#define __builtin_amdgcn_wmma_i32_16x16x64_iu8(...) MODEL_SIGNED(WMMA_K64, __VA_ARGS__)
 
 #define MODEL_MX_FORMAT(number) ((number) == 0 ? MODEL_FP8 : (number) == 1 ? MODEL_BF8 : MODEL_FP4)
 // For two scales that it knows to be zero, the compiler emits the instruction that has none.

@@ -54,6 +54,18 @@ uint32_t model_permlanex16(uint32_t value, uint32_t low_selects, uint32_t high_s
     return move_from((lane / ROW ^ 1) * ROW + (int)(selects >> (4 * (lane % 8)) & 0xF), value, 0, line);
 }
 
+// The first register's upper run of lanes changes places with the second's lower one.
+uint32_t model_permlane_swap(uint32_t first, uint32_t second, int distance, bool gives_second, int line) {
+    const bool is_upper = own_lane() & distance;
+    const int source = is_upper == gives_second ? -1 : own_lane() ^ distance;
+    return gives_second ? move_from(source, first, second, line) : move_from(source, second, first, line);
+}
+
+uint32_t model_round_to_zero(float value) {
+    const uint16_t nearest = fp16_of_float(value);
+    return nearest - (fabsf(float_of_fp16(nearest)) > fabsf(value));
+}
+
 // A sign, an exponent and a mantissa, as the OCP's specification and AMD's manuals give them.
 static float narrow_float(ModelFormat format, unsigned code) {
     const bool is_fnuz = format != MODEL_FP4 && MODEL_FP8_IS_FNUZ;
@@ -81,6 +93,7 @@ __attribute__((constructor)) static void tabulate_narrow_floats(void) {
 
 float model_element(ModelFormat format, const void *vector, int index) {
     const uint8_t *bytes = vector;
+    if (format == MODEL_I8) return (int8_t)bytes[index];
     if (format == MODEL_FP4) return narrow_floats[format][bytes[index / 2] >> index % 2 * 4 & 15];
     if (format == MODEL_FP8 || format == MODEL_BF8) return narrow_floats[format][bytes[index]];
     return read_element(format == MODEL_F16 ? FP16 : BF16, (const uint16_t *)vector + index);

@@ -10,18 +10,20 @@ enum { SIDE = 16, MAX_K = 128, BLOCK_K = 32 };
 typedef struct {
     ModelMatrix instruction;
     ModelOperand of[2];
-    float *sums;
+    void *sums;
 } Operands;
 
 static const struct {
     int k, lane_elements;
-} shapes[] = {[MFMA_K16] = {16, 4},   [MFMA_K32] = {32, 8},  [MFMA_K128] = {128, 32}, [WMMA_GFX11] = {16, 16},
-              [WMMA_GFX12] = {16, 8}, [WMMA_K32] = {32, 16}, [WMMA_K128] = {128, 64}};
+} shapes[] = {[MFMA_K16] = {16, 4},    [MFMA_K32] = {32, 8},   [MFMA_K128] = {128, 32},
+              [WMMA_GFX11] = {16, 16}, [WMMA_GFX12] = {16, 8}, [WMMA_K32] = {32, 16},
+              [MFMA_K64] = {64, 16},   [WMMA_K64] = {64, 32},  [WMMA_K128] = {128, 64}};
 
 // In all of them lane l holds row l % 16 of A, and column l % 16 of B and of the sums. `group` is l / 16.
 static int k_of(ModelMatrix instruction, ModelFormat format, int group, int index) {
     if (instruction == WMMA_GFX11) return index;
     if (instruction == WMMA_K32) return 16 * (index / 8) + 8 * group + index % 8;
+    if (instruction == WMMA_K64) return 32 * (index / 16) + 16 * group + index % 16;
     if (instruction == MFMA_K128 && format != MODEL_FP4) return 64 * (index / 16) + 16 * group + index % 16;
     if (instruction == WMMA_K128)
         return format == MODEL_FP4 ? 64 * (index / 32) + 32 * group + index % 32
@@ -48,8 +50,9 @@ static double scale_of(void *const operands[MODEL_WAVE_SIZE], int side, int row,
 static void check_halves_match(void *const operands[MODEL_WAVE_SIZE]) {
     for (int lane = 0; lane < SIDE; lane++) {
         const Operands *low = operands[lane], *high = operands[lane + SIDE];
+        const size_t bytes = low->of[0].format == MODEL_I8 ? SIDE : SIDE * sizeof(uint16_t);
         for (int side = 0; side < 2; side++)
-            if (memcmp(low->of[side].data, high->of[side].data, SIDE * sizeof(uint16_t)) != 0)
+            if (memcmp(low->of[side].data, high->of[side].data, bytes) != 0)
                 fault("WMMA operands differ between lanes %d and %d", lane, lane + SIDE);
     }
 }
@@ -83,6 +86,13 @@ static void add_block(void *const operands[MODEL_WAVE_SIZE], Matrix a, Matrix b,
     }
 }
 
+static void add_to_sum(const Operands *own, int index, double product) {
+    if (own->of[0].format == MODEL_I8)
+        ((uint32_t *)own->sums)[index] += (uint32_t)(int32_t)product;
+    else
+        ((float *)own->sums)[index] += (float)product;
+}
+
 static void multiply(void *const operands[MODEL_WAVE_SIZE]) {
     const ModelMatrix instruction = ((const Operands *)operands[0])->instruction;
     banks_note_matrix_instruction();
@@ -95,8 +105,8 @@ static void multiply(void *const operands[MODEL_WAVE_SIZE]) {
         add_block(operands, a, b, block, product);
     for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++)
         for (int index = 0; index < SIDE * SIDE / MODEL_WAVE_SIZE; index++)
-            ((Operands *)operands[lane])->sums[index] +=
-                (float)product[sum_row_of(instruction, lane / SIDE, index)][lane % SIDE];
+            add_to_sum(operands[lane], index,
+                       product[sum_row_of(instruction, lane / SIDE, index)][lane % SIDE]);
 }
 
 void model_matrix(ModelMatrix instruction, ModelOperand a, ModelOperand b, void *sums, int line) {

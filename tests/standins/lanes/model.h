@@ -29,10 +29,12 @@ uint32_t model_read_lane(uint32_t value, int lane, int line);
 uint32_t model_dpp(uint32_t old, uint32_t value, int control, int row_mask, int bank_mask, bool zero_unbound,
                    int line);
 uint32_t model_permlanex16(uint32_t value, uint32_t low_selects, uint32_t high_selects, int line);
+uint32_t model_permlane_swap(uint32_t first, uint32_t second, int distance, bool gives_second, int line);
+uint32_t model_round_to_zero(float value);
 uint32_t model_permute_bytes(uint32_t high, uint32_t low, uint32_t selectors);
 
 // In AMD's names, fp8 is the chip's e4m3 and bf8 its e5m2.
-typedef enum { MODEL_F16, MODEL_BF16, MODEL_FP8, MODEL_BF8, MODEL_FP4 } ModelFormat;
+typedef enum { MODEL_F16, MODEL_BF16, MODEL_FP8, MODEL_BF8, MODEL_FP4, MODEL_I8 } ModelFormat;
 #ifdef __gfx942__
 enum { MODEL_FP8_IS_FNUZ = true };
 #else
@@ -43,7 +45,17 @@ float model_element(ModelFormat format, const void *vector, int index);
 uint32_t model_widen_pair(ModelFormat format, uint32_t word, float scale, int pair);
 float model_dot2(ModelFormat format, uint32_t a, uint32_t b, float sum);
 
-typedef enum { MFMA_K16, MFMA_K32, MFMA_K128, WMMA_GFX11, WMMA_GFX12, WMMA_K32, WMMA_K128 } ModelMatrix;
+typedef enum {
+    MFMA_K16,
+    MFMA_K32,
+    MFMA_K64,
+    MFMA_K128,
+    WMMA_GFX11,
+    WMMA_GFX12,
+    WMMA_K32,
+    WMMA_K64,
+    WMMA_K128
+} ModelMatrix;
 
 typedef struct {
     const void *data;

@@ -62,7 +62,7 @@ INLINE void write_run(const Steps *steps, TokenWalk *walk, bool is_e4m3, TokenRu
     const Piece half = {walk->is_second ? run.codes.z : run.codes.x,
                         walk->is_second ? run.codes.w : run.codes.y, 0, 0};
     const Codes fp4 = {half, E2M1, false, true, run.scale},
-                fp8 = {run.codes, is_e4m3 ? E4M3 : steps->a.format, is_e4m3, true, run.scale};
+                fp8 = {run.codes, is_e4m3 ? E4M3 : steps->a.format, is_e4m3, true, run.scale, BF16};
     const Dequantized wide = !is_e4m3 && steps->a.format == E2M1 ? fp4_dequantize(fp4, &walk->flags)
                                                                  : fp8_dequantize(fp8, &walk->flags);
     stage[walk->slot] = wide.piece[0];

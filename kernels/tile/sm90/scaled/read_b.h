@@ -54,7 +54,7 @@ INLINE void judge_held_scales(OwnRows *own, int count) {
 
 // `is_ordinary` is a constant: the codes are e4m3 or fp4, under is_ordinary_scale(), as nearly all are.
 INLINE Dequantized dequantize_own(OwnRows *own, bool is_ordinary, Piece codes, uint32_t scale) {
-    const Codes any = {codes, own->format, false, !PROMOTES, scale};
+    const Codes any = {codes, own->format, false, !PROMOTES, scale, BF16};
     if (!is_ordinary) return dequantize(B_CODEC, any, &own->flags);
     if (B_CODEC == FP8) flag_e4m3_nans(codes, &own->flags);
     return dequantize_ordinary(B_FORMAT, codes, scale);
