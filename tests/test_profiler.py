@@ -33,6 +33,9 @@ CASES = [
     "conv1d -c 8 -k 8 --size 20 --groups 1 8 --dilation 2 --residual --activation relu silu",
     "conv2d -n 2 -c 16 -k 8 --size 5x8 --padding 1 --stride 1 2x1 --layout nchw nhwc --bias --split-k 0 2",
     "conv3d -c 4 -k 8 --size 4 --filter 1x3x3 --fp8",
+    "im2col -n 2 -c 3 --size 9 5x8 4x4x4 --padding 1 --stride 2",
+    "col2im -c 9 --size 9 5x8 --filter 2 --dilation 2",
+    "permute --shape 3x16x24 --dims 0x2x1 1x0x2 --scale",
     "moe_gemm -m 1 9 -e 4 --top-k 2 --hidden 64 --intermediate 32 --activation silu swigluoai relu2_no_mul",
     "moe_gemm -m 9 -e 4 --top-k 2 --hidden 64 --intermediate 160 --format fp8_block mxfp8 mxfp4 "
     "--layout rows preshuffled --quantize-activations",

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/device.h"
+#include "core/layouts.h"
 #include "core/problems.h"
 #include "core/text.h"
 #include "cpu/kernels.h"
@@ -27,6 +28,9 @@ bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error);
 bool cpu_grouped_gemm(const GroupedGemm *grouped, CpuPlan plan, Error *error);
 bool cpu_expert_layer(const ExpertLayer *layer, CpuPlan plan, Error *error);
 bool cpu_conv(const Conv *conv, CpuPlan plan, Error *error);
+
+bool cpu_patches(const Patches *job, CpuPlan plan, Error *error);
+void cpu_permute(const Permutation *job, CpuPlan plan);
 
 void cpu_quantize_mx(const QuantizeArgs *job, CpuPlan plan);
 void cpu_dequantize_mx(const QuantizeArgs *job, CpuPlan plan);

@@ -13,6 +13,7 @@ from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.linear import linear
 from amdkern._api.moe import grouped_gemm, moe_gemm
 from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
+from amdkern._api.rearrange import col2im, im2col, permute
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
 from amdkern._api.weights import Preshuffled, Quantized, dequantize, preshuffle, quantize
 from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx12, on_gfx950, on_gfx1250
@@ -25,6 +26,7 @@ __all__ = [
     "Preshuffled",
     "Quantized",
     "blockscale_gemm",
+    "col2im",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -33,6 +35,7 @@ __all__ = [
     "device_info",
     "explain",
     "grouped_gemm",
+    "im2col",
     "launches",
     "linear",
     "moe_gemm",
@@ -42,6 +45,7 @@ __all__ = [
     "on_gfx12",
     "on_gfx950",
     "on_gfx1250",
+    "permute",
     "preshuffle",
     "quantize",
     "quantize_block",

@@ -16,9 +16,10 @@ from amdkern._activation import Activation, as_activation
 from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.moe import grouped_gemm, moe_gemm
 from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
+from amdkern._api.rearrange import col2im, im2col, permute
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
 from amdkern._api.weights import USUAL_BLOCKS, dequantize, quantize
-from amdkern._torch import conv, gate, references
+from amdkern._torch import conv, gate, rearrange, references
 from amdkern._torch.checkpoints import MX_BLOCK, SCALE_BLOCK, block_count, row_length
 from amdkern._torch.registry import define
 from amdkern._torch.weights import Weight
@@ -168,6 +169,28 @@ def _define_experts() -> None:
     )
 
 
+def _define_rearrangements() -> None:
+    geometry = "int[1] kernel_size, int[1] dilation=1, int[1] padding=0, int[1] stride=1"
+    define(
+        f"im2col(Tensor input, {geometry}) -> Tensor",
+        im2col,
+        lambda input, *rest: input.new_empty(rearrange.columns_shape(input, *rest)),
+        rearrange.im2col,
+    )
+    define(
+        f"col2im(Tensor columns, SymInt[] output_size, {geometry}) -> Tensor",
+        col2im,
+        lambda columns, *rest: columns.new_empty(rearrange.images_shape(columns, *rest)),
+        rearrange.col2im,
+    )
+    define(
+        "permute(Tensor x, int[] dims, float? scale=None) -> Tensor",
+        lambda x, dims, scale: permute(x, dims, scale=scale),
+        lambda x, dims, scale: x.new_empty(x.permute(dims).shape),
+        rearrange.permute,
+    )
+
+
 def _rows_of(like: Tensor, length: int, dtype: torch.dtype) -> Tensor:
     return like.new_empty((*like.shape[:-1], length), dtype=dtype)
 
@@ -270,4 +293,5 @@ _define_conv(1)
 _define_conv(2)
 _define_conv(3)
 _define_experts()
+_define_rearrangements()
 _define_quantizers()

@@ -67,6 +67,9 @@ def calls_on(device):
         "quantize": (amdkern.quantize, (x, "int4"), {}),
         "quantize, by matrix": (amdkern.quantize, (zeros(130, 32), "nvfp4"), {}),
         "dequantize": (amdkern.dequantize, (int4,), {}),
+        "permute": (amdkern.permute, (x, (1, 0)), {}),
+        "im2col": (amdkern.im2col, (zeros(2, 3, 5, 5), 3), {}),
+        "col2im": (amdkern.col2im, (zeros(2, 27, 9), 5, 3), {}),
         "preshuffle": (preshuffle, mx(2, 16, 64), {}),
     }
 

@@ -215,8 +215,8 @@ class Torch(Library):
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str, innermost: int | None) -> Any:
         self._refuse_tracers()
-        if innermost is None:
-            return like.new_empty(*shape, dtype=getattr(self._torch, dtype))  # a tuple takes longer to parse
+        if innermost is None:  # a tuple takes longer to parse
+            return like.new_empty(*shape or [()], dtype=getattr(self._torch, dtype))
         return like.new_empty_strided(shape, strides_of(shape, innermost), dtype=getattr(self._torch, dtype))
 
     def scratch(self, like: Any, size: int, stream: int | None) -> Any:

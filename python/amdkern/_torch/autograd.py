@@ -13,7 +13,7 @@ from amdkern import _C
 from amdkern._activation import Activation
 from amdkern._api.moe import QUANTIZING
 from amdkern._api.weights import Unpacked
-from amdkern._torch import conv, gate, references, weights
+from amdkern._torch import conv, gate, rearrange, references, weights
 
 OUT, WORKSPACE = -4, -3  # and then the stream and the variant
 WEIGHT_ARGUMENTS = len(Unpacked._fields)
@@ -58,6 +58,9 @@ _REFERENCES: dict[str, Callable[..., Tensor]] = {
     "conv": _conv,
     "moe_gemm": _moe_gemm,
     "grouped_gemm": _grouped_gemm,
+    "im2col": lambda _, input, size, *geometry: rearrange.im2col(input, *geometry),
+    "col2im": lambda _, *arguments: rearrange.col2im(*arguments),
+    "permute": rearrange.permute,
 }
 
 

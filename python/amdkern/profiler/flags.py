@@ -14,6 +14,7 @@ from amdkern.profiler.case import Case, flag_text
 from amdkern.profiler.convolutions import Conv1d, Conv2d, Conv3d
 from amdkern.profiler.experts import Grouped, Moe
 from amdkern.profiler.gemms import Blockscale, Mxfp8, Wvsplitk
+from amdkern.profiler.layouts import Col2im, Im2col, Permute
 from amdkern.profiler.miopen import MAX_CASES
 from amdkern.profiler.miopen_flags import PROGRAM
 from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx, QuantizeTokens
@@ -22,7 +23,7 @@ from amdkern.profiler.timing import MODES
 from amdkern.profiler.trial import Settings
 
 _KINDS: tuple[type[Case], ...] = (
-    *(Wvsplitk, Mxfp8, Blockscale, Conv1d, Conv2d, Conv3d),
+    *(Wvsplitk, Mxfp8, Blockscale, Conv1d, Conv2d, Conv3d, Im2col, Col2im, Permute),
     *(Moe, Grouped, QuantizeMx, DequantizeMx, QuantizeBlock, QuantizeTokens),
 )
 KINDS = {kind.op: kind for kind in _KINDS}
