@@ -73,7 +73,9 @@ def test_every_header_compiles_alone():
         tall = [
             kernel
             for kernel in kernels
-            if re.search(r"(tile|e4m3_e4m3|fp8)_256x\d+(_bf16)?$|widened8_(16|64)x64", kernel.name)
+            if re.search(
+                r"(tile|e4m3_e4m3|fp8)_256x\d+(_bf16)?$|widened8_(16|64)x64|int4_64x128_b", kernel.name
+            )
         ]
         for kernel in (
             [*samples.one_per_source(kernels), *tall]

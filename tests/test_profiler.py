@@ -33,6 +33,11 @@ CASES = [
     "conv1d -c 8 -k 8 --size 20 --groups 1 8 --dilation 2 --residual --activation relu silu",
     "conv2d -n 2 -c 16 -k 8 --size 5x8 --padding 1 --stride 1 2x1 --layout nchw nhwc --bias --split-k 0 2",
     "conv3d -c 4 -k 8 --size 4 --filter 1x3x3 --fp8",
+    "conv_transpose1d -c 8 -k 8 --size 9 --filter 4 --stride 2 --groups 1 8 --bias",
+    "conv_transpose2d -n 2 -c 16 -k 8 --size 3x4 --stride 2 --padding 1 --output-padding 1 --layout nchw "
+    "nhwc",
+    "conv_transpose3d -c 8 -k 4 --size 2 --filter 2 --stride 2",
+    "conv_backward_data -c 8 -k 16 --size 9 6x7 --stride 1 2 --padding 1",
     "im2col -n 2 -c 3 --size 9 5x8 4x4x4 --padding 1 --stride 2",
     "col2im -c 9 --size 9 5x8 --filter 2 --dilation 2",
     "permute --shape 3x16x24 --dims 0x2x1 1x0x2 --scale",

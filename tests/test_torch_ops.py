@@ -55,6 +55,20 @@ def calls_on(device, dtype):
             ((new(8, 3, 3), new(1, 8, 3, 3)), {}),
         ],
         "conv3d": [((last(1, 8, 3, 4, 5), new(4, 8, 2, 2, 2)), {"padding": (1, 0, 1)})],
+        "conv_transpose1d": [
+            ((new(2, 4, 5), new(4, 3, 4), new(6), 2, 1, 1, 2), {}),
+            ((new(4, 5), last(4, 3, 2)), {}),
+        ],
+        "conv_transpose2d": [
+            ((last(2, 4, 3, 2), new(4, 3, 3, 2), new(3)), {"stride": (2, 3), "dilation": 2})
+        ],
+        "conv_transpose3d": [
+            ((new(1, 4, 2, 3, 2), last(4, 3, 2, 2, 2)), {"stride": 2, "padding": (1, 0, 1)})
+        ],
+        "conv_backward_data": [
+            (((2, 3, 8, 7), new(4, 3, 3, 3), last(2, 4, 4, 4), 2, 1), {}),
+            (((2, 6, 9), new(4, 3, 3), new(2, 4, 5)), {"dilation": 2, "groups": 2}),
+        ],
         "moe_gemm": [
             (layer, {"w1_bias": new(3, 64), "w2_bias": new(3, 32), "activation": "swigluoai"}),
             (

@@ -1,7 +1,6 @@
 #include "binding/call.h"
 
-#include "binding/integers.h"
-#include "ops/conv/conv.h"
+#include "binding/images.h"
 #include "ops/keys.h"
 
 // Python passes every argument, in this order.
@@ -31,9 +30,6 @@ typedef struct {
 } State;
 
 // By rank, from 1.
-static const char *const one_for_each[] = {"an int, or one in a sequence",
-                                           "an int, or two: for the height and the width",
-                                           "an int, or three: for the depth, the height and the width"};
 static const char *const paddings[] = {
     "an int, ((left, right),), 'same' or 'valid'",
     "an int, two ints, ((top, bottom), (left, right)), 'same' or 'valid'",
@@ -55,39 +51,19 @@ static bool parse_geometry(PyObject *const *args, ConvCall *call) {
     call->rank = (int)PyLong_AsLong(args[RANK]);
     if (call->rank < 1 || call->rank > CONV_AXES)
         return refuse((Argument){"rank", "1, 2 or 3", args[RANK]}, PyExc_ValueError);
-    const char *wanted = one_for_each[call->rank - 1];
-    return parse_ints((Argument){"stride", wanted, args[STRIDE]}, call->rank, call->stride) &&
-           parse_padding(args[PADDING], call) &&
-           parse_ints((Argument){"dilation", wanted, args[DILATION]}, call->rank, call->dilation) &&
+    return parse_axes("stride", args[STRIDE], call, call->stride) && parse_padding(args[PADDING], call) &&
+           parse_axes("dilation", args[DILATION], call, call->dilation) &&
            parse_int((Argument){"groups", "an int", args[GROUP_COUNT]}, args[GROUP_COUNT], &call->groups);
-}
-
-static ImageLayout layout_named(PyObject *is_last) {
-    return is_last == Py_None ? EITHER : is_last == Py_True ? CHANNELS_LAST : CHANNELS_FIRST;
-}
-
-// torch tells a layout by the strides of axes of size 1 too, which DLPack does not keep.
-static bool ask_for_layout(const Operands *operands, ConvCall *call) {
-    if (call->layout != EITHER || call->input->rank <= call->rank ||
-        layout_of(call->input, call->rank) != EITHER)
-        return true;
-    const Borrowed *input = &operands->all[0], *weight = &operands->all[1];
-    PyObject *is_last = PyObject_CallMethod(input->library.adapter, "gives_channels_last", "OOi",
-                                            input->object, weight->object, call->rank);
-    if (is_last) call->layout = layout_named(is_last);
-    Py_XDECREF(is_last);
-    return is_last != NULL;
 }
 
 static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream) {
     State *state = context;
     Operands *operands = &state->common.operands;
     ConvCall *call = &state->call;
-    call->layout = layout_named(args[IS_CHANNELS_LAST]);
     return borrow_first(operands, args[IMAGES_IN], "input", stream, &call->input) &&
            borrow(operands, args[WEIGHT], "weight", INPUT, &call->weight) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) && parse_geometry(args, call) &&
-           ask_for_layout(operands, call) &&
+           choose_layout(args[IS_CHANNELS_LAST], operands, call) &&
            optional_text(args[ACTIVATION], "activation", &call->activation) &&
            borrow(operands, args[RESIDUAL], "residual", OPTIONAL_INPUT, &call->residual) &&
            borrow(operands, args[INPUT_SCALE], "input_scale", OPTIONAL_INPUT, &call->input_scale) &&

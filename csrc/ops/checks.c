@@ -34,6 +34,12 @@ bool check_product_types(const Tensor *first, const Tensor *weight, const Tensor
     return true;
 }
 
+bool check_range(const char *name, int64_t value, int64_t least, Error *error) {
+    return (value >= least && value <= INT32_MAX) ||
+           FAIL(error, VALUE_ERROR, "%s has the value %" PRId64 ", but must be from %" PRId64 " to 2^31 - 1",
+                name, value, least);
+}
+
 bool check_places(const Tensor *const *operands, int count, Error *error) {
     for (int i = 1; i < count; i++)
         if (!check_same_place(operands[i], operands[0], error)) return false;

@@ -12,6 +12,9 @@ bool check_aligned(const Tensor *tensor, Error *error);
 bool check_product_types(const Tensor *first, const Tensor *weight, const Tensor *bias, const char *out_dtype,
                          Platform platform, DLDataType *result, Error *error);
 
+// That it is from `least` to 2^31 - 1.
+bool check_range(const char *name, int64_t value, int64_t least, Error *error);
+
 // `operands` ends with `out` and `workspace`. All but the first may be null.
 bool check_places(const Tensor *const *operands, int count, Error *error);
 

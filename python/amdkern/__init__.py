@@ -15,6 +15,7 @@ from amdkern._api.moe import grouped_gemm, moe_gemm
 from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
 from amdkern._api.rearrange import col2im, im2col, permute
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
+from amdkern._api.transposed import conv_backward_data, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from amdkern._api.weights import Preshuffled, Quantized, dequantize, preshuffle, quantize
 from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx12, on_gfx950, on_gfx1250
 
@@ -30,6 +31,10 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_backward_data",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "dequantize",
     "dequantize_mx",
     "device_info",

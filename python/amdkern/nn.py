@@ -8,11 +8,23 @@ import torch
 
 from amdkern import _C, torch_ops  # noqa: F401  (it defines the operators)
 from amdkern._api.layouts import gives_channels_last
-from amdkern._torch import gate, hooks
+from amdkern._torch import gate, hooks, transposed
 from amdkern._torch.layer import SERVED, Layer, why_not_forward
 from amdkern._torch.quant_linear import QuantLinear
 
-__all__ = ["SERVED", "Conv1d", "Conv2d", "Conv3d", "Linear", "QuantLinear", "calls", "replace"]
+__all__ = [
+    "SERVED",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "Linear",
+    "QuantLinear",
+    "calls",
+    "replace",
+]
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
@@ -106,11 +118,65 @@ class Conv3d(_Conv, torch.nn.Conv3d):
     """torch.nn.Conv3d through amdkern.conv3d."""
 
 
+class _ConvTranspose(Layer, torch.nn.modules.conv._ConvTransposeNd):
+    """What the three transposed convolutions share. The weight is read afresh on every call."""
+
+    def _torchs_forward(self) -> Callable[[Any, torch.Tensor, Any], torch.Tensor]:
+        layers = torch.nn.ConvTranspose1d, torch.nn.ConvTranspose2d, torch.nn.ConvTranspose3d
+        return layers[len(self.kernel_size) - 1].forward
+
+    def why_not(self, input: torch.Tensor) -> str | None:
+        """Why torch would serve this input, or None if amdkern would."""
+        return why_not_forward(self) or self._why_not_call(input)
+
+    def _why_not_call(self, input: torch.Tensor) -> str | None:
+        if self.padding_mode != "zeros":
+            return "its padding is not zeros"
+        reason = gate.why_not_transposed(input, self.weight, self.bias, self.groups, self.stride)
+        return reason or _why_not_methods(self._torchs_forward())
+
+    def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
+        rank, stride, padding, dilation = len(self.kernel_size), self.stride, self.padding, self.dilation
+        more = self._output_padding(input, output_size, stride, padding, self.kernel_size, rank, dilation)  # type: ignore[arg-type]
+        call = input, self.weight, self.bias, stride, padding, more, self.groups, dilation
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            if rank == 1:
+                return torch.conv_transpose1d(*call)  # type: ignore[arg-type]
+            return torch.conv_transpose2d(*call) if rank == 2 else torch.conv_transpose3d(*call)  # type: ignore[arg-type]
+        else:
+            reason = self._why_not_call(input)
+            if reason:
+                gate.log_fallback("transposed convolution", reason)
+                result = self._torchs_forward()(self, input, output_size)
+            elif torch.compiler.is_compiling():
+                result = getattr(torch.ops.amdkern, f"conv_transpose{rank}d")(*call)
+            else:
+                result = transposed.kernel(rank, *call)
+            if not torch.compiler.is_compiling():
+                self.calls[reason or SERVED] += 1
+            return result
+
+
+class ConvTranspose1d(_ConvTranspose, torch.nn.ConvTranspose1d):
+    """torch.nn.ConvTranspose1d through amdkern.conv_transpose1d."""
+
+
+class ConvTranspose2d(_ConvTranspose, torch.nn.ConvTranspose2d):
+    """torch.nn.ConvTranspose2d through amdkern.conv_transpose2d."""
+
+
+class ConvTranspose3d(_ConvTranspose, torch.nn.ConvTranspose3d):
+    """torch.nn.ConvTranspose3d through amdkern.conv_transpose3d."""
+
+
 _REPLACEMENTS = {
     torch.nn.Linear: Linear,
     torch.nn.Conv1d: Conv1d,
     torch.nn.Conv2d: Conv2d,
     torch.nn.Conv3d: Conv3d,
+    torch.nn.ConvTranspose1d: ConvTranspose1d,
+    torch.nn.ConvTranspose2d: ConvTranspose2d,
+    torch.nn.ConvTranspose3d: ConvTranspose3d,
 }
 
 
@@ -121,7 +187,7 @@ def _modules(model: torch.nn.Module) -> list[torch.nn.Module]:
 
 
 def replace(model: Model) -> Model:
-    """Turn each torch.nn.Linear, Conv1d, Conv2d and Conv3d into amdkern's, in place, and return the model.
+    """Turn each of torch's linear and convolution layers into amdkern's, in place, and return the model.
 
     The layers stay the same objects, so parameters, ties and hooks stay too. Subclasses are left alone,
     since they may compute something else.

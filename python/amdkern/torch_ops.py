@@ -19,7 +19,7 @@ from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, qu
 from amdkern._api.rearrange import col2im, im2col, permute
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
 from amdkern._api.weights import USUAL_BLOCKS, dequantize, quantize
-from amdkern._torch import conv, gate, rearrange, references
+from amdkern._torch import conv, gate, rearrange, references, transposed
 from amdkern._torch.checkpoints import MX_BLOCK, SCALE_BLOCK, block_count, row_length
 from amdkern._torch.registry import define
 from amdkern._torch.weights import Weight
@@ -92,6 +92,33 @@ def _define_conv(rank: int) -> None:
             partial(conv.differentiable, rank),
             casts=True,
         )
+
+
+def _define_transposed(rank: int) -> None:
+    define(
+        f"conv_transpose{rank}d(Tensor input, Tensor weight, Tensor? bias=None, int[{rank}] stride=1, "
+        f"int[{rank}] padding=0, int[{rank}] output_padding=0, int groups=1, int[{rank}] dilation=1) -> "
+        "Tensor",
+        partial(transposed.kernel, rank),
+        partial(transposed.fake, rank),
+        partial(transposed.differentiable, rank),
+        casts=True,
+    )
+
+
+def _define_backward_data() -> None:
+    def reordered(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda shape, weight, gradient, stride, padding, dilation, groups: function(
+            0, gradient, weight, None, stride, padding, shape, groups, dilation
+        )
+
+    define(
+        "conv_backward_data(SymInt[] input_shape, Tensor weight, Tensor grad_output, int[1] stride=1, "
+        "int[1] padding=0, int[1] dilation=1, int groups=1) -> Tensor",
+        reordered(transposed.kernel),
+        reordered(transposed.fake),
+        reordered(transposed.differentiable),
+    )
 
 
 def _activation(name: str, *changes: Any) -> Activation:
@@ -289,9 +316,10 @@ def _define_quantizers() -> None:
 _define_linear()
 _define_scaled(mxfp8_gemm)
 _define_scaled(blockscale_gemm)
-_define_conv(1)
-_define_conv(2)
-_define_conv(3)
+for _rank in (1, 2, 3):
+    _define_conv(_rank)
+    _define_transposed(_rank)
+_define_backward_data()
 _define_experts()
 _define_rearrangements()
 _define_quantizers()

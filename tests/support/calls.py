@@ -47,6 +47,14 @@ def calls_on(device):
         "conv2d": (amdkern.conv2d, (last(zeros(1, 16, 5, 5)), last(zeros(32, 16, 3, 3))), {}),
         "conv2d, packed": (amdkern.conv2d, (zeros(3, 10, 5, 5), zeros(32, 10, 3, 3)), {}),
         "conv3d": (amdkern.conv3d, (zeros(1, 2, 3, 3, 3), zeros(4, 2, 2, 2, 2)), {}),
+        "conv_transpose1d": (amdkern.conv_transpose1d, (zeros(1, 8, 9), zeros(8, 8, 4), zeros(8), 2, 1), {}),
+        "conv_transpose2d": (amdkern.conv_transpose2d, (zeros(1, 3, 4, 4), zeros(3, 5, 1, 3), None, 2), {}),
+        "conv_transpose3d": (amdkern.conv_transpose3d, (zeros(2, 2, 2, 2), zeros(2, 2, 2, 2, 2)), {}),
+        "conv_backward_data": (
+            amdkern.conv_backward_data,
+            ((1, 8, 6), zeros(4, 8, 3), zeros(1, 4, 2), 2),
+            {},
+        ),
         "moe, one token": (amdkern.moe_gemm, (zeros(1, 64), *experts, *routes(1)), {}),
         "moe, sorted and quantised": (
             amdkern.moe_gemm,

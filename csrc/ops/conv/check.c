@@ -7,21 +7,14 @@
 
 static const char *const axis_names[CONV_AXES] = {"depth", "height", "width"};
 
-// By rank, as torch's documentation spells them.
-static const char *const image_axes[] = {"", "L", "H, W", "D, H, W"};
-static const char *const filter_axes[] = {"", "S", "R, S", "T, R, S"};
+const char *const image_axes[] = {"", "L", "H, W", "D, H, W"};
+const char *const filter_axes[] = {"", "S", "R, S", "T, R, S"};
 
-static const char *axis_name(const ConvCall *call, int axis) {
+const char *axis_name(const ConvCall *call, int axis) {
     return call->rank == 1 ? "length" : axis_names[CONV_AXES - call->rank + axis];
 }
 
-static bool check_range(const char *name, int64_t value, int64_t least, Error *error) {
-    if (value >= least && value <= INT32_MAX) return true;
-    return FAIL(error, VALUE_ERROR, "%s has the value %" PRId64 ", but must be from %" PRId64 " to 2^31 - 1",
-                name, value, least);
-}
-
-static bool check_parameters(const ConvCall *call, Error *error) {
+bool check_conv_parameters(const ConvCall *call, Error *error) {
     for (int axis = 0; axis < call->rank; axis++) {
         if (!check_range("stride", call->stride[axis], 1, error) ||
             !check_range("dilation", call->dilation[axis], 1, error) ||
@@ -115,6 +108,14 @@ ImageLayout layout_of(const Tensor *tensor, int rank) {
     return llabs(strides[0]) < llabs(strides[innermost]) ? CHANNELS_LAST : CHANNELS_FIRST;
 }
 
+bool lay_out_result(const ConvCall *call, Tensor *result, Error *error) {
+    if (!make_contiguous(result, error)) return false;
+    ImageLayout layout = call->layout != EITHER ? call->layout : layout_of(call->input, call->rank);
+    if (layout == EITHER) layout = layout_of(call->weight, call->rank);
+    if (layout == CHANNELS_LAST) move_axis_innermost(result, result->rank - call->rank - 1);
+    return true;
+}
+
 static bool describe_result(ConvCall *call, Tensor *result, Error *error) {
     const Tensor *input = call->input;
     const int channel_axis = input->rank - call->rank - 1;
@@ -123,11 +124,7 @@ static bool describe_result(ConvCall *call, Tensor *result, Error *error) {
     result->shape[channel_axis] = call->weight->shape[0];
     for (int axis = 0; axis < call->rank; axis++)
         if (!count_outputs(call, axis, &result->shape[channel_axis + 1 + axis], error)) return false;
-    if (!make_contiguous(result, error)) return false;
-    ImageLayout layout = call->layout != EITHER ? call->layout : layout_of(input, call->rank);
-    if (layout == EITHER) layout = layout_of(call->weight, call->rank);
-    if (layout == CHANNELS_LAST) move_axis_innermost(result, channel_axis);
-    return true;
+    return lay_out_result(call, result, error);
 }
 
 static bool check_residual(const Tensor *residual, const Tensor *result, Error *error) {
@@ -149,7 +146,8 @@ bool conv_check(ConvCall *call, Platform platform, Tensor *result, Error *error)
     const int count = sizeof operands / sizeof operands[0];
     begin_result(result, call->input->place);
     return check_places(operands, count, error) && check_conv_types(call, platform, &result->dtype, error) &&
-           check_parameters(call, error) && check_channels(call, error) && check_scale_shapes(call, error) &&
-           describe_result(call, result, error) && check_residual(call->residual, result, error) &&
+           check_conv_parameters(call, error) && check_channels(call, error) &&
+           check_scale_shapes(call, error) && describe_result(call, result, error) &&
+           check_residual(call->residual, result, error) &&
            check_memory(operands, count, result, platform, error);
 }

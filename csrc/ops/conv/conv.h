@@ -23,7 +23,13 @@ ImageLayout layout_of(const Tensor *tensor, int rank);
 // Checks a call for a platform and describes its result, in the input's layout and with no memory yet.
 bool conv_check(ConvCall *call, Platform platform, Tensor *result, Error *error);
 bool check_conv_types(const ConvCall *call, Platform platform, DLDataType *result, Error *error);
+bool check_conv_parameters(const ConvCall *call, Error *error);
+bool lay_out_result(const ConvCall *call, Tensor *result, Error *error); // whose shape is set
 bool parse_activation(const char *name, ActivationKind *kind, Error *error);
+
+// For messages: by rank, as torch's documentation spells them.
+extern const char *const image_axes[], *const filter_axes[];
+const char *axis_name(const ConvCall *call, int axis);
 
 // What the operands are multiplied as: the type of one that is not fp8, or else bfloat16.
 ElementType product_type(const ConvCall *call);
@@ -76,6 +82,8 @@ typedef struct {
 // A pure function, blind to the output's strides. `variant` is a name, or null for the plan's choice.
 bool conv_plan(const Conv *whole, const Device *device, const char *variant, ConvPlan *plan, Error *error);
 Text conv_plan_text(const Conv *conv, const Device *device, const ConvPlan *plan);
+void describe_conv_shape(Text *text, const Conv *conv);
+void describe_conv_plan(Text *text, const Conv *conv, const ConvPlan *plan);
 const char *narrow_variant_name(ConvPath path);
 TileProblem conv_tile_problem(Extent extent, const ConvPlan *plan);
 

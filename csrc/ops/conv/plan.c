@@ -159,7 +159,7 @@ bool conv_plan(const Conv *whole, const Device *device, const char *variant, Con
     return true;
 }
 
-static void describe_shape(Text *text, const Conv *conv) {
+void describe_conv_shape(Text *text, const Conv *conv) {
     append(text, "conv%dd %s N=%" PRId64 " C=%" PRId64, conv->rank,
            dtype_text(dtype_of_format(conv->input_format)).chars, conv->images,
            conv->groups * conv->channels);
@@ -171,25 +171,29 @@ static void describe_shape(Text *text, const Conv *conv) {
     if (conv->groups > 1) append(text, " G=%" PRId64, conv->groups);
 }
 
+void describe_conv_plan(Text *text, const Conv *conv, const ConvPlan *plan) {
+    if (plan->path == ON_CPU)
+        describe_cpu(text, plan->cpu);
+    else if (plan->tiles.variant)
+        describe_tiles(text, conv_tile_problem(plan->extent, plan), plan->tiles);
+    else
+        append(text, "variant %s", narrow_variant_name(plan->path));
+    if (plan->packs_input) append(text, ", input packed");
+    if (plan->packs_weight) append(text, ", weight packed");
+    int64_t parts = 1;
+    for (int axis = 0; axis < PART_AXES; axis++)
+        parts *= ceil_div(whole_extent(conv).along[axis], plan->extent.along[axis]);
+    if (parts > 1) append(text, ", in %" PRId64 " parts", parts);
+}
+
 Text conv_plan_text(const Conv *conv, const Device *device, const ConvPlan *plan) {
     Text text = {""};
-    describe_shape(&text, conv);
+    describe_conv_shape(&text, conv);
     append(&text, " on %s: ", device->target->name);
     if (!conv->images) {
         append(&text, "nothing to compute");
         return text;
     }
-    if (plan->path == ON_CPU)
-        describe_cpu(&text, plan->cpu);
-    else if (plan->tiles.variant)
-        describe_tiles(&text, conv_tile_problem(plan->extent, plan), plan->tiles);
-    else
-        append(&text, "variant %s", narrow_variant_name(plan->path));
-    if (plan->packs_input) append(&text, ", input packed");
-    if (plan->packs_weight) append(&text, ", weight packed");
-    int64_t parts = 1;
-    for (int axis = 0; axis < PART_AXES; axis++)
-        parts *= ceil_div(whole_extent(conv).along[axis], plan->extent.along[axis]);
-    if (parts > 1) append(&text, ", in %" PRId64 " parts", parts);
+    describe_conv_plan(&text, conv, plan);
     return text;
 }

@@ -27,6 +27,12 @@ bool permute_plan(const Permutation *job, const Device *device, const char *vari
 Text permute_plan_text(const Permutation *job, const Device *device, LayoutPlan plan);
 bool permute_run(const Permutation *job, LayoutPlan plan, const Queue *queue, Error *error);
 
+// For other operations' passes, which set `from`, `to` and `item_bytes`, and then list the axes from the
+// innermost of a dense result.
+void append_dense_axis(Permutation *job, int64_t size, int64_t from);
+void simplify_permutation(Permutation *job);                             // which counts its items too
+bool run_permutation(Permutation job, const Queue *queue, Error *error); // simplifies and plans it
+
 typedef struct {
     bool folds; // as col2im does
     int rank;   // 1 to 3 axes, which are the first entries of the arrays

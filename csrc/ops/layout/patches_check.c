@@ -2,15 +2,8 @@
 #include <inttypes.h>
 
 #include "ops/checks.h"
+#include "ops/conv/conv.h"
 #include "ops/layout/layout.h"
-
-static const char *const image_axes[] = {"", "L", "H, W", "D, H, W"};
-
-static bool check_range(const char *name, int64_t value, int64_t least, Error *error) {
-    return (value >= least && value <= INT32_MAX) ||
-           FAIL(error, VALUE_ERROR, "%s has the value %" PRId64 ", but must be from %" PRId64 " to 2^31 - 1",
-                name, value, least);
-}
 
 static bool check_input(PatchCall *call, Error *error) {
     const Tensor *input = call->input;

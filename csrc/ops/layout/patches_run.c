@@ -50,15 +50,6 @@ Text patches_plan_text(const Patches *job, const Device *device, LayoutPlan plan
     return text;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b) {
-        const int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static PatchAxis axis_for_kernel(ConvAxis axis, int64_t pixel_bytes, int64_t window_bytes,
                                  int64_t tap_bytes) {
     const int64_t common = common_divisor(axis.stride, axis.dilation), taps = axis.stride / common,

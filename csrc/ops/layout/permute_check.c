@@ -93,25 +93,34 @@ static int innermost_read(const Permutation *job) {
     return best;
 }
 
+void append_dense_axis(Permutation *job, int64_t size, int64_t from) {
+    CopiedAxis *axis = &job->axes[job->rank++];
+    *axis = (CopiedAxis){size, from, axis == job->axes ? job->item_bytes : axis[-1].size * axis[-1].to};
+}
+
+void simplify_permutation(Permutation *job) {
+    job->items = 1;
+    for (int axis = 0; axis < job->rank; axis++) job->items *= job->axes[axis].size;
+    if (!job->items) job->rank = 0;
+    qsort(job->axes, (size_t)job->rank, sizeof *job->axes, by_written_stride);
+    merge_axes(job);
+    widen_items(job);
+    while (job->rank < 2) job->axes[job->rank++] = (CopiedAxis){1, 0, 0};
+    job->read_axis = innermost_read(job);
+}
+
 Permutation permute_fold(const PermuteCall *call, const Tensor *out) {
     const int64_t bytes = item_bytes(out);
     Permutation job = {.from = call->x->data,
                        .to = out->data,
-                       .items = !is_empty(out),
                        .item_bytes = (int)bytes,
+                       .rank = out->rank,
                        .is_scaled = call->is_scaled,
                        .scale = (float)call->scale};
     if (job.is_scaled) job.type = checked_type(out);
-    for (; job.items && job.rank < out->rank; job.rank++) {
-        const int axis = job.rank;
+    for (int axis = 0; axis < job.rank; axis++)
         job.axes[axis] = (CopiedAxis){out->shape[axis], call->x->strides[call->dims[axis]] * bytes,
                                       out->strides[axis] * bytes};
-        job.items *= out->shape[axis];
-    }
-    qsort(job.axes, (size_t)job.rank, sizeof *job.axes, by_written_stride);
-    merge_axes(&job);
-    widen_items(&job);
-    while (job.rank < 2) job.axes[job.rank++] = (CopiedAxis){1, 0, 0};
-    job.read_axis = innermost_read(&job);
+    simplify_permutation(&job);
     return job;
 }

@@ -132,3 +132,9 @@ bool permute_run(const Permutation *job, LayoutPlan plan, const Queue *queue, Er
     Permutation part = *job;
     return launch_parts(&part, plan.path, queue, error) && finish_queue(queue, error);
 }
+
+bool run_permutation(Permutation job, const Queue *queue, Error *error) {
+    LayoutPlan plan;
+    simplify_permutation(&job);
+    return permute_plan(&job, &queue->device, NULL, &plan, error) && permute_run(&job, plan, queue, error);
+}

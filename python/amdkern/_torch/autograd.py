@@ -13,7 +13,7 @@ from amdkern import _C
 from amdkern._activation import Activation
 from amdkern._api.moe import QUANTIZING
 from amdkern._api.weights import Unpacked
-from amdkern._torch import conv, gate, rearrange, references, weights
+from amdkern._torch import conv, gate, rearrange, references, transposed, weights
 
 OUT, WORKSPACE = -4, -3  # and then the stream and the variant
 WEIGHT_ARGUMENTS = len(Unpacked._fields)
@@ -56,6 +56,7 @@ _REFERENCES: dict[str, Callable[..., Tensor]] = {
     "wvsplitk_gemm": lambda x, weight, bias, *_: references.gemm(x, weights.Weight(weight), None, bias),
     "scaled_gemm": _scaled_gemm,
     "conv": _conv,
+    "conv_transpose": transposed.differentiable,
     "moe_gemm": _moe_gemm,
     "grouped_gemm": _grouped_gemm,
     "im2col": lambda _, input, size, *geometry: rearrange.im2col(input, *geometry),

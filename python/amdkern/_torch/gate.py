@@ -1,6 +1,8 @@
 """Decides whether amdkern or torch serves a layer's call. Reasons name no sizes, so they can be counted."""
 
+import math
 import os
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -21,6 +23,7 @@ from amdkern._torch import weights
 
 MAX_TOKENS = 16
 MIN_GROUP_FILTERS = 32  # fewer would leave most of a tile idle
+MAX_PHASES = 16  # each takes a launch
 
 DISABLED = os.environ.get("AMDKERN_DISABLE", "").lower() not in ("", "0", "false")
 _TRANSFORMED = "torch is tracing or transforming the call"
@@ -198,6 +201,23 @@ def _why_not_filters(weight: torch.Tensor, groups: int) -> str | None:
 
 def why_not_conv(x: Any, weight: Any, bias: Any, groups: int) -> str | None:
     return _why_not_call(x, weight, bias, None) or _why_not_filters(weight, groups)
+
+
+def _why_not_phases(weight: torch.Tensor, groups: int, stride: Sequence[int]) -> str | None:
+    if not weight.numel():
+        return "the weight is empty"
+    if groups > 1 and weight.shape[0] > groups and weight.shape[1] < MIN_GROUP_FILTERS:
+        return f"a group has several channels and fewer than {MIN_GROUP_FILTERS} filters"
+    if (
+        math.prod([min(taps, step) for taps, step in zip(weight.shape[2:], stride, strict=False)])
+        > MAX_PHASES
+    ):
+        return f"the stride has more than {MAX_PHASES} phases"
+    return None
+
+
+def why_not_transposed(x: Any, weight: Any, bias: Any, groups: int, stride: Sequence[int]) -> str | None:
+    return _why_not_call(x, weight, bias, None) or _why_not_phases(weight, groups, stride)
 
 
 def log_fallback(operation: str, reason: str) -> None:

@@ -14,7 +14,9 @@ Axes = tuple[int, ...]  # one value for all, or one for each
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conv(Case):
+class Geometry(Case):
+    """The flags of every kind of convolution."""
+
     rank: ClassVar[int]
 
     batch: int = option(1, "images", short="-n")
@@ -27,17 +29,15 @@ class Conv(Case):
     dilation: Axes = option((1,), "the dilation")
     groups: int = option(1, "the groups")
     layout: str = option("nchw", "how input, weight and result are stored", "nchw", "nhwc")
-    bias: bool = option(False, "add a bias")
-    residual: bool = option(False, "add a residual")
-    activation: str = option("", "fuse an activation", "relu", "silu", "gelu", "gelu_tanh")
-    fp8: bool = option(False, "quantise the input and the weight")
-    split_k: int = option(0, "into how many parts K is split; 0 leaves it to the plan", least=0)
+
+    def _rank(self) -> int:
+        return self.rank
 
     def _each(self, name: str) -> Axes:
         values: Axes = getattr(self, name)
-        if len(values) not in (1, self.rank):
-            raise ValueError(f"{name} is {flag_text(values)}, but must have one value, or {self.rank}")
-        return values * (self.rank // len(values))
+        if len(values) not in (1, self._rank()):
+            raise ValueError(f"{name} is {flag_text(values)}, but must have one value, or {self._rank()}")
+        return values * (self._rank() // len(values))
 
     def _outputs(self) -> list[int]:
         axes = zip(*map(self._each, ("size", "filter", "stride", "padding", "dilation")), strict=True)
@@ -52,6 +52,15 @@ class Conv(Case):
         if self.layout == "nchw":
             return data.values(self.dtype, count, channels, *sizes, fan_in=fan_in)
         return data.values(self.dtype, count, *sizes, channels, fan_in=fan_in).movedim(-1, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv(Geometry):
+    bias: bool = option(False, "add a bias")
+    residual: bool = option(False, "add a residual")
+    activation: str = option("", "fuse an activation", "relu", "silu", "gelu", "gelu_tanh")
+    fp8: bool = option(False, "quantise the input and the weight")
+    split_k: int = option(0, "into how many parts K is split; 0 leaves it to the plan", least=0)
 
     def operands(self, data: Data) -> Operands:
         if self.channels % self.groups:

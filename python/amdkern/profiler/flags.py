@@ -20,10 +20,12 @@ from amdkern.profiler.miopen_flags import PROGRAM
 from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx, QuantizeTokens
 from amdkern.profiler.suites import SUITES
 from amdkern.profiler.timing import MODES
+from amdkern.profiler.transposed import BackwardData, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from amdkern.profiler.trial import Settings
 
 _KINDS: tuple[type[Case], ...] = (
-    *(Wvsplitk, Mxfp8, Blockscale, Conv1d, Conv2d, Conv3d, Im2col, Col2im, Permute),
+    *(Wvsplitk, Mxfp8, Blockscale, Conv1d, Conv2d, Conv3d),
+    *(ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, BackwardData, Im2col, Col2im, Permute),
     *(Moe, Grouped, QuantizeMx, DequantizeMx, QuantizeBlock, QuantizeTokens),
 )
 KINDS = {kind.op: kind for kind in _KINDS}
