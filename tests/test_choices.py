@@ -55,11 +55,8 @@ def random_calls(rng):
     )
     in_groups = Quantized(codes, described(n, k // group, dtype=E4M3 if format == "nvfp4" else BF16), format)
     yield "scaled", (wvsplitk_gemm, described(m, k, dtype=rng.choice([BF16, torch.float16])), in_groups), {}
-    yield (
-        "scaled",
-        (wvsplitk_gemm, described(m, k, dtype=torch.int8), weight),
-        {"x_scale": described(m, 1, dtype=F32)},
-    )
+    tokens = torch.empty(m, k, dtype=torch.int8, device="meta")
+    yield "scaled", (wvsplitk_gemm, tokens, weight), {"x_scale": described(m, 1, dtype=F32)}
 
     experts, weights, inner = side(2, 8), rng.choice([BF16, E4M3, FP4]), side(8, 13, 128)
     (w1, w1_scale), (w2, w2_scale) = (

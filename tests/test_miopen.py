@@ -78,7 +78,7 @@ def test_a_log_gives_each_case_once_and_says_what_it_skips():
         "--groups 2 --layout nhwc": 1,
     }
     assert notes == {
-        "skipped: -F 4 is backward weights, and amdkern runs only forward": [4],
+        "skipped: -F 4 is backward weights, which amdkern lacks": [4],
         "skipped: bnorm is not one of conv, convfp16, convbfp16": [5],
         "fp32 is run as bf16, as amdkern's GPU kernels take no fp32": [6],
     }
@@ -89,14 +89,17 @@ def test_two_ranks_may_share_a_line():
 
 
 def test_the_drivers_defaults_and_fp32_on_a_cpu():
-    notes = {"--forw 0 runs only forward, without backward data and backward weights": [1]}
-    wanted = {"conv2d -c 3 -k 32 --size 32 --dtype fp32 -n 100": 1}, notes
+    cases = {
+        f"{op} -c 3 -k 32 --size {size} --dtype fp32 -n 100": 1
+        for op, size in (("conv2d", "32"), ("conv_backward_data", "32x32"))
+    }
+    wanted = cases, {"--forw 0 runs without backward weights": [1]}
     assert read("MIOpenDriver conv -t 1", on_gpu=False) == wanted
 
 
 def test_a_command_with_no_sign_of_its_end_names_the_defaults_that_it_takes():
     cases, notes = read("MIOpenDriver convbfp16 -W 8 -H 8 -c 4 -k 6 -x 5 -y 5 -p 2 -q 2")
-    assert cases == {"conv2d -c 4 -k 6 --size 8 -n 100 --filter 5 --padding 2": 1}
+    assert next(iter(cases)) == "conv2d -c 4 -k 6 --size 8 -n 100 --filter 5 --padding 2"
     assert notes["the command may be cut short, and takes the driver's -n 100 -u 1 -v 1 -l 1 -j 1 -g 1"] == [
         1
     ]
@@ -145,7 +148,7 @@ def test_a_command_that_is_cut_short_is_skipped_or_has_its_defaults_named():
     for at in range(len("MIOpenDriver c"), COMMAND.index("-F")):
         cases, notes = read(COMMAND[:at])
         assert notes
-        if cases and cases != {CASE: 1}:
+        if cases and CASE not in cases:
             assert at >= COMMAND.index(" -p")
             assert any("may be cut short" in note for note in notes)
 
@@ -210,12 +213,13 @@ def test_flags_that_change_the_case(flags, ending):
 @pytest.mark.parametrize(
     ("flags", "note"),
     [
-        ("-F 2", "skipped: -F 2 is backward data, and amdkern runs only forward"),
+        ("--forw 4", "skipped: --forw 4 is backward weights, which amdkern lacks"),
+        ("-m deconv", "skipped: -m deconv must be conv or trans"),
+        ("-Y 1", "skipped: an output padding needs -m trans"),
         (
-            "--forw 6",
-            "skipped: --forw 6 is backward data and backward weights, and amdkern runs only forward",
+            "-m trans -Y 2",
+            "skipped: the padding must leave a result, and the output's must be less than the stride",
         ),
-        ("-m trans", "skipped: amdkern has nothing like -m trans"),
         ("--pad_val 1", "skipped: amdkern has nothing like --pad_val 1"),
         ("-I NCHWc4", "skipped: -I NCHWc4 must be NCHW or NHWC"),
         ("-n 1e3", "skipped: -n 1e3 must be a whole number, 1 or more"),
@@ -224,7 +228,7 @@ def test_flags_that_change_the_case(flags, ending):
         ("-k", "skipped: -k has no value"),
         ("-k -c 3", "skipped: -k has no value"),
         ("-k 3 4", "skipped: '4' stands where a flag should"),
-        ("-F 3", "-F 3 runs only forward, without backward data"),
+        ("-F 5", "-F 5 runs without backward weights"),
         ("-S 87", "-S 87 is ignored"),
         ("--new_flag 1", "--new_flag 1 is ignored"),
         ("-V 0", "-V 0 is ignored"),
@@ -236,6 +240,27 @@ def test_flags_that_change_the_case(flags, ending):
 def test_what_cannot_be_honoured_is_named(flags, note):
     text = f"{COMMAND.replace('-F 1', '')} {flags}" if "-F" in flags else f"{COMMAND} {flags}"
     assert read(text) == ({} if "skipped" in note else {CASE: 1}, {note: [1]})
+
+
+@pytest.mark.parametrize(
+    ("flags", "cases"),
+    [
+        (
+            "-F 2",
+            [
+                "conv_backward_data -c 8 -k 16 --size 6x10 --dtype fp16 -n 2 --filter 3x1 --stride 2x1 "
+                "--padding 1x0"
+            ],
+        ),
+        ("-F 1 -m trans -Y 1", ["conv_transpose2d -c 8 -k 16 --size 6x10"]),
+        ("-F 3 -m trans -Y 1", ["conv_transpose2d -c 8 -k 16 --size 6x10", "conv2d -c 16 -k 8 --size 12x10"]),
+    ],
+)
+def test_backward_data_and_transposed_commands(flags, cases):
+    found, notes = read(COMMAND.replace("-F 1", flags))
+    assert not notes
+    assert all(case.startswith(start) for case, start in zip(found, cases, strict=True))
+    assert ("--output-padding 1x0" in next(iter(found))) == ("trans" in flags)
 
 
 def test_what_a_later_flag_overrides_is_named():

@@ -46,6 +46,7 @@ CASES = [
     "--layout rows preshuffled --quantize-activations",
     "grouped_gemm -m 9 -e 4 -n 16 -k 64 --format mxfp4 fp8_block int4 int8 nvfp4",
     "moe_gemm -m 9 -e 4 --top-k 2 --hidden 64 --intermediate 160 --format int4 int8 nvfp4",
+    "route -m 9 -e 16 --top-k 2 --scoring softmax sigmoid --groups 1 4 --bias --renormalize",
     "quantize_mx -m 9 -k 64 --format mxfp8 mxfp8_e5m2 mxfp4",
     "dequantize_mx -m 9 -k 64 --format mxfp8 mxfp4",
     "quantize_block -m 130 -k 160 --block-rows 1 128",
@@ -84,7 +85,8 @@ def test_every_candidate_is_timed_and_right(backend, profile, case, data):
     rows = results_of(output)
     assert (status, {(row["status"], row["detail"]) for row in rows}) == (0, {("ok", "")})
     assert all(row["speedup"] > 0 for row in rows)
-    assert "quantize" in case.split()[0] or sum(not row["is_plan"] for row in rows) >= len(rows) / 2
+    has_variants = flags.KINDS[case.split()[0]].has_variants
+    assert not has_variants or sum(not row["is_plan"] for row in rows) >= len(rows) / 2
 
 
 @pytest.mark.parametrize("timer", ["graph", "eager", "host"])
@@ -369,7 +371,7 @@ def test_a_log(profile, tmp_path, encoding):
         ("suite nothing", "there is no suite 'nothing', only decode"),
         ("log absent.log", "No such file or directory: 'absent.log'"),
         (f"log {ROOT / 'LICENSE'}", "there is no `MIOpenDriver conv ...` command"),
-        ("MIOpenDriver conv -F 2", "-F 2 is backward data"),
+        ("MIOpenDriver conv -F 4", "-F 4 is backward weights"),
         ("MIOpenDriver convfp16 -n 1 -c 8 -H 4", "the command looks cut short; if it is whole, add -F 1"),
         ("MIOpenDriver convfp16 -F 1 -c 1,024", "-c 1,024 must be one whole number"),
         (f"{GEMM} --save {LOG}", "--save would overwrite"),

@@ -81,6 +81,10 @@ def calls_on(device, dtype):
         "im2col": [((new(2, 3, 5, 6), 3), {"padding": 1, "stride": (2, 1)}), ((last(1, 3, 9), 2, 3), {})],
         "col2im": [((new(2, 12, 6), (3, 4), 2), {}), ((new(4, 4), (7,), 2), {"stride": 2, "padding": 1})],
         "permute": [((last(2, 3, 4), (2, 0, 1)), {"scale": 0.5}), ((new(3, 4), (0, -1)), {})],
+        "route": [
+            ((new(3, 16), 2), {}),
+            ((new(16, 3).T, 3), {"scoring": "sigmoid", "bias": new(16), "groups": 4}),
+        ],
         "quantize_mx": [((new(2, 3, 64),), {}), ((new(64, 3).T, "mxfp4"), {"rounding": "floor"})],
         "dequantize_mx": [((a, a_scale), {}), ((b, b_scale), {"out_dtype": torch.float32})],
         "quantize_block": [((new(3, 160),), {}), ((new(2, 130, 160), (128, 128)), {})],
@@ -89,7 +93,7 @@ def calls_on(device, dtype):
 
 
 NAMES = list(calls_on("cpu", torch.bfloat16))
-DIFFERENTIABLE = [name for name in NAMES if "quantize" not in name]
+DIFFERENTIABLE = [name for name in NAMES if "quantize" not in name and name != "route"]
 
 
 def overload_of(name, options):

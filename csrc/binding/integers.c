@@ -1,5 +1,8 @@
 #include "binding/integers.h"
 
+#include <float.h>
+#include <math.h>
+
 bool refuse(Argument argument, PyObject *kind) {
     PyErr_Clear();
     PyErr_Format(kind, "%s is %.200R, but must be %s", argument.name, argument.object, argument.wanted);
@@ -17,6 +20,18 @@ bool parse_int(Argument argument, PyObject *part, int64_t *value) {
         return refuse(argument, PyExc_ValueError);
     }
     return PyErr_ExceptionMatches(PyExc_TypeError) && refuse(argument, PyExc_TypeError);
+}
+
+bool parse_float(const char *name, PyObject *object, double *value) {
+    const Argument argument = {name, "an int or a float that float32 holds", object};
+    // A tensor would be read here, with a wait for its device and with no gradient.
+    if (PyBool_Check(object) || PyObject_HasAttrString(object, "__dlpack__"))
+        return refuse(argument, PyExc_TypeError);
+    *value = PyFloat_AsDouble(object);
+    if (*value == -1 && PyErr_Occurred())
+        return refuse(argument,
+                      PyErr_ExceptionMatches(PyExc_OverflowError) ? PyExc_ValueError : PyExc_TypeError);
+    return !isfinite(*value) || fabs(*value) <= FLT_MAX || refuse(argument, PyExc_ValueError);
 }
 
 // Fills `count` values of `width` numbers each, from one thing for all or from a sequence of one or `count`.

@@ -1,4 +1,4 @@
-// Arguments that are ints, or short sequences of them.
+// Arguments that are numbers, or short sequences of ints.
 #pragma once
 
 #include "binding/errors.h"
@@ -13,6 +13,7 @@ typedef struct {
 bool refuse(Argument argument, PyObject *kind);
 
 bool parse_int(Argument argument, PyObject *part, int64_t *value);
+bool parse_float(const char *name, PyObject *object, double *value);
 
 // Two values, from an int for both or from a sequence of one or two.
 bool parse_pair(Argument argument, PyObject *part, int64_t *values);

@@ -1,6 +1,3 @@
-#include <float.h>
-#include <math.h>
-
 #include "binding/call.h"
 #include "binding/integers.h"
 #include "ops/layout/layout.h"
@@ -24,18 +21,9 @@ static bool parse_dims(PyObject *object, PermuteCall *call) {
 }
 
 static bool parse_scale(PyObject *object, PermuteCall *call) {
-    const Argument argument = {"scale", "None, or an int or a float that float32 holds", object};
     call->is_scaled = object != Py_None;
     call->scale = 1;
-    if (!call->is_scaled) return true;
-    // A tensor would be read here, with a wait for its device and with no gradient.
-    if (PyBool_Check(object) || PyObject_HasAttrString(object, "__dlpack__"))
-        return refuse(argument, PyExc_TypeError);
-    call->scale = PyFloat_AsDouble(object);
-    if (call->scale == -1 && PyErr_Occurred())
-        return refuse(argument,
-                      PyErr_ExceptionMatches(PyExc_OverflowError) ? PyExc_ValueError : PyExc_TypeError);
-    return !isfinite(call->scale) || fabs(call->scale) <= FLT_MAX || refuse(argument, PyExc_ValueError);
+    return !call->is_scaled || parse_float("scale", object, &call->scale);
 }
 
 static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream) {

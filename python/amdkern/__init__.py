@@ -11,7 +11,7 @@ from amdkern._api.conv import conv1d, conv2d, conv3d
 from amdkern._api.explain import Launch, explain, launches, workspace_size
 from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.linear import linear
-from amdkern._api.moe import grouped_gemm, moe_gemm
+from amdkern._api.moe import grouped_gemm, moe_gemm, route
 from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
 from amdkern._api.rearrange import col2im, im2col, permute
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
@@ -56,6 +56,7 @@ __all__ = [
     "quantize_block",
     "quantize_mx",
     "quantize_tokens",
+    "route",
     "workspace_size",
     "wvsplitk_gemm",
 ]

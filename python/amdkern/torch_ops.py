@@ -14,12 +14,12 @@ from torch import Tensor
 
 from amdkern._activation import Activation, as_activation
 from amdkern._api.gemm import wvsplitk_gemm
-from amdkern._api.moe import grouped_gemm, moe_gemm
+from amdkern._api.moe import grouped_gemm, moe_gemm, route
 from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
 from amdkern._api.rearrange import col2im, im2col, permute
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
 from amdkern._api.weights import USUAL_BLOCKS, dequantize, quantize
-from amdkern._torch import conv, gate, rearrange, references, transposed
+from amdkern._torch import conv, gate, rearrange, references, routing, transposed
 from amdkern._torch.checkpoints import MX_BLOCK, SCALE_BLOCK, block_count, row_length
 from amdkern._torch.registry import define
 from amdkern._torch.weights import Weight
@@ -196,6 +196,24 @@ def _define_experts() -> None:
     )
 
 
+def _route_kernel(logits: Tensor, top_k: int, *rest: Any) -> Any:
+    names = "scoring", "bias", "groups", "top_groups", "renormalize", "scale"
+    return route(logits, top_k, **dict(zip(names, rest, strict=True)))
+
+
+def _define_route() -> None:
+    define(
+        'route(Tensor logits, int top_k, str scoring="softmax", Tensor? bias=None, int groups=1, '
+        "int top_groups=1, bool renormalize=False, float scale=1.0) -> (Tensor, Tensor)",
+        _route_kernel,
+        lambda logits, top_k, *rest: (
+            _rows_of(logits, top_k, torch.float32),
+            _rows_of(logits, top_k, torch.int32),
+        ),
+        lambda *args: routing.differentiable(torch.ops.amdkern.route, *args),
+    )
+
+
 def _define_rearrangements() -> None:
     geometry = "int[1] kernel_size, int[1] dilation=1, int[1] padding=0, int[1] stride=1"
     define(
@@ -321,5 +339,6 @@ for _rank in (1, 2, 3):
     _define_transposed(_rank)
 _define_backward_data()
 _define_experts()
+_define_route()
 _define_rearrangements()
 _define_quantizers()

@@ -62,6 +62,7 @@ def calls_on(device):
             {"quantize_activations": True},
         ),
         "grouped": (amdkern.grouped_gemm, (zeros(8, 64), experts[0], zeros(2, dtype=torch.int32) + 4), {}),
+        "route": (amdkern.route, (x, 4), {"bias": x[0]}),
         "quantize_mx": (amdkern.quantize_mx, (x,), {}),
         "dequantize_mx": (amdkern.dequantize_mx, (a, a_scale), {}),
         "quantize_block": (amdkern.quantize_block, (x, (128, 128)), {}),

@@ -94,3 +94,34 @@ def grouped_gemm(
     return _C.grouped_gemm(
         x, *unpack(weights, weight_scale, "weight_scale"), bias, offsets, out, workspace, stream, variant
     )
+
+
+@operation
+def route(
+    logits: Any,
+    top_k: int,
+    *,
+    scoring: str = "softmax",
+    bias: Any = None,
+    groups: int = 1,
+    top_groups: int = 1,
+    renormalize: bool = False,
+    scale: float = 1.0,
+    stream: int | None = None,
+) -> tuple[Any, Any]:
+    """Pick each token's experts, and return moe_gemm's `topk_weights` in float32 and `topk_ids` in int32.
+
+    Args:
+        logits: [T, E] in bfloat16, float16 or float32, with any strides.
+        top_k: How many to pick. They come best first, and ties go to the lower id.
+        scoring: "softmax" or "sigmoid".
+        bias: [E] floats, which are added to the scores for picking, and not for the weights.
+        groups: How many runs of equal length the experts form.
+        top_groups: How many of them a token may use: those whose best two scores have the greatest sum.
+        renormalize: Whether a token's weights are divided by their sum.
+        scale: Multiplies the weights last.
+    """
+    results: tuple[Any, Any] = _C.route(
+        logits, top_k, scoring, bias, groups, top_groups, renormalize, scale, stream
+    )
+    return results

@@ -103,11 +103,10 @@ class QuantLinear(Layer, torch.nn.Module):
         quantize_activations: bool = False,
     ) -> "QuantLinear":
         """A layer with `linear`'s weight in a format of amdkern.quantize, "mxfp8_e5m2" or "fp8_block"."""
-        from amdkern.nn import Linear  # which imports this module
-
         if not isinstance(linear, torch.nn.Linear):
             raise TypeError(f"linear is a {type(linear).__name__}, but must be a torch.nn.Linear")
-        if type(linear).forward not in (torch.nn.Linear.forward, Linear.forward) or why_not_forward(linear):
+        plain = [vars(kind).get("forward") for kind in (torch.nn.Linear, *Layer.__subclasses__())]
+        if type(linear).forward not in plain or why_not_forward(linear):
             raise TypeError(
                 f"linear is a {type(linear).__name__} with a forward of its own, which would be lost"
             )

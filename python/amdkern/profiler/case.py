@@ -71,6 +71,7 @@ def _copy(value: Any) -> Any:
 @dataclass(frozen=True, kw_only=True)
 class Case(ABC):
     op: ClassVar[str]
+    has_variants: ClassVar[bool] = True
     turns_differ: ClassVar[bool] = False  # whether each turn has a result of its own
 
     dtype: str = option("bf16", "the type of operands that are not quantised", *DTYPES)

@@ -18,6 +18,7 @@ from amdkern.profiler.layouts import Col2im, Im2col, Permute
 from amdkern.profiler.miopen import MAX_CASES
 from amdkern.profiler.miopen_flags import PROGRAM
 from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx, QuantizeTokens
+from amdkern.profiler.routers import Route
 from amdkern.profiler.suites import SUITES
 from amdkern.profiler.timing import MODES
 from amdkern.profiler.transposed import BackwardData, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
@@ -26,7 +27,7 @@ from amdkern.profiler.trial import Settings
 _KINDS: tuple[type[Case], ...] = (
     *(Wvsplitk, Mxfp8, Blockscale, Conv1d, Conv2d, Conv3d),
     *(ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, BackwardData, Im2col, Col2im, Permute),
-    *(Moe, Grouped, QuantizeMx, DequantizeMx, QuantizeBlock, QuantizeTokens),
+    *(Moe, Grouped, Route, QuantizeMx, DequantizeMx, QuantizeBlock, QuantizeTokens),
 )
 KINDS = {kind.op: kind for kind in _KINDS}
 

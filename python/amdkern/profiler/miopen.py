@@ -5,18 +5,25 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any
 
 from amdkern.profiler import miopen_text
-from amdkern.profiler.convolutions import Axes, Conv, Conv2d, Conv3d
+from amdkern.profiler.convolutions import Axes, Conv2d, Conv3d, Geometry
 from amdkern.profiler.miopen_flags import DTYPES, ENDING, FIXED, FLAGS, LOGGED, USUAL, meant_by, name_of
+from amdkern.profiler.transposed import BackwardData, ConvTranspose2d, ConvTranspose3d
 
 MAX_CASES = 100_000
+FORWARD, BACKWARD_DATA, BACKWARD_WEIGHTS = 1, 2, 4
 
 
 @dataclass
 class Reading:
-    cases: Counter[Conv] = field(default_factory=Counter)  # in order, with how often each came
+    cases: Counter[Geometry] = field(default_factory=Counter)  # in order, with how often each came
     notes: dict[str, list[int]] = field(default_factory=dict)  # with the lines that each is about
+
+
+def _brief(**axes: Axes) -> dict[str, Any]:
+    return {name: each[:1] if len(set(each)) == 1 else each for name, each in axes.items()}
 
 
 class _Command:
@@ -72,17 +79,21 @@ class _Command:
     def _axes(self, name: str, rank: int, least: int = 1) -> Axes:
         return tuple(self._number(f"{name}_{axis}", least) for axis in "dhw"[-rank:])
 
-    def _check_direction(self) -> None:
+    def _directions(self) -> int:
+        """A bit for forward, and one for backward data."""
         bits = self._number("forw", 0) or 7
         if bits > 7:
             raise ValueError(f"{self._quoted('forw')} names no direction")
-        backward = " and ".join(
-            name for bit, name in ((2, "backward data"), (4, "backward weights")) if bits & bit
-        )
-        if not bits & 1:
-            raise ValueError(f"{self._quoted('forw')} is {backward}, and amdkern runs only forward")
-        if backward:
-            self.notes.append(f"{self._quoted('forw')} runs only forward, without {backward}")
+        if bits == BACKWARD_WEIGHTS:
+            raise ValueError(f"{self._quoted('forw')} is backward weights, which amdkern lacks")
+        if bits & BACKWARD_WEIGHTS:
+            self.notes.append(f"{self._quoted('forw')} runs without backward weights")
+        return bits
+
+    def _is_transposed(self) -> bool:
+        if self._values["mode"] not in ("conv", "trans"):
+            raise ValueError(f"{self._quoted('mode')} must be conv or trans")
+        return self._values["mode"] == "trans"
 
     def _layout(self, rank: int) -> str:
         first, last = ("NCHW", "NHWC") if rank == 2 else ("NCDHW", "NDHWC")
@@ -96,15 +107,16 @@ class _Command:
         return "nchw" if layout == first else "nhwc"
 
     def _padding(self, size: Axes, filter: Axes, stride: Axes, dilation: Axes) -> Axes:
-        """MIOpenDriver follows a pad_mode only where nothing is dilated."""
+        """MIOpenDriver follows a pad_mode only where nothing is dilated or transposed."""
         mode = self._values["pad_mode"]
         if mode not in ("default", "same", "valid"):
             raise ValueError(f"{self._quoted('pad_mode')} must be default, same or valid")
         written = self._axes("pad", len(size), 0)
         if mode == "default":
             return written
-        if max(dilation) > 1 and max(filter) > 1:
-            self.notes.append(f"{self._quoted('pad_mode')} is ignored, as the filter is dilated")
+        if self._is_transposed() or (max(dilation) > 1 and max(filter) > 1):
+            kind = "transposed" if self._is_transposed() else "dilated"
+            self.notes.append(f"{self._quoted('pad_mode')} is ignored, as the filter is {kind}")
             return written
         axes = zip(size, filter, stride, strict=True)
         padding = tuple(
@@ -124,7 +136,30 @@ class _Command:
         ]
         return rank
 
-    def case(self, dtype: str) -> Conv:
+    def _transposed_cases(self, rank: int, axes: dict[str, Axes], common: dict[str, Any]) -> list[Geometry]:
+        """Backward data is then a plain convolution of the result's gradient."""
+        more = self._axes("trans_output_pad", rank, 0)
+        sides = zip(
+            *(axes[name] for name in ("size", "filter", "stride", "padding", "dilation")), more, strict=True
+        )
+        outputs = tuple(
+            (size - 1) * step + (taps - 1) * gap + 1 - 2 * pad + extra
+            for size, taps, step, pad, gap, extra in sides
+        )
+        if min(outputs) < 1 or any(extra >= step for extra, step in zip(more, axes["stride"], strict=True)):
+            raise ValueError("the padding must leave a result, and the output's must be less than the stride")
+        swapped = common | {"channels": common["filters"], "filters": common["channels"]}
+        return [
+            (ConvTranspose2d, ConvTranspose3d)[rank - 2](
+                **common, **_brief(**axes, output_padding=more), bias=self._has_bias()
+            ),
+            (Conv2d, Conv3d)[rank - 2](**swapped, **_brief(**axes | {"size": outputs})),
+        ]
+
+    def _has_bias(self) -> bool:
+        return bool(self._number("bias", 0))
+
+    def cases(self, dtype: str) -> list[Geometry]:
         for name, value in FIXED.values():
             if self._values[name] != value:
                 raise ValueError(f"amdkern has nothing like {self._quoted(name)}")
@@ -134,47 +169,52 @@ class _Command:
             if self._values[name] != value
         ]
         self._check_ending()
-        self._check_direction()
-        rank = self._rank()
+        directions, rank = self._directions(), self._rank()
         size, filter, stride, dilation = (
             self._axes(name, rank) for name in ("in", "fil", "conv_stride", "dilation")
         )
         axes = {"size": size, "filter": filter, "stride": stride, "dilation": dilation}
         axes["padding"] = self._padding(**axes)
-        return (Conv2d if rank == 2 else Conv3d)(
-            dtype=dtype,
-            batch=self._number("batchsize"),
-            channels=self._number("in_channels"),
-            filters=self._number("out_channels"),
-            groups=self._number("group_count", 0) or 1,
-            layout=self._layout(rank),
-            bias=bool(self._number("bias", 0)),
-            **{name: each[:1] if len(set(each)) == 1 else each for name, each in axes.items()},  # type: ignore[arg-type]
-        )
+        common: dict[str, Any] = {
+            "dtype": dtype,
+            "batch": self._number("batchsize"),
+            "channels": self._number("in_channels"),
+            "filters": self._number("out_channels"),
+            "groups": self._number("group_count", 0) or 1,
+            "layout": self._layout(rank),
+        }
+        if self._is_transposed():
+            both = self._transposed_cases(rank, axes, common)
+        elif any(self._axes("trans_output_pad", rank, 0)):
+            raise ValueError("an output padding needs -m trans")
+        else:
+            forward = (Conv2d, Conv3d)[rank - 2](**common, **_brief(**axes), bias=self._has_bias())
+            both = [forward, BackwardData(**common, **_brief(**axes) | {"size": size})]
+        return [case for bit, case in zip((FORWARD, BACKWARD_DATA), both, strict=True) if directions & bit]
 
 
 @lru_cache(maxsize=4096)  # a log has the same commands at every step
-def _interpret(kind: str, flags: tuple[str, ...], on_gpu: bool) -> tuple[Conv | None, list[str]]:
+def _interpret(kind: str, flags: tuple[str, ...], on_gpu: bool) -> tuple[list[Geometry], list[str]]:
     if kind not in DTYPES:
-        return None, [f"skipped: {kind} is not one of {', '.join(DTYPES)}"]
+        return [], [f"skipped: {kind} is not one of {', '.join(DTYPES)}"]
     narrows = on_gpu and DTYPES[kind] == "fp32"
     try:
         command = _Command(flags)
-        case = command.case("bf16" if narrows else DTYPES[kind])
+        cases = command.cases("bf16" if narrows else DTYPES[kind])
     except ValueError as reason:
-        return None, [f"skipped: {reason}"]
-    return case, ["fp32 is run as bf16, as amdkern's GPU kernels take no fp32"] * narrows + command.notes
+        return [], [f"skipped: {reason}"]
+    return cases, ["fp32 is run as bf16, as amdkern's GPU kernels take no fp32"] * narrows + command.notes
 
 
 def read(lines: Iterable[str], on_gpu: bool) -> Reading:
     reading = Reading()
     for found in miopen_text.commands(lines):
-        if found.fault:
-            case, notes = None, [f"skipped: {found.fault}"]
-        else:
-            case, notes = _interpret(found.kind, tuple(found.words), on_gpu)
-        if case:
-            reading.cases[case] += 1
+        cases, notes = (
+            ([], [f"skipped: {found.fault}"])
+            if found.fault
+            else _interpret(found.kind, tuple(found.words), on_gpu)
+        )
+        reading.cases.update(cases)
         if len(reading.cases) > MAX_CASES:
             raise ValueError(f"line {found.line}: a log may have {MAX_CASES} different cases")
         for note in notes:

@@ -13,6 +13,7 @@ PROBLEM = {
     "g": ("group_count", "1"),
     "_": ("spatial_dim", "2"),
     "F": ("forw", "0"),
+    "m": ("mode", "conv"),
     "b": ("bias", "0"),
     "z": ("pad_mode", "default"),
     "I": ("in_layout", ""),
@@ -26,17 +27,14 @@ PROBLEM = {
             ("#uv", "conv_stride", "1"),
             ("$pq", "pad", "0"),
             ("^lj", "dilation", "1"),
+            ("%YX", "trans_output_pad", "0"),
         )
         for short, axis in zip(shorts, "dhw", strict=True)
     },
 }
 # With any other value, these ask for something else than amdkern computes.
 FIXED = {
-    "m": ("mode", "conv"),
     "r": ("pad_val", "0"),
-    "%": ("trans_output_pad_d", "0"),
-    "Y": ("trans_output_pad_h", "0"),
-    "X": ("trans_output_pad_w", "0"),
     "Z": ("tensor_vect", "0"),
     "L": ("vector_length", "1"),
     "U": ("in_cast_type", "-1"),

@@ -14,6 +14,8 @@ from amdkern.profiler.gemms import MX_FORMATS
 
 @dataclass(frozen=True, kw_only=True)
 class Quantizer(Case):
+    has_variants = False
+
     m: int = required("rows", "-m")
     k: int = required("columns", "-k")
 

@@ -13,7 +13,6 @@ from torch import Tensor
 import amdkern
 from amdkern._api.explain import tuning_key
 from amdkern.profiler.case import Case, Data, bytes_of
-from amdkern.profiler.quantizers import Quantizer
 from amdkern.profiler.timing import Timer
 
 MAX_TURNS = 512
@@ -52,7 +51,7 @@ class Trial:
         self._turns += [case.next_turn(self._turns[0], data) for _ in range(1, min(count, MAX_TURNS))]
         self._arguments += map(case.arguments, self._turns[1:])
         self.moved_bytes = sum(map(case.bytes_read, self._turns)) // len(self._turns) + bytes_of(result)
-        self.has_plan = not isinstance(case, Quantizer)
+        self.has_plan = case.has_variants
 
     def _plan(self, variant: str | None) -> str:
         return amdkern.explain(self._function, **self._arguments[0], variant=variant)
