@@ -100,6 +100,10 @@ def unusual_calls():
         yield "scaled", (mxfp8_gemm, halves, b, None, b_scale), {}
     b, b_scale = described(28672, 8192, dtype=E4M3), described(224, 64, dtype=F32)
     yield "scaled", (blockscale_gemm, halves, b, None, b_scale), {}
+    a, b = described(16, 512, dtype=E4M3), described(32768, 512, dtype=E4M3)
+    yield "scaled", (blockscale_gemm, a, b, described(16, 4, dtype=F32), described(256, 4, dtype=F32)), {}
+    weight = Quantized(described(4096, 2048, dtype=FP4), described(4096, 32), "int4")
+    yield "scaled", (wvsplitk_gemm, described(1, 4096), weight), {}
     weight = preshuffle(torch.zeros(4096, 512, dtype=BF16))
     yield "scaled", (wvsplitk_gemm, described(8192, 512), weight), {}
 

@@ -64,7 +64,7 @@ def _codes_in(words: Tensor, bits: int = 4, is_awq_order: bool = False) -> Tenso
     """As uint8, along the last axis."""
     codes = words.contiguous().view(torch.uint8)
     codes = nibbles(codes) if bits == 4 else codes
-    return codes.unflatten(-1, (-1, 8))[..., _AWQ_PLACES].flatten(-2) if is_awq_order else codes
+    return torch.unflatten(codes, -1, (-1, 8))[..., _AWQ_PLACES].flatten(-2) if is_awq_order else codes
 
 
 def _block(k: int, group: Any) -> tuple[int, int] | None:
@@ -110,7 +110,7 @@ def _gptq_zeros(words: Tensor, bits: int, config: Config) -> Tensor:
         return _codes_in(words, bits)
     if "gptqmodel" in str((config.get("meta") or {}).get("quantizer")):
         return _codes_in(words + (0x11111111 if bits == 4 else 0x01010101), bits)
-    return (_codes_in(words, bits) + 1) & (2**bits - 1)
+    return (_codes_in(words, bits) + 1) & ((1 << bits) - 1)
 
 
 def _order_of(groups: Tensor | None, k: int, count: int, name: str) -> Tensor | None:

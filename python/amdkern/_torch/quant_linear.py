@@ -222,15 +222,13 @@ class QuantLinear(Layer, torch.nn.Module):
         is_compiling, held = torch.compiler.is_compiling(), self._held()
         ops = torch.ops.amdkern if is_compiling else amdkern
         a, a_scale = self._quantized(x, ops) if self.quantize_activations else (x, None)
-        result: torch.Tensor
         if is_compiling and held.format:
-            result = torch.ops.amdkern.wvsplitk_gemm(
-                a, held.data, bias, a_scale, held.scale, x.dtype, *held[2:]
-            )
-        else:
-            weight, scale = held.passed()
-            gemm = ops.mxfp8_gemm if self.is_mx else ops.blockscale_gemm
-            result = gemm(a, weight, a_scale, scale, bias, out_dtype=x.dtype)
+            call = a, held.data, bias, a_scale, held.scale, x.dtype, *held[2:]
+            traced: torch.Tensor = torch.ops.amdkern.wvsplitk_gemm(*call)
+            return traced
+        weight, scale = held.passed()
+        gemm = ops.mxfp8_gemm if self.is_mx else ops.blockscale_gemm
+        result: torch.Tensor = gemm(a, weight, a_scale, scale, bias, out_dtype=x.dtype)
         return result
 
     def __setstate__(self, state: dict[str, Any]) -> None:

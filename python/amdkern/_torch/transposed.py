@@ -50,10 +50,10 @@ def differentiable(rank: int, input: Tensor, weight: Tensor, bias: Any, *geometr
     if not rank:
         rank, sides = weight.dim() - 2, _unpadded_sides(input, weight, stride, padding, dilation)
         more = [given - side for given, side in zip(more[-rank:], sides, strict=True)]
-    convolve = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[rank - 1]
+    convolve: Any = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[rank - 1]
     operands = (None if each is None else each.float() for each in (input, weight, bias))
     with torch.autocast("cuda" if input.is_cuda else "cpu", enabled=False):
-        sums = convolve(
+        sums: Tensor = convolve(
             *operands,
             *(_listed(each, rank) for each in (stride, padding, more)),
             groups,

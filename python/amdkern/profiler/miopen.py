@@ -189,7 +189,8 @@ class _Command:
             raise ValueError("an output padding needs -m trans")
         else:
             forward = (Conv2d, Conv3d)[rank - 2](**common, **_brief(**axes), bias=self._has_bias())
-            both = [forward, BackwardData(**common, **_brief(**axes) | {"size": size})]
+            each_side: dict[str, Any] = {"size": size}  # which tells its rank
+            both = [forward, BackwardData(**common, **_brief(**axes) | each_side)]
         return [case for bit, case in zip((FORWARD, BACKWARD_DATA), both, strict=True) if directions & bit]
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn import grad
 
 from amdkern.profiler.case import Call, Data, Operands, option
 from amdkern.profiler.convolutions import Axes, Geometry
@@ -88,4 +88,4 @@ class BackwardData(Scattering):
         return 2 * self.batch * math.prod(self._outputs()) * self.filters * self._fan_in()
 
     def peer(self, operands: Operands) -> Call:
-        return partial(getattr(torch.nn.grad, f"conv{len(self.size)}d_input"), *operands.values())
+        return partial(getattr(grad, f"conv{len(self.size)}d_input"), *operands.values())
