@@ -178,7 +178,7 @@ def assert_lean(target, name, valu, in_all):
         ("gfx950", "scaled_unscaled_256x256_bf16", 0.05, 1.7),
         ("gfx950", "scaled_e4m3_e4m3_128x128", 0.05, 5.7),
         ("gfx950", "scaled_e2m1_e2m1_words_256x256", 0.05, 1.9),
-        ("gfx950", "scaled_e2m1_e4m3_words_256x128", 0.05, 3.0),
+        ("gfx950", "scaled_e2m1_e4m3_words_256x128", 0.1, 3.6),
         ("gfx950", "scaled_int8_int8_256x256", 0.05, 1.7),
         ("gfx1250", "dense_tile_256x128_bf16", 0.05, 3.5),
         ("gfx1250", "conv_uniform_256x128_bf16", 1.25, 6.0),

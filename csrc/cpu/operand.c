@@ -141,6 +141,7 @@ static bool read_factors(const OperandReader *reader, int64_t row, int64_t k, in
         for (int i = 0; i < SCALE_BLOCK / MX_BLOCK; i++) to->scales[first + i] = scale;
     }
     bool has_tiny = false;
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): either branch has set them all
     for (int i = 0; i < blocks; i++) has_tiny |= is_tiny(to->scales[i]);
     return has_tiny;
 }
@@ -185,8 +186,10 @@ void read_operand(const OperandReader *reader, int64_t row, int64_t k, int count
     read_codes(reader, row, k + done, count - done, to + done);
     const int run = operand->scaling == NV_SCALED ? NV_BLOCK : MX_BLOCK;
     for (int first = done; first < count && operand->scaling != UNSCALED; first += run) {
+        // NOLINTBEGIN(clang-analyzer-core.uninitialized.Assign): read_factors() covers the whole count
         const float scale = factors.scales[first / run],
                     zero = operand->format == INT4 ? factors.zeros[first / run] : 0;
+        // NOLINTEND(clang-analyzer-core.uninitialized.Assign)
         const int end = (int)smaller(first + run, count);
         if (is_tiny(scale))
             for (int i = first; i < end; i++) to[i] = to[i] == zero ? 0 : NAN;

@@ -3,7 +3,7 @@
 #include "util/pixels.h"
 #include "util/scalar.h"
 
-#define EACH_OWN(expert, count) for (int expert = lane_id(); (expert) < (count); (expert) += WAVE_SIZE)
+#define EACH_OWN_EXPERT for (int expert = lane_id(); expert < job->experts; expert += WAVE_SIZE)
 
 INLINE uint64_t best_in_wave(uint64_t rank) {
     UNROLL
@@ -19,7 +19,7 @@ INLINE uint64_t best_in_wave(uint64_t rank) {
 // `groups` has a bit for each that may be picked from.
 INLINE uint64_t next_expert(const RouterArgs *job, const uint32_t *orders, uint32_t groups, uint64_t last) {
     uint64_t best = 0;
-    EACH_OWN(expert, job->experts) {
+    EACH_OWN_EXPERT {
         if (groups >> divide((uint32_t)expert, job->group_size) & 1)
             best = better(best, rank_of(orders[expert], expert), last);
     }
@@ -29,16 +29,21 @@ INLINE uint64_t next_expert(const RouterArgs *job, const uint32_t *orders, uint3
 INLINE Softmax softmax_of(const RouterArgs *job, const uint32_t *orders) {
     const float largest = value_in_order((uint32_t)(next_expert(job, orders, UINT32_MAX, NO_RANK) >> 32));
     float sum = 0;
-    EACH_OWN(expert, job->experts) { sum += exponential(value_in_order(orders[expert]), largest); }
+    EACH_OWN_EXPERT { sum += exponential(value_in_order(orders[expert]), largest); }
     const Softmax softmax = {largest, wave_sum(sum)};
     return softmax;
 }
 
+INLINE void order_by_scores(const RouterArgs *job, Softmax softmax, uint32_t *orders) {
+    EACH_OWN_EXPERT {
+        const float bias = job->bias.data ? load_element(job->bias_type, job->bias, 0, expert) : 0;
+        orders[expert] = order_of(score_of(job, softmax, value_in_order(orders[expert])) + bias);
+    }
+}
+
 INLINE uint32_t pick_groups(const RouterArgs *job, const uint32_t *orders) {
     if (job->top_groups == job->groups) return UINT32_MAX;
-    lds_barrier(); // every lane has written its experts
     const uint64_t own = lane_id() < job->groups ? rank_of_group(job, orders, lane_id()) : 0;
-    lds_barrier(); // every lane has read its group
     uint32_t groups = 0;
     uint64_t last = NO_RANK;
     NO_UNROLL
@@ -50,15 +55,13 @@ INLINE uint32_t pick_groups(const RouterArgs *job, const uint32_t *orders) {
 }
 
 INLINE void route_token(const RouterArgs *job, int64_t token, uint32_t *orders) {
-    EACH_OWN(expert, job->experts) {
-        orders[expert] = order_of(load_element(job->type, job->logits, token, expert));
-    }
+    lds_barrier(); // every lane has done with the last token
+    EACH_OWN_EXPERT { orders[expert] = order_of(load_element(job->type, job->logits, token, expert)); }
+    lds_barrier(); // every lane has written its logits
     Softmax softmax = {0, 1};
     if (job->is_softmax) softmax = softmax_of(job, orders);
-    EACH_OWN(expert, picks_by_scores(job) ? job->experts : 0) {
-        const float bias = job->bias.data ? load_element(job->bias_type, job->bias, 0, expert) : 0;
-        orders[expert] = order_of(score_of(job, softmax, value_in_order(orders[expert])) + bias);
-    }
+    if (picks_by_scores(job)) order_by_scores(job, softmax, orders);
+    lds_barrier(); // and its scores
     const uint32_t groups = pick_groups(job, orders);
     uint64_t last = NO_RANK;
     int id = 0; // the lane's pick

@@ -6,7 +6,7 @@
 #include "common/operand.h"
 
 #ifdef GROUP_K
-enum { WEIGHTS_GO_SECOND = SHUFFLES_SECOND_OPERAND || GROUP_K || (SCALING == NV_SCALED && TILE_M == 1) };
+enum { WEIGHTS_GO_SECOND = SHUFFLES_SECOND_OPERAND || GROUP_K > 0 || (SCALING == NV_SCALED && TILE_M == 1) };
 #else
 enum { WEIGHTS_GO_SECOND = SHUFFLES_SECOND_OPERAND };
 #endif

@@ -92,7 +92,7 @@ static bool describe_result(const TransposedCall *call, Tensor *result, Error *e
     result->rank = conv->input->rank;
     result->shape[0] = conv->input->shape[0];
     sides[-1] = conv->weight->shape[1] * conv->groups;
-    for (int axis = 0; axis < conv->rank; axis++)
+    for (int axis = 0; axis < conv->rank && axis < CONV_AXES; axis++)
         if (!count_outputs(conv, axis, &sides[axis], error) ||
             (!call->shape_rank && !pad_side(call, axis, &sides[axis], error)))
             return false;

@@ -1,5 +1,7 @@
 // The checks of im2col and col2im, and their fold.
+#include <assert.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "ops/checks.h"
 #include "ops/conv/conv.h"
@@ -16,8 +18,8 @@ static bool check_input(PatchCall *call, Error *error) {
         return FAIL(error, VALUE_ERROR,
                     "%s has shape %s, but must be [N, C%s%s] or [C%s%s], where only N may be 0", input->name,
                     shape_text(input).chars, axes, pixels, axes, pixels);
-    for (int axis = 0; axis < call->rank && !call->folds; axis++)
-        call->size[axis] = input->shape[input->rank - call->rank + axis];
+    if (!call->folds)
+        memcpy(call->size, input->shape + input->rank - call->rank, (size_t)call->rank * sizeof *call->size);
     ElementType type = BF16;
     if (!call->folds) return check_item_type(input, error);
     return element_type_of(input->dtype, &type) ||
@@ -88,6 +90,7 @@ static bool describe_result(const PatchCall *call, Tensor *result, Error *error)
 
 bool patches_check(PatchCall *call, Platform platform, Tensor *result, Error *error) {
     const Tensor *const operands[] = {call->input, call->out, call->workspace};
+    assert(call->rank >= 1 && call->rank <= CONV_AXES);
     if (!check_places(operands, 3, error) || !check_input(call, error)) return false;
     for (int axis = 0; axis < call->rank; axis++)
         if (!check_axis(call, axis, error)) return false;

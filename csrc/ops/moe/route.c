@@ -54,22 +54,22 @@ bool route_check(const RouteCall *call, Platform platform, Tensor *results, Erro
 
 bool route_run(const RouteCall *call, float *weights, int32_t *ids, const Queue *queue, Error *error) {
     const Tensor *logits = call->logits, *bias = call->bias;
-    const RouterArgs args = {.logits = {logits->data, logits->strides[0], logits->strides[1]},
-                             .bias = {bias ? bias->data : NULL, 0, bias ? bias->strides[0] : 0},
-                             .weights = weights,
-                             .ids = ids,
-                             .tokens = logits->shape[0],
-                             .group_size = divisor_of(logits->shape[1] / call->groups),
-                             .experts = (int32_t)logits->shape[1],
-                             .top_k = (int32_t)call->top_k,
-                             .groups = (int32_t)call->groups,
-                             .top_groups = (int32_t)call->top_groups,
-                             .workgroups = (int32_t)smaller(logits->shape[0], queue->device.max_grid),
-                             .type = checked_type(logits),
-                             .bias_type = checked_type(bias ? bias : logits),
-                             .scale = (float)call->scale,
-                             .is_softmax = strcmp(call->scoring, "softmax") == 0,
-                             .renormalizes = call->renormalizes};
+    RouterArgs args = {.logits = {logits->data, logits->strides[0], logits->strides[1]},
+                       .bias = {bias ? bias->data : NULL, 0, bias ? bias->strides[0] : 0},
+                       .weights = weights,
+                       .ids = ids,
+                       .tokens = logits->shape[0],
+                       .group_size = divisor_of(logits->shape[1] / call->groups),
+                       .experts = (int32_t)logits->shape[1],
+                       .top_k = (int32_t)call->top_k,
+                       .groups = (int32_t)call->groups,
+                       .top_groups = (int32_t)call->top_groups,
+                       .workgroups = (int32_t)smaller(logits->shape[0], queue->device.max_grid),
+                       .type = checked_type(logits),
+                       .bias_type = checked_type(bias ? bias : logits),
+                       .scale = (float)call->scale,
+                       .is_softmax = strcmp(call->scoring, "softmax") == 0,
+                       .renormalizes = call->renormalizes};
     if (!args.tokens) return true;
     if (is_on_cpu(queue)) {
         CpuPlan plan;

@@ -31,7 +31,7 @@ INLINE uint32_t *staged_scales(const Stage *stage) { return (uint32_t *)(stage->
 
 INLINE void hold_sums(Accumulators *acc) {
     enum {
-        HOLDS_EACH = TAKES_DOT2 || (TILE_M == 1 && GROUP_K),
+        HOLDS_EACH = TAKES_DOT2 || (TILE_M == 1 && GROUP_K > 0),
         HELD = TAKES_DOT2 ? (int)FRAGMENT_PIECES : (int)LONE_SUMS
     };
     UNROLL
@@ -230,7 +230,7 @@ INLINE void multiply_step(Accumulators *acc, Wave *own, const Stage *stage, bool
     Accumulators products = zeros;
     UNROLL
     for (int slice = 0; slice < SLICES; slice++) {
-        multiply_slice(PROMOTES || MASKS_TOKEN ? &products : acc, own, stage, is_ordinary, slice);
+        multiply_slice(PROMOTES + MASKS_TOKEN > 0 ? &products : acc, own, stage, is_ordinary, slice);
         if (MASKS_TOKEN) {
             promote_halves(acc, &products, &own->weights.slice[slice], &own->flags);
             products = zeros;

@@ -17,6 +17,9 @@ enum {
     PREFETCH_DISTANCE = STAGES,
 };
 
+static_assert(B_SCALE_LOADS * THREADS == B_SCALES_IN_LDS * TILE_N * ROW_SCALE_WORDS &&
+                  A_SCALE_LOADS * THREADS == A_SCALES_IN_LDS * TILE_M * ROW_SCALE_WORDS,
+              "threads must take equal shares of the scales");
 static_assert(STAGES >= 2, "one stage is read while another fills");
 
 // Where a step is in memory, by side.

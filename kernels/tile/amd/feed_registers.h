@@ -54,7 +54,7 @@ INLINE int loaded_k(void) { return loaded_piece(OF_B) * piece_k(OF_B); }
 INLINE Offsets scale_offsets_of(const Steps *steps) {
     Offsets offsets = {{0}};
     UNROLL
-    for (int i = 0; i < (PIECE_SCALES || IS_INT4) * B_LOADS; i++) {
+    for (int i = 0; i < (PIECE_SCALES > 0 || IS_INT4) * B_LOADS; i++) {
         const TileRow at = row_at(steps, OF_B, loaded_row(OF_B, i));
         offsets.of[i] =
             offset_if(steps->b.scaling == SCALING && at.exists,
