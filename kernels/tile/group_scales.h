@@ -84,8 +84,8 @@ INLINE float group_scale(const GroupTables *tables, LoadedScale loaded) {
     float of_fp16 = widen(FP16, (uint16_t)pair);
     FORGET(of_fp16); // or the choice becomes a branch
     uint32_t of_others = pair << 16 | loaded.word;
-    if (B_CODEC ==
-        FP8) { // E8M0's least is a subnormal. Its NaN comes as an infinity, and zero times that is one.
+    // E8M0's least is a subnormal. Its NaN comes as an infinity, and zero times that is a NaN again.
+    if (B_CODEC == FP8) {
         const uint32_t least = tables->format == E8M0 ? 1U << (FLOAT_MANTISSA - 1) : 0;
         const float power = float_from_bits(greater(loaded.byte << FLOAT_MANTISSA, least));
         of_others |= bits_from_float(power * 0 + power);
