@@ -92,6 +92,13 @@ def test_permute_takes_no_axes_no_elements_many_axes_and_broadcasts(backend):
         assert_same(permute(x, dims).squeeze(), x.permute(dims).squeeze())
 
 
+def test_a_lazy_conjugate_is_read_by_its_values_and_never_written(backend):
+    x = torch.randn(2, 3, dtype=torch.complex64, device=backend.device)
+    assert_same(permute(x.conj(), (1, 0)), x.conj().resolve_conj().T)
+    with pytest.raises(ValueError, match="conjugated"):
+        permute(x, (0, 1), out=x.clone().conj())
+
+
 def test_numpy_arrays_with_negative_strides():
     x = np.arange(2 * 3 * 20 * 24, dtype=np.float32).reshape(2, 3, 20, 24)[::-1, :, ::-1, ::-1]
     np.testing.assert_array_equal(permute(x, (3, 0, 1, 2), scale=0.5), x.transpose(3, 0, 1, 2) / 2)

@@ -150,7 +150,8 @@ class Torch(Library):
         is_watched = tensor.requires_grad and self._torch.is_grad_enabled()
         if self._forward_ad._current_level >= 0:
             is_watched = is_watched or self._forward_ad.unpack_dual(tensor).tangent is not None
-        if tensor.is_neg() or tensor._is_zerotensor():  # DLPack would drop the sign, or point at no memory
+        # DLPack would drop a sign, or point at no memory.
+        if tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor():
             tensor = tensor.clone()
         room, offset = tensor.untyped_storage().nbytes(), tensor.storage_offset()
         if not room and tensor.numel():
@@ -160,7 +161,7 @@ class Torch(Library):
     def writable(self, tensor: Any) -> Admitted:
         admitted = self.readable(tensor)
         if admitted[0] is not tensor:
-            raise ValueError("it is a lazily negated view, or a tensor of zeros with no memory")
+            raise ValueError("it is a lazily negated or conjugated view, or a tensor of zeros with no memory")
         if admitted[2] and tensor.requires_grad and (tensor._base if tensor._is_view() else tensor).is_leaf:
             raise ValueError("it requires grad and is a leaf, which autograd cannot let change")
         return admitted
