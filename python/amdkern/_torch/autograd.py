@@ -14,6 +14,7 @@ from amdkern._activation import Activation
 from amdkern._api.moe import QUANTIZING
 from amdkern._api.weights import Unpacked
 from amdkern._torch import conv, gate, rearrange, references, transposed, weights
+from amdkern._torch.conv import listed
 
 OUT, WORKSPACE = -4, -3  # and then the stream and the variant
 WEIGHT_ARGUMENTS = len(Unpacked._fields)
@@ -28,10 +29,6 @@ def _scaled_gemm(_: int, a: Tensor, a_scale: Any, *rest: Any) -> Tensor:
 
 
 def _conv(rank: int, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
-    def listed(value: Any, count: int) -> list[Any]:
-        values = list(value) if isinstance(value, (tuple, list)) else [value]
-        return values * (count // len(values))
-
     stride, padding, dilation, *tail = rest[:8]
     if not isinstance(padding, str):
         padding = [side for axis in listed(padding, rank) for side in listed(axis, 2)]

@@ -17,10 +17,16 @@ def result_dtype(*operands: Tensor) -> torch.dtype:
     return next((each.dtype for each in operands if each.dtype.itemsize > 1), torch.bfloat16)
 
 
+def listed(value: Any, count: int) -> list[Any]:
+    """From one value for all, alone or in a sequence, or from one for each."""
+    values = list(value) if isinstance(value, Sequence) else [value]
+    return values * (count // len(values))
+
+
 def _for_each_axis(name: str, values: Sequence[int], rank: int) -> list[int]:
     if len(values) not in (1, rank):
         raise ValueError(f"{name} is {values}, but must have one value, or {rank}")
-    return list(values) * (rank // len(values))
+    return listed(values, rank)
 
 
 def _sides(

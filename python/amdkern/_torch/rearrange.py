@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from amdkern._api.rearrange import rank_of
+from amdkern._torch.conv import listed
 
 
 class Axis(NamedTuple):
@@ -31,8 +32,7 @@ def axes_of(tensor: Tensor, output_size: Any, *geometry: Any) -> list[Axis]:
     """`output_size` is None for im2col."""
     rank = rank_of(output_size, *geometry) or max(tensor.dim() - 2, 1)
     given = tensor.shape[-rank:] if output_size is None else output_size, *geometry
-    listed = [list(each) if isinstance(each, Sequence) else [each] for each in given]
-    return list(map(Axis._make, zip(*(each * (rank // len(each)) for each in listed), strict=True)))
+    return list(map(Axis._make, zip(*(listed(each, rank) for each in given), strict=True)))
 
 
 def columns_shape(input: Tensor, *geometry: Any) -> list[int]:

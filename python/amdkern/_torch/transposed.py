@@ -3,7 +3,6 @@
 Each takes the extension's arguments, in which a rank of 0 stands for conv_backward_data.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,19 +11,13 @@ from torch import Tensor
 
 from amdkern import _C
 from amdkern._api.layouts import gives_channels_last, strides_of
-
-
-def _listed(value: Any, rank: int) -> list[int]:
-    values = list(value) if isinstance(value, Sequence) else [value]
-    return values * (rank // len(values))
+from amdkern._torch.conv import listed
 
 
 def _unpadded_sides(input: Tensor, weight: Tensor, *geometry: Any) -> list[int]:
     """The result's, with no output_padding. `geometry` is the stride, the padding and the dilation."""
     rank = weight.dim() - 2
-    axes = zip(
-        input.shape[-rank:], weight.shape[2:], *(_listed(each, rank) for each in geometry), strict=True
-    )
+    axes = zip(input.shape[-rank:], weight.shape[2:], *(listed(each, rank) for each in geometry), strict=True)
     return [(size - 1) * step + (taps - 1) * gap + 1 - 2 * pad for size, taps, step, pad, gap in axes]
 
 
@@ -37,7 +30,7 @@ def fake(rank: int, input: Tensor, weight: Tensor, bias: Any, *geometry: Any) ->
     stride, padding, shape, groups, dilation = geometry
     if rank:
         sides = zip(
-            _unpadded_sides(input, weight, stride, padding, dilation), _listed(shape, rank), strict=True
+            _unpadded_sides(input, weight, stride, padding, dilation), listed(shape, rank), strict=True
         )
         shape = [*input.shape[: -rank - 1], weight.shape[1] * groups, *(side + more for side, more in sides)]
     rank = weight.dim() - 2
@@ -55,8 +48,8 @@ def differentiable(rank: int, input: Tensor, weight: Tensor, bias: Any, *geometr
     with torch.autocast("cuda" if input.is_cuda else "cpu", enabled=False):
         sums: Tensor = convolve(
             *operands,
-            *(_listed(each, rank) for each in (stride, padding, more)),
+            *(listed(each, rank) for each in (stride, padding, more)),
             groups,
-            _listed(dilation, rank),
+            listed(dilation, rank),
         )
     return sums.to(input.dtype)
