@@ -20,7 +20,7 @@ from fit_costs import Grid
 
 from buildlib import tables
 
-CASES = 240
+CASES = 400
 MOST_PRODUCTS = 1 << 37  # multiply-adds, which keep a case short
 
 
@@ -36,6 +36,7 @@ def random_cases() -> Iterator[Gemm]:
             Wvsplitk(m=m + 16, n=n, k=k),
             Blockscale(m=m, n=n, k=k, a_format="none"),
             *(Mxfp8(m=m, n=n, k=k, a_format="none", b_format=format) for format in ("mxfp8", "mxfp4")),
+            *(Wvsplitk(m=m, n=n, k=k, format=format) for format in ("int4", "int8")),
         ]
         if m * n * k <= MOST_PRODUCTS:
             yield rng.choice(kinds)
@@ -44,11 +45,11 @@ def random_cases() -> Iterator[Gemm]:
 def grid_of(case: Gemm, launch: amdkern.Launch, constants: dict[str, str], units: int) -> Grid:
     """As csrc/ops/tile/cost.c makes it."""
     rows, columns, step_k = launch.tile
-    bits = {"E4M3": 8, "E2M1": 4}.get(constants.get("B_FORMAT", ""), 16)
+    bits = {"E4M3": 8, "INT8": 8, "E2M1": 4, "INT4": 4}.get(constants.get("B_FORMAT", ""), 16)
     streams = "stream" in launch.kernel
     ahead = step_k * (1 if streams else max(int(constants["STAGES"]) - 1, 1))
     sizes = case.m, case.n, case.k, rows, columns, launch.splits, 128 * ceil(case.k / 128 / launch.splits)
-    promotes = constants.get("SCALING") == "BLOCK_SCALED"
+    promotes = constants.get("SCALING") in ("BLOCK_SCALED", "GROUP_SCALED")
     return Grid(units, 1, *sizes, step_k, ahead, 16, bits, 16, promotes, columns * (bits < 16), streams)
 
 
@@ -58,9 +59,8 @@ def contest_of(case: Gemm, device: amdkern.DeviceInfo) -> list[tuple[float, tupl
     grids = {}
     for name in trial.candidates():
         launch = trial.launches(name)[0]
-        if "TILE_M" in kernels[launch.kernel] and case.m <= launch.tile[0] * (
-            8 if "stream" in name else case.m
-        ):
+        is_candidate = "TILE_M" in kernels[launch.kernel] and "_fine" not in name
+        if is_candidate and case.m <= launch.tile[0] * (8 if "stream" in name else case.m):
             grids[name] = astuple(grid_of(case, launch, kernels[launch.kernel], device.compute_units))
     return list(zip(medians([trial.timer(name) for name in grids], 1, 3), grids.values(), strict=True))
 

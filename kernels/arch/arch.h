@@ -28,6 +28,7 @@
 //                                  the offset with that bit set, if `bits` has mask_bit(index % 32)
 //   pair_of_halves(first, second, are_high)
 //                                  the low 16 bits of each word, or the high
+//   and_or(word, mask, bits)       (word & mask) | bits, of two constants, in one instruction
 //   float_from_bits, bits_from_float, float_from_fp16, fp16_from_float
 //   exact_fp16_pair(low, high)     of two floats that need no rounding
 //   bytes_less(first, second, byte, subtrahend)
@@ -36,6 +37,8 @@
 //   has_dot2(type), dot2(type, a, b, sum), wave_sum(value), from_lane_in_quad(value, distance)
 //   DOT2_IS_CHEAPER                true if dot2 takes the VALU fewer cycles for one token than a matrix step
 //   from_lane(value, lane)         each lane names its own source; every lane must call it
+//   wave_ballot(value), count_bits(bits)
+//                                  a bit for each lane whose value is true; every lane must call it
 //   prefetch_pieces(first, count), await_previous_kernel(), admit_next_kernel()
 //                                  where kernels overlap, one that was admitted early may only prefetch until
 //                                  it has awaited; elsewhere these do nothing
@@ -115,10 +118,9 @@
 // With HAS_AGPRS, HOLD_IN_AGPRS(acc) puts it in the registers that only matrix instructions use. With
 // HAS_TDM, there is amd/tdm.h. With HAS_BF16_PAIR, bf16_pair(low, high) rounds two floats in one instruction.
 //
-// For formats/, NVIDIA has HAS_BF16_PRODUCT, with bf16_product(a, b) and signed_pair(). AMD has
-// pick_bytes(high, low, selectors), floats_of_fp8(is_e5m2, word, factor, values) with HAS_FP8, and
-// convert_scaled(format, word, scale, pairs) and convert_fp4_times() with
-// HAS_SCALED_CONVERSION.
+// For formats/, NVIDIA has HAS_BF16_PRODUCT, with bf16_product(a, b), bf16_difference(a, b) and
+// signed_pair(). AMD has pick_bytes(high, low, selectors), floats_of_fp8(is_e5m2, word, factor, values) with
+// HAS_FP8, and convert_scaled(format, word, scale, pairs) and convert_fp4_times() with HAS_SCALED_CONVERSION.
 #pragma once
 
 #if defined(__CUDACC__)

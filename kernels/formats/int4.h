@@ -46,13 +46,13 @@ enum { INT4_OFFSET = 16 };
 INLINE Dequantized int4_plus_offset(Codes codes) {
     enum { BOTH = 0x10001 };
     const int place = codes.type == FP16 ? 6 : 3;
-    uint32_t offsets = (codes.type == FP16 ? 0x4C00U : 0x4180U) * BOTH, pairs[16];
-    FORGET(offsets); // or it and the mask are two constants, which no one instruction takes
+    const uint32_t offsets = (codes.type == FP16 ? 0x4C00U : 0x4180U) * BOTH;
+    uint32_t pairs[16];
     UNROLL
     for (int i = 0; i < 16; i++) {
         const uint32_t word = word_of(codes.piece, i / 4);
         const int shift = place - i % 4 * 4;
-        pairs[i] = ((shift > 0 ? word << shift : word >> -shift) & (15U << place) * BOTH) | offsets;
+        pairs[i] = and_or(shift > 0 ? word << shift : word >> -shift, (15U << place) * BOTH, offsets);
     }
     return from_pairs(pairs);
 }

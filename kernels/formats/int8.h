@@ -16,13 +16,25 @@ HOST_DEVICE uint32_t encode_int8(float value) {
 #ifdef KERNEL_NAME
 #include "formats/codec.h"
 
+#ifdef HAS_BF16_PRODUCT
+// Such chips convert integers slowly. In the mantissa of 128, a code's low bits add themselves, and its sign
+// bit doubles the 128 that comes off again.
+INLINE uint32_t int8_pair(uint32_t word, int first) {
+    enum { BOTH = 0x10001, BASE = 0x4300 };
+    const uint32_t two = signed_pair(word, first, word, first + 1);
+    return bf16_difference(and_or(two, 0x7F * BOTH, BASE * BOTH), and_or(two, 0x80 * BOTH, BASE * BOTH));
+}
+#else
+INLINE uint32_t int8_pair(uint32_t word, int first) {
+    const uint32_t two = word >> 8 * first;
+    return exact_bf16_pair(int8_value(INT8, two), int8_value(INT8, two >> 8));
+}
+#endif
+
 INLINE Dequantized int8_dequantize(Codes codes, uint32_t *flags) {
     uint32_t pairs[16] = {0};
     UNROLL
-    for (int i = 0; i < PIECE_BYTES / 2; i++) {
-        const uint32_t two = word_of(codes.piece, i / 2) >> i % 2 * 16;
-        pairs[i] = exact_bf16_pair(int8_value(INT8, two), int8_value(INT8, two >> 8));
-    }
+    for (int i = 0; i < PIECE_BYTES / 2; i++) pairs[i] = int8_pair(word_of(codes.piece, i / 2), i % 2 * 2);
     return from_pairs(pairs);
 }
 #endif

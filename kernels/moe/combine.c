@@ -3,7 +3,7 @@
 #include "quantize/runs.h"
 #include "tile/grouped.h"
 
-enum { IN_FLIGHT = 4, NO_ROW = -1 };
+enum { IN_FLIGHT = 8, NO_ROW = -1 };
 
 typedef struct {
     int row;
@@ -13,11 +13,13 @@ typedef struct {
 INLINE Term term_of(const CombineArgs *args, int token, int choice) {
     const Routes *routes = &args->routes;
     const int top_k = (int)routes->top_k.value, route = token * top_k + choice;
-    Term term = {NO_ROW, 0};
-    if (choice >= top_k || expert_of(routes, token, choice) == NO_EXPERT) return term;
-    term.row = args->rows ? args->rows[route] : route;
-    term.weight = args->is_weighted ? load_element(routes->weight_type, routes->weights, token, choice) : 1;
-    return term;
+    const Term none = {NO_ROW, 0};
+    if (choice >= top_k) return none;
+    // A skipped route's are loaded too, so that these need not wait for its id.
+    const Term term = {args->rows ? args->rows[route] : route,
+                       args->is_weighted ? load_element(routes->weight_type, routes->weights, token, choice)
+                                         : 1};
+    return expert_of(routes, token, choice) == NO_EXPERT ? none : term;
 }
 
 INLINE Octet add_terms(const CombineArgs *args, const Term *terms, int row_pieces, int piece) {

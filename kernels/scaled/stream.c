@@ -4,11 +4,13 @@
 #define IS_SCALED 1
 
 #include "scaled/stream/products.h"
+#include "scaled/stream/sort.h"
 #include "scaled/stream/store.h"
 
 typedef union {
     Stage stages[STAGES];
     uint32_t sums[WAVES_K * TEAM_SUMS]; // the bits of floats
+    int32_t experts[MAX_SELF_SORTED_ROUTES];
 } Lds;
 
 // Loads return in order on AMD, and these are needed before the weights that follow them.
@@ -68,7 +70,7 @@ INLINE uint32_t stream_k(Accumulators *acc, const TileArgs *args, Tile tile, int
 }
 
 // Tiles that read the same weights run together.
-INLINE Tile own_tile(const TileArgs *args) {
+INLINE Tile own_tile(const TileArgs *args, Lds *lds) {
     const int rows = splits_tokens(args->a.format, B_FORMAT) ? PLACES / 2 : TILE_M,
               columns = output_width(args, TILE_N);
     const Divisor down = args->schedule.tiles_down;
@@ -76,6 +78,7 @@ INLINE Tile own_tile(const TileArgs *args) {
                    across = divide(place, down);
     const Tile tile = tile_at(args, 0, group_y(), (int)(place - across * down.value) * rows, rows,
                               (int)across * columns, columns);
+    if (args->groups.route_rows) return self_sorted_tile(args, tile, rows, lds->experts);
     return tile_of_expert(args, tile, rows, TILE_N);
 }
 
@@ -83,13 +86,13 @@ INLINE Tile own_tile(const TileArgs *args) {
 enum {
     LOOP_REGISTERS = 2 * SLICES * BLOCKS * FRAGMENT_PIECES * (4 + !!PIECE_SCALES) + 5 * TOKEN_LOADS +
                      (2 + 5 * GROUP_LOADS) * !!GROUP_K * BLOCKS * FRAGMENT_PIECES +
-                     (1 + PROMOTES) * STRIPS * BLOCKS * ACC_VALUES + 36,
+                     (1 + PROMOTES) * STRIPS * BLOCKS * ACC_VALUES / (TILE_M < MATRIX_SIDE ? 2 : 1) + 36,
     CU_WORKGROUPS = GREATER(65536 / THREADS / LOOP_REGISTERS, 1),
 };
 
 KERNEL_SHARING_CU(KERNEL_NAME, THREADS, CU_WORKGROUPS, TileArgs) {
     SHARED Lds lds;
-    const Tile tile = own_tile(&args);
+    const Tile tile = own_tile(&args, &lds);
     if (tile.rows <= 0) return;
     const int whole_k = tile.end_k / PIECE_K * PIECE_K;
     Accumulators acc = {0};

@@ -46,6 +46,8 @@ typedef struct {
     int32_t in_pieces;
 } Output;
 
+enum { MAX_SELF_SORTED_ROUTES = 256 };
+
 // For a grouped product, in which each run of A's rows has its own expert's B. The grid has slots for tiles,
 // some of which stay empty, so that its size does not depend on the routing.
 typedef struct {
@@ -53,7 +55,8 @@ typedef struct {
     int32_t rows;
     IndexView ends; // of each expert's rows; with null data, each row is a route and a tile of its own
     int32_t has_slot_for_each_row; // which makes fewer slots where many experts have no rows
-    const int32_t *order;          // each row's route; null if that is the row
+    int32_t *order;                // each row's route; null if that is the row
+    int32_t *route_rows;           // the inverse of that, if the kernel is to sort: see scaled/stream/sort.h
     Routes routes;
     int32_t gathers;     // the rows of A are the routes' tokens
     int32_t weighs_rows; // by the router's weights, before the bias and the activation

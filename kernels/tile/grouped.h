@@ -72,14 +72,22 @@ INLINE int output_width(const TileArgs *args, int columns) {
     return args->out.activation.up_rows ? columns / 2 : columns;
 }
 
+INLINE int slot_of(const Groups *groups, Tile tile, int rows) {
+    return groups->first_slot + (int)((uint32_t)tile.first_row / (uint32_t)rows);
+}
+
+INLINE Tile with_experts_columns(const TileArgs *args, Tile tile, int columns) {
+    tile.first_column += args->groups.first_column;
+    return args->groups.seam ? cut_at_seams(args, tile, columns / 2) : tile;
+}
+
 // A grouped tile may have no rows, and is found from memory that the previous kernel writes.
 INLINE Tile tile_of_expert(const TileArgs *args, Tile tile, int rows, int columns) {
     const Groups *groups = &args->groups;
     if (!groups->count) return tile;
     await_previous_kernel();
-    const int slot = groups->first_slot + (int)((uint32_t)tile.first_row / (uint32_t)rows);
-    tile.first_column += groups->first_column;
-    if (groups->seam) tile = cut_at_seams(args, tile, columns / 2);
+    const int slot = slot_of(groups, tile, rows);
+    tile = with_experts_columns(args, tile, columns);
     if (!groups->has_slot_for_each_row) return tile_in_slot(groups, tile, slot, rows);
     tile = tile_at_row(groups, tile, slot, rows);
     tile.batch = same_in_wave(tile.batch);

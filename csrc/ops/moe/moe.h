@@ -24,13 +24,15 @@ typedef struct {
     int64_t row_bytes; // of its activations in the workspace
 } StagePlan;
 
+typedef enum { UNSORTED, SORTED_BY_GEMMS, SORTED_BY_PASS } Sorting;
+
 // The workspace has the sort's tables, then a hidden row for each route, then an intermediate one, then the
 // block scales of ROUNDED rows. Until the second GEMM writes the hidden rows, they hold the first one's
 // prepared activations.
 typedef struct {
     CpuPlan cpu;
     StagePlan first, second;
-    bool sorts;
+    Sorting sorting;
     int64_t chunk_tokens;
     int64_t hidden_offset, intermediate_offset, scales_offset, workspace_bytes;
 } MoePlan;

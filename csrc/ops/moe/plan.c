@@ -60,7 +60,7 @@ static bool plan_stage(const ExpertLayer *layer, bool is_first, const Device *de
         stage->preparation = COPIED;
     if (stage->preparation || !is_first)
         gemms.gemm.a = prepared_rows(&gemms, stage, layer->type, (Prepared){0});
-    return plan_experts(&gemms, plan->sorts, device, variant, &stage->gemms, error);
+    return plan_experts(&gemms, plan->sorting != UNSORTED, device, variant, &stage->gemms, error);
 }
 
 static void plan_workspace(const ExpertLayer *layer, const Device *device, MoePlan *plan) {
@@ -77,10 +77,10 @@ static void plan_workspace(const ExpertLayer *layer, const Device *device, MoePl
         1);
     const int64_t routes = plan->chunk_tokens * top_k;
     // With no sort, an expert that two tokens choose is read twice.
-    plan->sorts = layer->tokens > FEW_TOKENS || (layer->tokens > 1 && 4 * routes > experts);
+    const bool sorts = layer->tokens > FEW_TOKENS || (layer->tokens > 1 && 4 * routes > experts);
+    plan->sorting = sorts ? SORTED_BY_PASS : UNSORTED;
     plan->hidden_offset =
-        plan->sorts ? round_up((experts + 2 * routes + 1) * (int64_t)sizeof(int32_t), WORKSPACE_ALIGNMENT)
-                    : 0;
+        sorts ? round_up((experts + 2 * routes + 1) * (int64_t)sizeof(int32_t), WORKSPACE_ALIGNMENT) : 0;
     plan->intermediate_offset = plan->hidden_offset + routes * plan->first.row_bytes;
     plan->scales_offset = plan->intermediate_offset + routes * plan->second.row_bytes;
 }
@@ -90,6 +90,17 @@ static int64_t workspace_bytes(const ExpertLayer *layer, const MoePlan *plan) {
     const int64_t of_first = plan->first.preparation == ROUNDED ? block_scale_bytes(&layer->first) : 0,
                   of_second = plan->second.preparation == ROUNDED ? block_scale_bytes(&layer->second) : 0;
     return plan->scales_offset + plan->chunk_tokens * layer->routes.top_k.value * larger(of_first, of_second);
+}
+
+static bool can_sort(const StagePlan *stage) {
+    return stage->gemms.variant->kind == STREAMED && stage->preparation == AS_THEY_ARE;
+}
+
+// Where experts have several rows each, most of the slots would be empty, and cost more than the pass.
+static bool gemms_can_sort(const ExpertLayer *layer, const MoePlan *plan) {
+    const int64_t routes = plan->chunk_tokens * layer->routes.top_k.value;
+    return can_sort(&plan->first) && can_sort(&plan->second) &&
+           routes <= smaller(2L * layer->routes.experts, MAX_SELF_SORTED_ROUTES);
 }
 
 bool moe_plan(const ExpertLayer *layer, const Device *device, const char *variant, MoePlan *plan,
@@ -103,6 +114,7 @@ bool moe_plan(const ExpertLayer *layer, const Device *device, const char *varian
     if (!plan_stage(layer, true, device, variant, plan, error) ||
         !plan_stage(layer, false, device, variant, plan, error))
         return false;
+    if (plan->sorting && gemms_can_sort(layer, plan)) plan->sorting = SORTED_BY_GEMMS;
     plan->workspace_bytes = workspace_bytes(layer, plan);
     return true;
 }
@@ -126,7 +138,9 @@ Text moe_plan_text(const ExpertLayer *layer, const Device *device, const MoePlan
         describe_cpu(&text, plan->cpu);
         return text;
     }
-    append(&text, plan->sorts ? "sorted, " : "not sorted, ");
+    static const char *const sortings[] = {
+        [UNSORTED] = "not sorted", [SORTED_BY_GEMMS] = "sorted in the GEMMs", [SORTED_BY_PASS] = "sorted"};
+    append(&text, "%s, ", sortings[plan->sorting]);
     describe_stage(&text, &plan->first);
     append(&text, " and then ");
     describe_stage(&text, &plan->second);

@@ -4,7 +4,7 @@
 static bool sort(const Groups *groups, int32_t *rows, uint32_t *counter, const Queue *queue, Error *error) {
     SortArgs args = {groups->routes,
                      groups->ends.view.data,
-                     (int32_t *)groups->order,
+                     groups->order,
                      rows,
                      counter,
                      groups->rows,
@@ -87,10 +87,13 @@ static bool run_chunk(const ExpertLayer *layer, const MoePlan *plan, char *works
         .count = routes->experts, .rows = (int32_t)(layer->tokens * routes->top_k.value), .routes = *routes};
     int32_t *rows = NULL;
     ExpertGemms first = layer->first, second = layer->second;
-    if (plan->sorts) {
-        groups.ends.view = (MatrixView){workspace, 0, 1};
+    if (plan->sorting != UNSORTED) {
         groups.order = (int32_t *)workspace + groups.count;
-        rows = (int32_t *)workspace + groups.count + groups.rows;
+        rows = groups.order + groups.rows;
+    }
+    if (plan->sorting == SORTED_BY_GEMMS) groups.route_rows = rows;
+    if (plan->sorting == SORTED_BY_PASS) {
+        groups.ends.view = (MatrixView){workspace, 0, 1};
         first.counter = second.counter = (uint32_t *)(rows + groups.rows);
         if (!sort(&groups, rows, first.counter, queue, error)) return false;
     }

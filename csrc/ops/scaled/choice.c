@@ -18,6 +18,15 @@ static bool is_outranked(const ScaledVariant *variant, int top) {
     return rank_of(variant) < top && !(variant->b_direct && variant->product == NATIVE_FP8);
 }
 
+// Where fp8 meets fp4, the largest tile has LDS for only half a cache line of each fp4 row. A preshuffled
+// weight's rows share their lines, so it loses nothing by that.
+static int most_rows_of(const ScaledVariant *variant, const ScaledProblem *problem) {
+    const bool takes_half_lines = variant->kind == TILED && variant->scale_words &&
+                                  format_bits(variant->a_format) > format_bits(variant->b_format) &&
+                                  !problem->gemm.is_shuffled;
+    return takes_half_lines && !problem->most_rows ? LARGEST_TILE_SIDE / 2 : problem->most_rows;
+}
+
 static TilePlan open_plan(const ScaledVariant *variant, const ScaledProblem *problem) {
     static const TileShape of_gather = {
         NULL, "", NO_FAMILY, GATHER_ROWS, GATHER_COLUMNS, GATHER_WAVES, 1, STEP_PIECES * PIECE_BYTES, 0, 0};
@@ -25,7 +34,7 @@ static TilePlan open_plan(const ScaledVariant *variant, const ScaledProblem *pro
     return (TilePlan){.variant = &variant->tile,
                       .shape = variant->kind == ANY_STRIDES ? &of_gather : NULL,
                       .splits = a == INT8, // partial sums are floats, and would round
-                      .most_rows = problem->most_rows,
+                      .most_rows = most_rows_of(variant, problem),
                       .has_mx_rows = suits_dequantizing_producer(problem, variant),
                       .token_work = variant->product != DEQUANTIZED       ? TAKES_TOKENS
                                     : splits_tokens(a, variant->b_format) ? SPLITS_TOKENS

@@ -278,6 +278,11 @@ INLINE uint32_t bits_from_float(float value) { return BIT_CAST(uint32_t, value);
 INLINE float float_from_fp16(uint16_t bits) { return (float)BIT_CAST(_Float16, bits); }
 INLINE uint16_t fp16_from_float(float value) { return BIT_CAST(uint16_t, (_Float16)value); }
 
+INLINE uint32_t and_or(uint32_t word, uint32_t mask, uint32_t bits) {
+    FORGET(bits); // or it and the mask are two constants, which no one instruction takes
+    return (word & mask) | bits;
+}
+
 INLINE uint32_t exact_fp16_pair(float low, float high) {
     return BIT_CAST(uint32_t, __builtin_amdgcn_cvt_pkrtz(low, high));
 }
@@ -366,6 +371,16 @@ enum { DOT2_IS_CHEAPER = true };
 enum { ALL_ROWS = 0xF };
 
 // This takes the LDS unit, and none of its memory.
+INLINE uint64_t wave_ballot(bool value) {
+#ifdef __GFX9__
+    return __builtin_amdgcn_ballot_w64(value);
+#else
+    return __builtin_amdgcn_ballot_w32(value);
+#endif
+}
+
+INLINE int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
+
 INLINE uint32_t from_lane(uint32_t value, uint32_t lane) {
     return (uint32_t)__builtin_amdgcn_ds_bpermute((int)(lane * sizeof value), (int)value);
 }

@@ -168,6 +168,20 @@ INLINE bool any_in_wave(bool value) {
     return any;
 }
 
+INLINE uint64_t wave_ballot(bool value) {
+    uint32_t bits;
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; }"
+                 : "=r"(bits)
+                 : "r"((int)value));
+    return bits;
+}
+
+INLINE int count_bits(uint64_t bits) {
+    int count;
+    asm("popc.b64 %0, %1;" : "=r"(count) : "l"(bits));
+    return count;
+}
+
 INLINE float quick_exp2(float value) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
@@ -208,6 +222,11 @@ INLINE uint32_t pair_of_halves(uint32_t first, uint32_t second, bool are_high) {
     return pair;
 }
 
+INLINE uint32_t and_or(uint32_t word, uint32_t mask, uint32_t bits) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xEA;" : "+r"(word) : "r"(mask), "r"(bits));
+    return word;
+}
+
 INLINE uint32_t exact_fp16_pair(float low, float high) {
     uint32_t bits;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
@@ -245,6 +264,11 @@ INLINE uint32_t bf16_product(uint32_t a, uint32_t b) {
     uint32_t product;
     asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
     return product;
+}
+
+INLINE uint32_t bf16_difference(uint32_t a, uint32_t b) {
+    asm("sub.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
 }
 
 // One byte of each word, sign-extended to the two halves of the result.

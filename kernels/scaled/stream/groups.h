@@ -122,32 +122,57 @@ INLINE Factor factor_of(const WeightGroups *groups, int block, int i, int group,
 }
 
 // `k` is where the product starts, within the wave's share of the step.
-INLINE float promoted(float sum, float product, Factor factor, const WeightGroups *groups,
-                      const uint32_t *sums, int k, int place) {
-    if (IS_INT4)
-        product -=
-            factor.offset * float_from_bits(sums[(uint32_t)(groups->wave_k + k) / SUM_K * SUM_PITCH + place]);
+INLINE float without_offset(float product, Factor factor, const WeightGroups *groups, const uint32_t *sums,
+                            int k, int place) {
+    if (!IS_INT4) return product;
+    return product -
+           factor.offset * float_from_bits(sums[(uint32_t)(groups->wave_k + k) / SUM_K * SUM_PITCH + place]);
+}
+
+INLINE float promoted(float sum, float product, Factor factor) {
     sum += product * factor.scale;
     if (TILE_M == 1) FORGET(sum); // or lone products are moved together, for packed arithmetic
     return sum;
 }
 
-INLINE void promote_group(Accumulators *acc, const Accumulators *products, const WeightGroups *groups,
-                          const uint32_t *sums, int group) {
+// For a lane's sums of one group.
+typedef struct {
+    Factor of[BLOCKS][ACC_COLUMNS];
+} GroupFactors;
+
+INLINE GroupFactors factors_of_group(const WeightGroups *groups, int group) {
+    GroupFactors factors;
     UNROLL
-    for (int block = 0; block < BLOCKS; block++) {
-        Factor factors[ACC_COLUMNS];
-        UNROLL
-        for (int i = 0; i < ACC_COLUMNS; i++) factors[i] = factor_of(groups, block, i, group, 0);
-        UNROLL
-        for (int each = 0; each < STRIPS * ACC_VALUES; each++) {
-            const int strip = each / ACC_VALUES, i = each % ACC_VALUES;
-            if (TILE_M == 1 && acc_row(0, i) >= LONE_SUMS) continue;
-            Accumulator *to = &acc->of[strip][block];
-            to->value[i] =
-                promoted(to->value[i], products->of[strip][block].value[i], factors[i / 2 % ACC_COLUMNS],
-                         groups, sums, group * GROUP_K, TILE_M == 1 ? 0 : strip * MATRIX_SIDE + sum_place(i));
-        }
+    for (int each = 0; each < BLOCKS * ACC_COLUMNS; each++)
+        factors.of[each / ACC_COLUMNS][each % ACC_COLUMNS] =
+            factor_of(groups, each / ACC_COLUMNS, each % ACC_COLUMNS, group, 0);
+    return factors;
+}
+
+INLINE bool is_kept_up(int i) { return acc_row(0, i) < (TILE_M == 1 ? (int)LONE_SUMS : (int)PLACES); }
+
+INLINE void take_off_offsets(Accumulators *products, const GroupFactors *factors, const WeightGroups *groups,
+                             const uint32_t *sums, int group) {
+    UNROLL
+    for (int each = 0; each < BLOCKS * STRIPS * ACC_VALUES; each++) {
+        const int block = each / ACC_VALUES / STRIPS, strip = each / ACC_VALUES % STRIPS,
+                  i = each % ACC_VALUES;
+        Accumulator *of = &products->of[strip][block];
+        if (is_kept_up(i))
+            of->value[i] = without_offset(of->value[i], factors->of[block][i / 2 % ACC_COLUMNS], groups, sums,
+                                          group * GROUP_K, strip * MATRIX_SIDE + sum_place(i) % TILE_M);
+    }
+}
+
+INLINE void promote_group(Accumulators *acc, const Accumulators *products, const GroupFactors *factors) {
+    UNROLL
+    for (int each = 0; each < BLOCKS * STRIPS * ACC_VALUES; each++) {
+        const int block = each / ACC_VALUES / STRIPS, strip = each / ACC_VALUES % STRIPS,
+                  i = each % ACC_VALUES;
+        Accumulator *to = &acc->of[strip][block];
+        if (is_kept_up(i))
+            to->value[i] = promoted(to->value[i], products->of[strip][block].value[i],
+                                    factors->of[block][i / 2 % ACC_COLUMNS]);
     }
 }
 
@@ -168,8 +193,10 @@ INLINE void promote_pieces(Accumulators *acc, const Accumulators *products, cons
         Accumulator *to = &acc->of[0][block];
         UNROLL
         for (int at = i; at < (MASKS_TOKEN ? (int)LONE_SUMS : i + 1); at++)
-            to->value[at] = promoted(to->value[at], products->of[0][block].value[at], factor, groups, sums,
-                                     slice * SLICE_K + k, 0);
+            to->value[at] = promoted(to->value[at],
+                                     without_offset(products->of[0][block].value[at], factor, groups, sums,
+                                                    slice * SLICE_K + k, 0),
+                                     factor);
     }
 }
 

@@ -188,12 +188,19 @@ INLINE void multiply_step(Accumulators *acc, Wave *own, const Stage *stage, bool
     for (int slice = 0; slice < SLICES; slice++) {
         const WideSlice wide = widen_slice(own, is_ordinary, slice);
         Accumulators products = zeros;
+        GroupFactors factors;
         UNROLL
         for (int j = 0; j < GROWTH * !TAKES_DOT2; j++) {
+            const int group = (slice * GROWTH + j) / GROUP_PRODUCTS;
             multiply_fragments(&products, wide.of[j], stage, own, slice * GROWTH + j);
-            if (MASKS_TOKEN || (j + 1) % GROUP_PRODUCTS) continue;
-            promote_group(acc, &products, &own->groups, staged_scales(stage),
-                          (slice * GROWTH + j) / GROUP_PRODUCTS);
+            if (MASKS_TOKEN) continue;
+            // Halfway through the group, which keeps the sums smallest, and so their rounding errors.
+            if (j % GROUP_PRODUCTS == (GROUP_PRODUCTS - 1) / 2) {
+                factors = factors_of_group(&own->groups, group);
+                take_off_offsets(&products, &factors, &own->groups, staged_scales(stage), group);
+            }
+            if ((j + 1) % GROUP_PRODUCTS) continue;
+            promote_group(acc, &products, &factors);
             products = zeros;
         }
         if (TAKES_DOT2) dot_parts(&products, &wide, stage, own, slice);

@@ -32,7 +32,7 @@ INLINE void write_sums(uint32_t *lds, const Accumulators *acc, int wave) {
         UNROLL
         for (int i = 0; i < ACC_VALUES * !SUMS_OWN_PIECES; i++) {
             const int place = top + sum_place(i);
-            if (TILE_M > 1 || place < PLACES)
+            if (TILE_M >= MATRIX_SIDE || place < PLACES)
                 lds[sum_slot(k_team(wave), place, left + sum_column(i))] = bits_from_float(sums->value[i]);
         }
     }

@@ -221,9 +221,9 @@ INLINE Piece masked_piece(const Piece *stage, int wave, bool has_two_parts, int 
                  place / 16 * 16];
 }
 
-// A lone token stands in every row, with its parts in turn if it has two.
+// Fewer places than a strip has rows are repeated down it. A lone token has two only if it has two parts.
 INLINE Slices read_tokens(const Piece *stage, int wave, bool has_two_parts, int strip, int product) {
-    const int row_mask = TILE_M > 1 ? MATRIX_SIDE - 1 : has_two_parts;
+    const int row_mask = TILE_M > 1 ? LESSER(TILE_M, (int)MATRIX_SIDE) - 1 : has_two_parts;
     if (LANES_HOLD_ROWS) {
         Slices whole;
         UNROLL

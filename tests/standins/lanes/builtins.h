@@ -40,6 +40,8 @@
 #define __builtin_amdgcn_readlane(value, lane) model_read_lane(value, lane, __LINE__)
 #define __builtin_amdgcn_ds_bpermute(address, value)                                                         \
     (int)model_read_lane(value, (int)((uint32_t)(address) / 4), __LINE__)
+#define __builtin_amdgcn_ballot_w32(value) model_ballot(value, __LINE__)
+#define __builtin_amdgcn_ballot_w64 __builtin_amdgcn_ballot_w32
 #define __builtin_amdgcn_update_dpp(...) model_dpp(__VA_ARGS__, __LINE__)
 #define __builtin_amdgcn_permlanex16(old, value, low, high, fetch_inactive, bound)                           \
     model_permlanex16(value, low, high, __LINE__)

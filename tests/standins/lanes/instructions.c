@@ -29,6 +29,18 @@ static int own_lane(void) { return (int)(model_thread_id() % MODEL_WAVE_SIZE); }
 
 uint32_t model_read_lane(uint32_t value, int lane, int line) { return move_from(lane, value, 0, line); }
 
+static void gather_bits(void *const operands[MODEL_WAVE_SIZE]) {
+    uint64_t bits = 0;
+    for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++) bits |= *(const uint64_t *)operands[lane] << lane;
+    for (int lane = 0; lane < MODEL_WAVE_SIZE; lane++) *(uint64_t *)operands[lane] = bits;
+}
+
+uint64_t model_ballot(bool value, int line) {
+    uint64_t bits = value;
+    across_wave(gather_bits, &bits, line);
+    return bits;
+}
+
 static int dpp_source(int lane, int control) {
     const int amount = control & 0xF;
     if (control < 0x100) return lane / 4 * 4 + (control >> 2 * (lane % 4) & 3);      // quad_perm

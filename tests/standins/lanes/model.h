@@ -26,6 +26,7 @@ uint32_t model_lds_address(const void *pointer);
 void model_fence(int order, const char *scope, int line);
 
 uint32_t model_read_lane(uint32_t value, int lane, int line);
+uint64_t model_ballot(bool value, int line);
 uint32_t model_dpp(uint32_t old, uint32_t value, int control, int row_mask, int bank_mask, bool zero_unbound,
                    int line);
 uint32_t model_permlanex16(uint32_t value, uint32_t low_selects, uint32_t high_selects, int line);
