@@ -104,7 +104,7 @@ $(HIP_RUNTIME):
 	touch $@
 
 .venv/has-test: .venv/has-torch
-	$(PIP) pytest pytest-xdist pytest-benchmark matplotlib tqdm "transformers>=5" diffusers accelerate
+	$(PIP) pytest pytest-xdist pytest-benchmark expecttest matplotlib tqdm "transformers>=5" diffusers accelerate
 	touch $@
 
 # mypy reads the libraries that the package imports.

@@ -67,6 +67,59 @@ def test_convolutions(rank, options):
     assert_same_gradients(ours, theirs, inputs, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("rank", "options"),
+    [
+        (1, {"stride": 3, "padding": 2, "output_padding": 1}),
+        (2, {"stride": 2, "dilation": 3, "output_padding": 2, "groups": 2}),
+    ],
+)
+def test_transposed_convolutions(rank, options):
+    inputs = leaves((2, 4, *[3] * rank), (4, 6 // options.get("groups", 1), *[2] * rank), (6,))
+    ours, theirs = (getattr(each, f"conv_transpose{rank}d")(*inputs, **options) for each in (amdkern, F))
+    assert_same_gradients(ours, theirs, inputs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("shapes", [((2, 1, 3, 4), (5, 4, 6)), ((4,), (2, 4, 6)), ((6, 4), (4,))])
+def test_gemm_and_its_second_derivatives(shapes):
+    def function(a, b, bias, residual, multiplier):
+        return amdkern.gemm(
+            a, b, bias, alpha=0.5, residual=residual, beta=2, activation="relu", multiplier=multiplier
+        )
+
+    inputs = [each.double() for each in leaves(*shapes, (6,), (), (1,))]
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("equation", ["akb,ck->cab", "...b,ck", "aab,ck->bk", "a...,ca->...c", "akb,ak->b"])
+def test_contract(equation):
+    inputs = leaves((3, 3, 2), (1, 3))
+    assert_same_gradients(amdkern.contract(equation, *inputs), torch.einsum(equation, *inputs), inputs)
+
+
+@pytest.mark.parametrize("kind", ["plain", "e2m1"])
+def test_a_gated_linear_layer(kind):
+    b = mx(CPU, (8, 32), kind.replace("plain", "fp32"))
+    x, bias, residual = inputs = leaves((2, 3, 32), (8,), (2, 3, 8))
+    weight = b.codes if b.scale is None else Quantized(b.codes, b.scale, "mxfp4")
+    gates, ups = (F.linear(x, b.values.float(), bias) + residual).chunk(2, -1)
+    ours = amdkern.wvsplitk_gemm(x, weight, bias, activation=Activation("silu"), residual=residual)
+    assert_same_gradients(ours, F.silu(gates) * ups, inputs, rtol=1e-4, atol=1e-2)
+
+
+def test_dense_gradients_call_none_of_torchs_products():
+    x, weight, filters = leaves((2, 4, 8), (8, 8), (4, 4, 3))
+    with torch.profiler.profile() as trace:
+        amdkern.gemm(
+            amdkern.wvsplitk_gemm(amdkern.conv1d(x, filters, padding=1), weight), weight
+        ).sum().backward()
+    assert not {"aten::mm", "aten::bmm", "aten::convolution_backward"} & {
+        each.name for each in trace.events()
+    }
+    assert all(each.grad.any() for each in (x, weight, filters))
+
+
 def test_a_residual_that_comes_of_the_input_is_counted_once():
     x, w = inputs = leaves((2, 5, 5), (2, 2, 2, 3))
     ours = amdkern.conv2d(x, w, padding=((0, 1), 1), residual=x * 3, activation="silu")

@@ -4,7 +4,7 @@ import itertools
 import textwrap
 
 import pytest
-from amdkern.profiler import miopen
+from amdkern.profiler import commands
 
 from buildlib.tables import ROOT
 
@@ -32,8 +32,8 @@ TYPED_CASE = "conv2d -c 1024 -k 128 --size 28x56 --dtype fp16 -n 12"
 WHOLE = [(MARK + LONG, LONG_CASE), (LONG, LONG_CASE), (LONG[13:], LONG_CASE), (TYPED, TYPED_CASE)]
 
 
-def read(text, on_gpu=True):
-    reading = miopen.read(text.splitlines(True), on_gpu)
+def read(text):
+    reading = commands.read(text.splitlines(True))
     return {str(case): count for case, count in reading.cases.items()}, reading.notes
 
 
@@ -74,13 +74,13 @@ def test_a_log_gives_each_case_once_and_says_what_it_skips():
     cases, notes = read((ROOT / "tests/data/miopen.log").read_text())
     assert cases == {
         "conv2d -c 8 -k 16 --size 6x10 -n 2 --padding 1": 2,
-        "conv3d -c 4 -k 6 --size 3x5x5 --filter 1x3x2 --stride 1x2x1 --padding 0x1x0 --dilation 1x1x2 "
+        "conv_backward_weight -c 8 -k 16 --size 6x10 -n 2 --padding 1": 1,
+        "conv3d -c 4 -k 6 --size 3x5x5 --dtype fp32 --filter 1x3x2 --stride 1x2x1 --padding 0x1x0 --dilation "
+        "1x1x2 "
         "--groups 2 --layout nhwc": 1,
     }
     assert notes == {
-        "skipped: -F 4 is backward weights, which amdkern lacks": [4],
         "skipped: bnorm is not one of conv, convfp16, convbfp16": [5],
-        "fp32 is run as bf16, as amdkern's GPU kernels take no fp32": [6],
     }
 
 
@@ -88,13 +88,12 @@ def test_two_ranks_may_share_a_line():
     assert read(f"{COMMAND}MIOpen(HIP): Command [LogCmdConvolution] ./bin/{COMMAND}") == ({CASE: 2}, {})
 
 
-def test_the_drivers_defaults_and_fp32_on_a_cpu():
+def test_the_drivers_defaults_are_fp32_in_every_direction():
     cases = {
         f"{op} -c 3 -k 32 --size {size} --dtype fp32 -n 100": 1
-        for op, size in (("conv2d", "32"), ("conv_backward_data", "32x32"))
+        for op, size in (("conv2d", "32"), ("conv_backward_data", "32x32"), ("conv_backward_weight", "32x32"))
     }
-    wanted = cases, {"--forw 0 runs without backward weights": [1]}
-    assert read("MIOpenDriver conv -t 1", on_gpu=False) == wanted
+    assert read("MIOpenDriver conv -t 1") == (cases, {})
 
 
 def test_a_command_with_no_sign_of_its_end_names_the_defaults_that_it_takes():
@@ -109,7 +108,7 @@ def test_lines_may_start_at_the_operation():
     lines = (ROOT / "tests/data/miopen.log").read_text().splitlines()
     cases, notes = read("\n".join(line.rpartition("MIOpenDriver ")[2] for line in lines))
     assert cases == read("\n".join(lines))[0]
-    assert sorted(notes.values()) == [[4], [5], [6]]
+    assert sorted(notes.values()) == [[5]]
 
 
 @pytest.mark.parametrize(("text", "case"), WHOLE)
@@ -147,7 +146,7 @@ def test_a_logs_line_that_is_cut_short_is_skipped():
 def test_a_command_that_is_cut_short_is_skipped_or_has_its_defaults_named():
     for at in range(len("MIOpenDriver c"), COMMAND.index("-F")):
         cases, notes = read(COMMAND[:at])
-        assert notes
+        assert notes or CASE in cases
         if cases and CASE not in cases:
             assert at >= COMMAND.index(" -p")
             assert any("may be cut short" in note for note in notes)
@@ -190,9 +189,9 @@ def test_a_command_that_cannot_be_read_whole_is_skipped_and_its_line_named(old, 
 
 
 def test_too_many_cases_are_refused_before_the_rest_is_read(monkeypatch):
-    monkeypatch.setattr(miopen, "MAX_CASES", 3)
+    monkeypatch.setattr(commands, "MAX_CASES", 3)
     with pytest.raises(ValueError, match="line 4: a log may have 3 different cases"):
-        miopen.read((f"convfp16 -F 1 -n {batch}" for batch in itertools.count(1)), on_gpu=True)
+        commands.read(f"convfp16 -F 1 -n {batch}" for batch in itertools.count(1))
 
 
 @pytest.mark.parametrize(
@@ -213,7 +212,7 @@ def test_flags_that_change_the_case(flags, ending):
 @pytest.mark.parametrize(
     ("flags", "note"),
     [
-        ("--forw 4", "skipped: --forw 4 is backward weights, which amdkern lacks"),
+        ("--forw 8", "skipped: --forw 8 names no direction"),
         ("-m deconv", "skipped: -m deconv must be conv or trans"),
         ("-Y 1", "skipped: an output padding needs -m trans"),
         (
@@ -228,7 +227,6 @@ def test_flags_that_change_the_case(flags, ending):
         ("-k", "skipped: -k has no value"),
         ("-k -c 3", "skipped: -k has no value"),
         ("-k 3 4", "skipped: '4' stands where a flag should"),
-        ("-F 5", "-F 5 runs without backward weights"),
         ("-S 87", "-S 87 is ignored"),
         ("--new_flag 1", "--new_flag 1 is ignored"),
         ("-V 0", "-V 0 is ignored"),
@@ -238,8 +236,7 @@ def test_flags_that_change_the_case(flags, ending):
     ],
 )
 def test_what_cannot_be_honoured_is_named(flags, note):
-    text = f"{COMMAND.replace('-F 1', '')} {flags}" if "-F" in flags else f"{COMMAND} {flags}"
-    assert read(text) == ({} if "skipped" in note else {CASE: 1}, {note: [1]})
+    assert read(f"{COMMAND} {flags}") == ({} if "skipped" in note else {CASE: 1}, {note: [1]})
 
 
 @pytest.mark.parametrize(
@@ -252,15 +249,17 @@ def test_what_cannot_be_honoured_is_named(flags, note):
                 "--padding 1x0"
             ],
         ),
+        ("-F 4", ["conv_backward_weight -c 8 -k 16 --size 6x10"]),
+        ("-F 4 -m trans -Y 1", ["conv_backward_weight -c 16 -k 8 --size 12x10"]),
         ("-F 1 -m trans -Y 1", ["conv_transpose2d -c 8 -k 16 --size 6x10"]),
         ("-F 3 -m trans -Y 1", ["conv_transpose2d -c 8 -k 16 --size 6x10", "conv2d -c 16 -k 8 --size 12x10"]),
     ],
 )
-def test_backward_data_and_transposed_commands(flags, cases):
+def test_backward_and_transposed_commands(flags, cases):
     found, notes = read(COMMAND.replace("-F 1", flags))
     assert not notes
     assert all(case.startswith(start) for case, start in zip(found, cases, strict=True))
-    assert ("--output-padding 1x0" in next(iter(found))) == ("trans" in flags)
+    assert ("--output-padding 1x0" in next(iter(found))) == ("transpose" in cases[0])
 
 
 def test_what_a_later_flag_overrides_is_named():

@@ -38,6 +38,12 @@ CASES = [
     "nhwc",
     "conv_transpose3d -c 8 -k 4 --size 2 --filter 2 --stride 2",
     "conv_backward_data -c 8 -k 16 --size 9 6x7 --stride 1 2 --padding 1",
+    "conv_backward_weight -n 2 -c 8 -k 16 --size 9 6x7 --stride 1 2 --padding 1 --dtype bf16 fp32 int8",
+    "conv2d -c 4 -k 8 --size 5 --dtype fp32 int8 --bias",
+    "gemm -m 24 -n 16 -k 32 --layout nn nt tn tt --dtype bf16 fp32 fp64 int8",
+    "gemm -m 9 -n 16 -k 32 --batch 3 --bias --beta 2 --alpha 0.5 --activation relu gelu --multiplier "
+    "--b-type e4m3",
+    "contract --equation akb,ck->cab --sizes 4x8x16x8 --beta 0 1",
     "im2col -n 2 -c 3 --size 9 5x8 4x4x4 --padding 1 --stride 2",
     "col2im -c 9 --size 9 5x8 --filter 2 --dilation 2",
     "permute --shape 3x16x24 --dims 0x2x1 1x0x2 --scale",

@@ -39,6 +39,18 @@ def calls_on(device, dtype):
         "wvsplitk_gemm": [
             ((new(16), new(8, 16), new(8)), {"out_dtype": torch.float32}),
             ((new(3, 160), codes), {"weight_scale": one}),
+            ((new(3, 16), new(8, 16)), {"activation": "gelu", "residual": new(3, 8)}),
+        ],
+        "gemm": [
+            (
+                (new(2, 3, 16), new(16, 8), new(8)),
+                {"alpha": 0.5, "residual": new(3, 8), "multiplier": new(2, 1, 1)},
+            ),
+            ((new(16), new(2, 8, 16).mT), {"activation": "silu", "out_dtype": torch.float32}),
+        ],
+        "contract": [
+            (("akb,ck->cab", new(2, 16, 3), new(8, 16)), {"residual": new(8, 2, 3), "beta": 2.0}),
+            (("ii,...i", new(4, 4), new(2, 4)), {}),
         ],
         "mxfp8_gemm": [
             ((a, b, a_scale, b_scale, new(5)), {}),
@@ -68,6 +80,13 @@ def calls_on(device, dtype):
         "conv_backward_data": [
             (((2, 3, 8, 7), new(4, 3, 3, 3), last(2, 4, 4, 4), 2, 1), {}),
             (((2, 6, 9), new(4, 3, 3), new(2, 4, 5)), {"dilation": 2, "groups": 2}),
+        ],
+        "conv_backward_weight": [
+            ((last(2, 3, 8, 7), (4, 3, 3, 3), new(2, 4, 4, 4), 2, 1), {}),
+            (
+                (new(2, 6, 9), (4, 3, 3), new(2, 4, 5)),
+                {"dilation": 2, "groups": 2, "out_dtype": torch.float32},
+            ),
         ],
         "moe_gemm": [
             (layer, {"w1_bias": new(3, 64), "w2_bias": new(3, 32), "activation": "swigluoai"}),
@@ -102,6 +121,7 @@ def overload_of(name, options):
 
 def test_every_operation_has_an_operator():
     others = {"device_info", "explain", "launches", "preshuffle", "workspace_size"}
+    others |= {"set_batch_invariant", "is_batch_invariant"}
     functions = {name for name in amdkern.__all__ if name.islower() and not name.startswith("on_")}
     assert functions - others == {*NAMES, "quantize", "dequantize"}
 
@@ -111,6 +131,16 @@ def test_an_operator_gives_its_functions_result(backend, name):
     for arguments, options in calls_on(backend.device, torch.bfloat16)[name]:
         result, wanted = (getattr(each, name)(*arguments, **options) for each in (ops, amdkern))
         torch.testing.assert_close(result, wanted, rtol=0, atol=0)
+
+
+def test_the_linear_operator_takes_a_gated_activation_by_its_fields():
+    x, weight = torch.randn(3, 16), torch.randn(8, 16)
+    options = {"activation": "silu", "gated": True, "interleaved": True, "limit": 2.0}
+    wanted = amdkern.wvsplitk_gemm(
+        x, weight, activation=amdkern.Activation("silu", interleaved=True, limit=2.0)
+    )
+    assert torch.equal(ops.wvsplitk_gemm(x, weight, **options), wanted)
+    assert set(torch.library.opcheck(ops.wvsplitk_gemm.default, (x, weight), options).values()) == {"SUCCESS"}
 
 
 @pytest.fixture

@@ -44,7 +44,10 @@ static bool prepare(const Operation *operation, Call *call, PyObject *const *arg
     if (!operation->check(call, call->queue.device.target->platform, &error)) return failed_with(&error);
     operation->fold(call, call->out ? call->out : &call->result);
     bool is_planned = false;
-    if (tuning && !variant && !try_tuning(operation, call, &is_planned)) return false;
+    // A tuning file chooses by the number of rows.
+    if (tuning && !variant && !call->queue.device.is_batch_invariant &&
+        !try_tuning(operation, call, &is_planned))
+        return false;
     return is_planned || operation->plan(call, variant, &error) || failed_with(&error);
 }
 

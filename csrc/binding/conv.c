@@ -30,23 +30,6 @@ typedef struct {
 } State;
 
 // By rank, from 1.
-static const char *const paddings[] = {
-    "an int, ((left, right),), 'same' or 'valid'",
-    "an int, two ints, ((top, bottom), (left, right)), 'same' or 'valid'",
-    "an int, three ints, ((front, back), (top, bottom), (left, right)), 'same' or 'valid'"};
-
-static bool parse_padding(PyObject *object, ConvCall *call) {
-    const Argument argument = {"padding", paddings[call->rank - 1], object};
-    int64_t sides[2 * CONV_AXES] = {0};
-    const bool is_text = PyUnicode_Check(object);
-    call->pads_to_same_size = is_text && PyUnicode_CompareWithASCIIString(object, "same") == 0;
-    if (is_text && !call->pads_to_same_size && PyUnicode_CompareWithASCIIString(object, "valid") != 0)
-        return refuse(argument, PyExc_ValueError);
-    if (!is_text && !parse_pairs(argument, call->rank, sides)) return false;
-    memcpy(call->padding, sides, sizeof sides);
-    return true;
-}
-
 static bool parse_geometry(PyObject *const *args, ConvCall *call) {
     call->rank = (int)PyLong_AsLong(args[RANK]);
     if (call->rank < 1 || call->rank > CONV_AXES)

@@ -1,5 +1,7 @@
 #include "binding/integers.h"
 
+#include "core/text.h"
+
 #include <float.h>
 #include <math.h>
 
@@ -60,4 +62,16 @@ bool parse_pair(Argument argument, PyObject *part, int64_t *values) {
 
 bool parse_pairs(Argument argument, int count, int64_t *values) {
     return parse_each(argument, argument.object, parse_pair, 2, count, values);
+}
+
+bool parse_splits(PyObject *object, int most, int *splits) {
+    Text wanted = {""};
+    int64_t count = 0;
+    *splits = 0;
+    if (object == Py_None) return true;
+    append(&wanted, "None, or an int from 1 to %d", most);
+    const Argument argument = {"split_k", wanted.chars, object};
+    if (!parse_int(argument, object, &count)) return false;
+    *splits = (int)count;
+    return (count >= 1 && count <= most) || refuse(argument, PyExc_ValueError);
 }

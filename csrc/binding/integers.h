@@ -21,3 +21,6 @@ bool parse_pair(Argument argument, PyObject *part, int64_t *values);
 // `count` values, or as many such pairs, in the same way.
 bool parse_ints(Argument argument, int count, int64_t *values);
 bool parse_pairs(Argument argument, int count, int64_t *values);
+
+// split_k, where None gives zero.
+bool parse_splits(PyObject *object, int most, int *splits);

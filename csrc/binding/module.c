@@ -22,6 +22,15 @@ static PyObject *py_limit_reach(PyObject *module, PyObject *bytes) {
     Py_RETURN_NONE;
 }
 
+static PyObject *py_set_batch_invariant(PyObject *module, PyObject *is_enabled) {
+    set_batch_invariant(is_enabled == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_is_batch_invariant(PyObject *module, PyObject *unused) {
+    return PyBool_FromLong(is_batch_invariant());
+}
+
 static PyMethodDef functions[] = {
 #define OPERATION(name, kernels) {#name, (PyCFunction)(void (*)(void))py_##name, METH_FASTCALL, NULL},
 #include "ops/ops.def"
@@ -30,6 +39,8 @@ static PyMethodDef functions[] = {
     {"wvsplitk_variants", py_wvsplitk_variants, METH_NOARGS, NULL},
     {"weight_formats", py_weight_formats, METH_NOARGS, NULL},
     {"set_tuning", py_set_tuning, METH_O, NULL},
+    {"set_batch_invariant", py_set_batch_invariant, METH_O, NULL},
+    {"is_batch_invariant", py_is_batch_invariant, METH_NOARGS, NULL},
     {"target_named", py_target_named, METH_O, NULL},
     {"built_targets", py_built_targets, METH_NOARGS, NULL},
     {"set_pip_hip_library", py_set_pip_hip_library, METH_O, NULL},

@@ -1,5 +1,6 @@
 #include "binding/call.h"
 
+#include "binding/finish.h"
 #include "binding/weights.h"
 #include "ops/keys.h"
 #include "ops/moe/moe.h"
@@ -27,14 +28,15 @@ typedef struct {
 
 // Python has checked them.
 static bool parse_options(PyObject *options, MoeCall *call) {
-    int kind = 0, is_gated = 0, is_interleaved = 0, weighs_input = 0, quantizing = 0;
-    Activation *activation = &call->activation;
-    if (!PyArg_Parse(options, "((ippfff)pi)", &kind, &is_gated, &is_interleaved, &activation->alpha,
-                     &activation->beta, &activation->limit, &weighs_input, &quantizing))
+    int weighs_input = 0, quantizing = 0;
+    PyObject *activation = NULL;
+    FinishCall parsed = {0};
+    if (!PyArg_ParseTuple(options, "Opi", &activation, &weighs_input, &quantizing) ||
+        !parse_activation_options(activation, &parsed))
         return false;
-    activation->kind = kind >= SILU && kind <= SITU ? (ActivationKind)kind : SILU;
-    call->is_gated = is_gated;
-    call->is_interleaved = is_interleaved;
+    call->activation = parsed.activation;
+    call->is_gated = parsed.is_gated;
+    call->is_interleaved = parsed.is_interleaved;
     call->weighs_input = weighs_input;
     call->quantizing = (Quantizing)quantizing;
     return true;

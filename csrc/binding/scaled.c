@@ -1,12 +1,23 @@
 #include "binding/call.h"
 
+#include "binding/finish.h"
 #include "binding/integers.h"
 #include "binding/weights.h"
 #include "ops/keys.h"
 #include "ops/scaled/scaled.h"
 
 // Python passes every argument, in this order.
-enum { OPERATION, A, A_SCALE, B, BIAS = B + WEIGHT_ARGUMENTS, SPLIT_K, OUT_DTYPE, OWN_ARGUMENTS };
+enum {
+    OPERATION,
+    A,
+    A_SCALE,
+    B,
+    BIAS = B + WEIGHT_ARGUMENTS,
+    SPLIT_K,
+    OUT_DTYPE,
+    FINISH,
+    OWN_ARGUMENTS = FINISH + FINISH_ARGUMENTS
+};
 
 typedef struct {
     Call common;
@@ -15,14 +26,6 @@ typedef struct {
     ScaledPlan plan;
     int splits;
 } State;
-
-static bool parse_splits(PyObject *object, int *splits) {
-    const Argument argument = {"split_k", "None, or an int from 1 to 8", object};
-    int64_t count = 0;
-    if (object != Py_None && !parse_int(argument, object, &count)) return false;
-    *splits = (int)count;
-    return object == Py_None || (count >= 1 && count <= MAX_SPLIT_K) || refuse(argument, PyExc_ValueError);
-}
 
 static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream) {
     State *state = context;
@@ -41,8 +44,9 @@ static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream
                                                           : WEIGHT_NAMES("b", "b_scale"),
                          &call->b) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) &&
+           borrow_finish(operands, args + FINISH, &call->finish) &&
            optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype) &&
-           parse_splits(args[SPLIT_K], &state->splits);
+           parse_splits(args[SPLIT_K], MAX_SPLIT_K, &state->splits);
 }
 
 static bool check(void *context, Platform platform, Error *error) {

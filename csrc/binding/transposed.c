@@ -26,15 +26,6 @@ typedef struct {
     TransposedPlan plan;
 } State;
 
-static bool parse_input_shape(PyObject *object, TransposedCall *call) {
-    const Argument argument = {"input_shape", "a tuple or list of 2 to 5 ints", object};
-    if (!PyTuple_Check(object) && !PyList_Check(object)) return refuse(argument, PyExc_TypeError);
-    if (PySequence_Size(object) < 2 || PySequence_Size(object) > CONV_AXES + 2)
-        return refuse(argument, PyExc_ValueError);
-    call->shape_rank = (int)PySequence_Size(object);
-    return parse_ints(argument, call->shape_rank, call->shape);
-}
-
 static bool parse_geometry(PyObject *const *args, TransposedCall *call) {
     ConvCall *conv = &call->conv;
     const long told = PyLong_AsLong(args[RANK]);
@@ -48,7 +39,7 @@ static bool parse_geometry(PyObject *const *args, TransposedCall *call) {
     for (int axis = 0; axis < CONV_AXES; axis++)
         conv->padding[axis][0] = conv->padding[axis][1] = padding[axis];
     return told ? parse_axes("output_padding", args[SIZES], conv, call->output_padding)
-                : parse_input_shape(args[SIZES], call);
+                : parse_shape("input_shape", args[SIZES], 2, &call->shape_rank, call->shape);
 }
 
 static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream) {

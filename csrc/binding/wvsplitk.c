@@ -1,10 +1,11 @@
 #include "binding/call.h"
 
+#include "binding/finish.h"
 #include "ops/keys.h"
 #include "ops/wvsplitk/wvsplitk.h"
 
 // Python passes every argument, in this order.
-enum { X, WEIGHT, BIAS, OUT_DTYPE, OWN_ARGUMENTS };
+enum { X, WEIGHT, BIAS, OUT_DTYPE, FINISH, OWN_ARGUMENTS = FINISH + FINISH_ARGUMENTS };
 
 typedef struct {
     Call common;
@@ -20,6 +21,7 @@ static bool borrow_inputs(void *context, PyObject *const *args, PyObject *stream
     return borrow_first(operands, args[X], "x", stream, &call->x) &&
            borrow(operands, args[WEIGHT], "weight", INPUT, &call->weight) &&
            borrow(operands, args[BIAS], "bias", OPTIONAL_INPUT, &call->bias) &&
+           borrow_finish(operands, args + FINISH, &call->finish) &&
            optional_text(args[OUT_DTYPE], "out_dtype", &call->out_dtype);
 }
 

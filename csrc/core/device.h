@@ -28,10 +28,11 @@ typedef struct {
 
 typedef struct {
     const Target *target;
-    int units;            // compute units, or the CPU's threads
-    int max_grid;         // workgroups along either axis of one launch
-    int64_t reach;        // bytes that one launch of a convolution may span in an operand
-    bool lacks_multicast; // which would hang the first revision of gfx1250
+    int units;               // compute units, or the CPU's threads
+    int max_grid;            // workgroups along either axis of one launch
+    int64_t reach;           // bytes that one launch of a convolution may span in an operand
+    bool lacks_multicast;    // which would hang the first revision of gfx1250
+    bool is_batch_invariant; // its plans must be: see ops/tile/invariance.c
 } Device;
 
 enum { MAX_GRID = 65535 }; // what every runtime allows on every axis

@@ -4,7 +4,32 @@
 #include "conv/axes.h"
 #include "scaled/args.h"
 
-// out = x * weight^T + bias
+// What a linear layer does to its sums after the bias. The residual has a column for each row of the weight,
+// and so twice as many as a gated result.
+typedef struct {
+    Activation activation;
+    MatrixView residual; // or null data
+    ElementType residual_type;
+} Finish;
+
+static inline bool has_finish(const Finish *finish) {
+    return finish->activation.kind || finish->residual.data;
+}
+
+static inline int64_t finished_columns(const Finish *finish, int64_t rows) {
+    return finish->activation.up_rows ? rows / 2 : rows;
+}
+
+// That step alone, on dense sums.
+typedef struct {
+    Finish finish;
+    const float *sums; // [tokens, rows]
+    MatrixView out;
+    ElementType out_type;
+    int64_t tokens, rows;
+} FinishJob;
+
+// out = finish(x * weight^T + bias)
 typedef struct {
     MatrixView x;      // [tokens, k]
     MatrixView weight; // [rows, k]
@@ -12,9 +37,10 @@ typedef struct {
     MatrixView out;    // [tokens, rows]
     int64_t tokens, rows, k;
     ElementType type, bias_type, out_type;
+    Finish finish;
 } Gemm;
 
-// out = (a * b^T) * row_scale + bias. Operands count their strides in bytes.
+// out = finish((a * b^T) * row_scale + bias). Operands count their strides in bytes.
 typedef struct {
     Operand a, b;
     ScaleMap scale_map;   // b's
@@ -24,7 +50,13 @@ typedef struct {
     Format row_scale_format;
     ElementType bias_type, out_type;
     bool is_shuffled; // b, and its scales if they are MX
+    Finish finish;
 } ScaledGemm;
+
+void advance_operand(Operand *operand, int64_t rows);
+
+// The part that starts at a token, and has so many at most.
+ScaledGemm scaled_tokens_from(ScaledGemm gemm, int64_t token, int64_t most);
 
 // A product for each expert. `gemm` has all the rows, and the experts' weights as a batch.
 typedef struct {
@@ -81,6 +113,7 @@ typedef struct {
     ElementType type; // what fp8 becomes
     ElementType bias_type, residual_type, out_type;
     ActivationKind activation;
+    bool gives_int32; // which is then the type of the bias and the residual too
 } Conv;
 
 static inline int64_t format_bytes(Format format) { return format_bits(format) / 8; }

@@ -3,6 +3,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include "common/matrix_view.h"
 #include "core/device.h"
 #include "core/text.h"
 #include "formats/traits.h"
@@ -57,6 +58,10 @@ bool same_dtype(DLDataType a, DLDataType b);
 bool element_type_of(DLDataType dtype, ElementType *type);
 DLDataType dtype_of(ElementType type);
 static inline int element_bytes(ElementType type) { return type == FP32 ? 4 : 2; }
+
+static inline void advance(MatrixView *view, ElementType type, int64_t elements) {
+    if (elements) view->data = (char *)view->data + elements * element_bytes(type);
+}
 
 // A byte, uint8 or int8, is taken for two fp4. False for a type that has no Format.
 bool format_of(DLDataType dtype, Format *format);

@@ -5,6 +5,7 @@
 #include "core/device.h"
 #include "core/layouts.h"
 #include "core/problems.h"
+#include "core/products.h"
 #include "core/text.h"
 #include "cpu/kernels.h"
 #include "quantize/args.h"
@@ -13,6 +14,7 @@
 typedef struct {
     const CpuKernels *kernels;
     int threads;
+    bool is_batch_invariant; // so that any number of tokens takes the loops for a few
 } CpuPlan;
 
 // `variant` names an instruction set, or is null for the best that this CPU runs.
@@ -28,6 +30,11 @@ bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error);
 bool cpu_grouped_gemm(const GroupedGemm *grouped, CpuPlan plan, Error *error);
 bool cpu_expert_layer(const ExpertLayer *layer, CpuPlan plan, Error *error);
 bool cpu_conv(const Conv *conv, CpuPlan plan, Error *error);
+
+// Of any types and strides.
+bool cpu_product(const GeneralProduct *product, CpuPlan plan, Error *error);
+
+void cpu_finish(const FinishJob *job, CpuPlan plan);
 
 bool cpu_patches(const Patches *job, CpuPlan plan, Error *error);
 void cpu_permute(const Permutation *job, CpuPlan plan);

@@ -26,8 +26,9 @@ bool cpu_expert_gemm(const ExpertGemms *gemms, int expert, ExpertRows rows, CpuP
                                gemm.b.codes.item_stride / bytes};
     const Gemm plain = {rows.a,    weight, gemm.bias,   gemm.out,       gemm.tokens,
                         gemm.rows, gemm.k, rows.a_type, gemm.bias_type, gemm.out_type};
-    return (gemm.tokens > MAX_SKINNY_TOKENS && gemm.k ? cpu_dense_gemm : cpu_skinny_gemm)(&plain, plan,
-                                                                                          error);
+    return (gemm.tokens > MAX_SKINNY_TOKENS && gemm.k && !plan.is_batch_invariant
+                ? cpu_dense_gemm
+                : cpu_skinny_gemm)(&plain, plan, error);
 }
 
 bool cpu_grouped_gemm(const GroupedGemm *grouped, CpuPlan plan, Error *error) {

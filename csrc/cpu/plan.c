@@ -13,6 +13,7 @@ bool plan_cpu(double products, const Device *device, const char *variant, CpuPla
     enum { PRODUCTS_PER_THREAD = 1 << 16 }; // fewer do not pay for waking it
     const double worthwhile = products / PRODUCTS_PER_THREAD + 1;
     plan->threads = worthwhile < device->units ? (int)worthwhile : device->units;
+    plan->is_batch_invariant = device->is_batch_invariant;
     Text available = {""};
     for (size_t i = 0; i < sizeof instruction_sets / sizeof instruction_sets[0]; i++) {
         plan->kernels = instruction_sets[i];

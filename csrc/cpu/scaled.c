@@ -1,4 +1,5 @@
 // A scaled product. Many tokens are the rows of the packed GEMM, in which up to 512 read the weight once.
+#include "core/integers.h"
 #include "cpu/integers.h"
 #include "cpu/packed.h"
 #include "cpu/scaled_work.h"
@@ -43,7 +44,7 @@ static bool multiply(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
         multiply_int8(&work, plan);
         return true;
     }
-    if (suits_nibble_dots(&work)) return multiply_nibbles(&work, plan, error);
+    if (suits_nibble_dots(&work) && !plan.is_batch_invariant) return multiply_nibbles(&work, plan, error);
     if (gemm->tokens <= DOT_TOKENS) return stream_scaled_gemm(&work, plan, error);
     const PackedGemm packed = {&work,           plan, 1, gemm->tokens, gemm->rows, gemm->k, pack_tokens,
                                pack_weight_row, store};
@@ -52,7 +53,12 @@ static bool multiply(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
 
 bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error) {
     const fenv_t callers = use_default_float_modes();
-    const bool done = multiply(gemm, plan, error);
+    const int64_t most = plan.is_batch_invariant ? DOT_TOKENS : INT64_MAX;
+    bool done = true;
+    for (int64_t token = 0; done && token < gemm->tokens; token += smaller(gemm->tokens - token, most)) {
+        const ScaledGemm part = scaled_tokens_from(*gemm, token, most);
+        done = multiply(&part, plan, error);
+    }
     fesetenv(&callers);
     return done;
 }

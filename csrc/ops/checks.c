@@ -15,12 +15,12 @@ bool parse_out_dtype(const char *name, ElementType *type, Error *error) {
 }
 
 bool check_product_types(const Tensor *first, const Tensor *weight, const Tensor *bias, const char *out_dtype,
-                         Platform platform, DLDataType *result, Error *error) {
+                         bool takes_fp32, DLDataType *result, Error *error) {
     const DLDataType dtype = first->dtype;
     ElementType type = BF16;
-    if (!element_type_of(dtype, &type) || (type == FP32 && platform != CPU))
+    if (!element_type_of(dtype, &type) || (type == FP32 && !takes_fp32))
         return FAIL(error, TYPE_ERROR, "%s is %s, but must be %s", first->name, dtype_text(dtype).chars,
-                    platform == CPU ? "bfloat16, float16 or float32" : "bfloat16 or float16 on a GPU");
+                    takes_fp32 ? "bfloat16, float16 or float32" : "bfloat16 or float16 on a GPU");
     if (!same_dtype(weight->dtype, dtype))
         return FAIL(error, TYPE_ERROR, "weight is %s, but must be %s like %s",
                     dtype_text(weight->dtype).chars, element_name(type), first->name);
@@ -64,6 +64,14 @@ bool check_memory(const Tensor *const *operands, int count, const Tensor *result
     return true;
 }
 
+const Tensor *unless_same_view(const Tensor *residual, const Tensor *out) {
+    const bool is_same =
+        residual && out && residual->data == out->data && same_dtype(residual->dtype, out->dtype) &&
+        same_shape(residual, out) &&
+        memcmp(residual->strides, out->strides, (size_t)out->rank * sizeof *out->strides) == 0;
+    return is_same ? NULL : residual;
+}
+
 bool describe_like(Tensor *result, const Tensor *input, DLDataType dtype, int64_t length, Error *error) {
     begin_result(result, input->place);
     result->dtype = dtype;
@@ -82,10 +90,18 @@ static bool broadcasts_to(const Tensor *bias, const Tensor *result) {
     return true;
 }
 
+bool check_float_term(const Tensor *term, Error *error) {
+    ElementType type = BF16;
+    return !term || element_type_of(term->dtype, &type) ||
+           FAIL(error, TYPE_ERROR, "%s is %s, but must be bfloat16, float16 or float32", term->name,
+                dtype_text(term->dtype).chars);
+}
+
 bool check_bias_shape(const Tensor *bias, const Tensor *result, Error *error) {
     return !bias || broadcasts_to(bias, result) ||
-           FAIL(error, VALUE_ERROR, "bias has shape %s, but must be [%" PRId64 "] or broadcast to %s",
-                shape_text(bias).chars, result->shape[result->rank - 1], shape_text(result).chars);
+           FAIL(error, VALUE_ERROR, "%s has shape %s, but must be [%" PRId64 "] or broadcast to %s",
+                bias->name, shape_text(bias).chars, result->rank ? result->shape[result->rank - 1] : 1,
+                shape_text(result).chars);
 }
 
 bool check_mx_format(const Tensor *data, Format *format, Error *error) {

@@ -10,7 +10,7 @@ bool check_aligned(const Tensor *tensor, Error *error);
 
 // `bias` and `out_dtype` may be null. Gives the result's type.
 bool check_product_types(const Tensor *first, const Tensor *weight, const Tensor *bias, const char *out_dtype,
-                         Platform platform, DLDataType *result, Error *error);
+                         bool takes_fp32, DLDataType *result, Error *error);
 
 // That it is from `least` to 2^31 - 1.
 bool check_range(const char *name, int64_t value, int64_t least, Error *error);
@@ -22,10 +22,16 @@ bool check_places(const Tensor *const *operands, int count, Error *error);
 bool check_memory(const Tensor *const *operands, int count, const Tensor *result, Platform platform,
                   Error *error);
 
+// Null for a residual that is `out` itself. That is safe, as the thread that reads an element writes it too.
+const Tensor *unless_same_view(const Tensor *residual, const Tensor *out);
+
 // A row-major result that is like `input`, but for its type and the length of its last axis.
 bool describe_like(Tensor *result, const Tensor *input, DLDataType dtype, int64_t length, Error *error);
 
-// `bias` may be null.
+// That a tensor which is added to a product, or multiplies it, has a type that kernels read. It may be null.
+bool check_float_term(const Tensor *term, Error *error);
+
+// That it broadcasts to the result. It may be null, and need not be a bias.
 bool check_bias_shape(const Tensor *bias, const Tensor *result, Error *error);
 
 // The codes of an MX operand, the elements in a row of them, and their scales, which are refused if null.

@@ -28,8 +28,18 @@ static _Atomic int64_t reach_limit = INT64_MAX;
 
 void limit_reach(int64_t bytes) { reach_limit = bytes; }
 
+static _Atomic bool batch_invariant;
+
+void set_batch_invariant(bool is_enabled) { batch_invariant = is_enabled; }
+bool is_batch_invariant(void) { return batch_invariant; }
+
+static void apply_settings(Device *device) {
+    device->reach = smaller(device->reach, reach_limit);
+    device->is_batch_invariant = batch_invariant;
+}
+
 static Queue cpu_queue(void) {
-    return (Queue){.device = {&cpu_target, cpu_threads(), 0, reach_limit, false}};
+    return (Queue){.device = {&cpu_target, cpu_threads(), 0, reach_limit, false, batch_invariant}};
 }
 
 bool open_queue(Place place, void *stream, Queue *queue, Error *error) {
@@ -42,7 +52,7 @@ bool open_queue(Place place, void *stream, Queue *queue, Error *error) {
     Gpu *gpu = open_gpu(serving, error);
     if (!gpu) return false;
     *queue = (Queue){*gpu_device(gpu), gpu, stream, place.platform == CPU, NULL};
-    queue->device.reach = smaller(queue->device.reach, reach_limit);
+    apply_settings(&queue->device);
     return true;
 }
 
@@ -50,7 +60,7 @@ bool imagine_queue(const char *target, Queue *queue, Error *error) {
     *queue = cpu_queue();
     if (strcasecmp(target, cpu_target.name) != 0 && !named_device(target, &queue->device, error))
         return false;
-    queue->device.reach = smaller(queue->device.reach, reach_limit);
+    apply_settings(&queue->device);
     return true;
 }
 

@@ -33,5 +33,9 @@ bool launch_spread(Launch launch, const Queue *queue, Error *error);
 // Ends a call's launches.
 bool finish_queue(const Queue *queue, Error *error);
 
+// For every later queue's device, in any thread.
+void set_batch_invariant(bool is_enabled);
+bool is_batch_invariant(void);
+
 // For tests: no later queue's device has a longer reach, so that small convolutions run in parts.
 void limit_reach(int64_t bytes);

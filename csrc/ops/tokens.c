@@ -8,7 +8,8 @@ int64_t stride_from_end(const Tensor *tensor, int back) {
 
 static bool continues(TokenAxis inner, TokenAxis outer) {
     return outer.x == inner.x * inner.size && outer.scale == inner.scale * inner.size &&
-           outer.bias == inner.bias * inner.size && outer.out == inner.out * inner.size;
+           outer.bias == inner.bias * inner.size && outer.residual == inner.residual * inner.size &&
+           outer.out == inner.out * inner.size;
 }
 
 // Every repeat streams the whole weight, so the longest axis becomes the tokens.
@@ -22,14 +23,17 @@ static TokenAxis take_longest(Repeats *repeats) {
     return taken;
 }
 
-TokenAxis fold_tokens(const Tensor *x, const Tensor *scale, const Tensor *bias, const Tensor *out,
-                      Repeats *repeats) {
+TokenAxis fold_tokens(const Tensor *x, const Tensor *scale, const Tensor *bias, const Tensor *residual,
+                      const Tensor *out, Repeats *repeats) {
     // With no K to read, x and its scales may have null data, which must not be offset.
     const bool has_k = x->shape[x->rank - 1] != 0;
     repeats->count = 0;
     for (int back = 2; back <= out->rank; back++) {
-        const TokenAxis axis = {out->shape[out->rank - back], has_k ? stride_from_end(x, back) : 0,
-                                has_k ? stride_from_end(scale, back) : 0, stride_from_end(bias, back),
+        const TokenAxis axis = {out->shape[out->rank - back],
+                                has_k ? stride_from_end(x, back) : 0,
+                                has_k ? stride_from_end(scale, back) : 0,
+                                stride_from_end(bias, back),
+                                stride_from_end(residual, back),
                                 stride_from_end(out, back)};
         if (axis.size == 0) {
             repeats->count = 0;
@@ -57,6 +61,7 @@ TokenAxis repeat_offsets(const Repeats *repeats, int64_t index) {
         offsets.x += steps * axis->x;
         offsets.scale += steps * axis->scale;
         offsets.bias += steps * axis->bias;
+        offsets.residual += steps * axis->residual;
         offsets.out += steps * axis->out;
         index /= axis->size;
     }

@@ -6,7 +6,7 @@
 
 // With its strides, in elements, in the operands that have it.
 typedef struct {
-    int64_t size, x, scale, bias, out;
+    int64_t size, x, scale, bias, residual, out;
 } TokenAxis;
 
 // As a rule all axes merge into the tokens, and there are no repeats.
@@ -15,16 +15,12 @@ typedef struct {
     TokenAxis axes[MAX_RANK];
 } Repeats;
 
-// Returns the tokens. `scale` and `bias` may be null, and broadcast.
-TokenAxis fold_tokens(const Tensor *x, const Tensor *scale, const Tensor *bias, const Tensor *out,
-                      Repeats *repeats);
+// Returns the tokens. `scale`, `bias` and `residual` may be null, and broadcast.
+TokenAxis fold_tokens(const Tensor *x, const Tensor *scale, const Tensor *bias, const Tensor *residual,
+                      const Tensor *out, Repeats *repeats);
 
 // Along an axis counted from the end. It is zero where the tensor is broadcast, or null.
 int64_t stride_from_end(const Tensor *tensor, int back);
-
-static inline void advance(MatrixView *view, ElementType type, int64_t elements) {
-    if (elements) view->data = (char *)view->data + elements * element_bytes(type);
-}
 
 int64_t repeat_count(const Repeats *repeats);
 TokenAxis repeat_offsets(const Repeats *repeats, int64_t index);

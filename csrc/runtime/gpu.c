@@ -110,9 +110,12 @@ static Gpu *create_gpu(Place place, Error *error) {
     }
     gpu->driver = runtimes[place.platform].driver;
     gpu->place = place;
-    gpu->device = (Device){target, chip.units > 0 ? chip.units : target->typical_units,
+    gpu->device = (Device){target,
+                           chip.units > 0 ? chip.units : target->typical_units,
                            chip.max_grid > 0 && chip.max_grid < MAX_GRID ? chip.max_grid : MAX_GRID,
-                           BUFFER_REACH, chip.lacks_multicast};
+                           BUFFER_REACH,
+                           chip.lacks_multicast,
+                           false};
     gpu->built = built;
     return gpu;
 }

@@ -118,3 +118,57 @@ bool selftest_moe(const Tester *tester) {
     append(&trial.name, clears ? "grouped_gemm" : "moe_gemm");
     return run_trial(tester, &trial);
 }
+
+// Two experts, stored as [K, N], of which the first has a whole tile of rows and more.
+typedef struct {
+    ElementType type;
+    int64_t tokens, rows, k;
+    size_t weights, ends, out, end;
+} TransposedLayout;
+
+static void fill_transposed(const Trial *trial, char *block) {
+    const TransposedLayout *layout = trial->layout;
+    const int32_t ends[] = {(int32_t)layout->tokens - 3, (int32_t)layout->tokens};
+    uint64_t seed = trial->end;
+    fill_with_integers(layout->type, (MatrixView){block, 0, 1}, 1, (int64_t)layout->ends / 2, &seed);
+    memcpy(block + layout->ends, ends, sizeof ends);
+}
+
+static bool run_transposed(const Trial *trial, char *block, const char *variant, const Queue *queue,
+                           Error *error) {
+    const TransposedLayout *layout = trial->layout;
+    GroupedGemm grouped = {
+        {.gemm = {.a = rows_as_operand((MatrixView){block, layout->k, 1}, layout->type),
+                  .b = rows_as_operand((MatrixView){block + layout->weights, 1, layout->rows}, layout->type),
+                  .out = {block + layout->out, layout->rows, 1},
+                  .tokens = layout->tokens,
+                  .rows = layout->rows,
+                  .k = layout->k,
+                  .out_type = layout->type},
+         .experts = 2},
+        {{block + layout->ends, 0, 1}, false}};
+    grouped.gemms.gemm.b.codes.batch_stride = 2 * layout->k * layout->rows;
+    GroupedPlan plan;
+    return grouped_plan(&grouped, &queue->device, variant, &plan, error) &&
+           grouped_run(&grouped, &plan, queue, error);
+}
+
+bool selftest_transposed_experts(const Tester *tester) {
+    TransposedLayout layout = {.type = tester->type,
+                               .tokens = tester->tile_rows * tester->down + 5,
+                               .rows = tester->tile_columns * tester->across + PIECE_ELEMENTS,
+                               .k = (PIPELINE_STEPS - 2) * STEP_ELEMENTS + PIECE_ELEMENTS};
+    layout.weights = (size_t)(2 * layout.tokens * layout.k);
+    layout.ends = layout.weights + (size_t)(4 * layout.k * layout.rows);
+    layout.out = layout.ends + PIECE_BYTES;
+    layout.end = layout.out + (size_t)(2 * (layout.tokens + 1) * layout.rows);
+    const Trial trial = {.name = {"grouped_gemm"},
+                         .layout = &layout,
+                         .out = layout.out,
+                         .end = layout.end,
+                         .out_type = layout.type,
+                         .out_pitch = layout.rows,
+                         .fill = fill_transposed,
+                         .run = run_transposed};
+    return run_trial(tester, &trial);
+}

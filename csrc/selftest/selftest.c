@@ -21,7 +21,7 @@ static void parse_kernel(const char *kernel, Tester *tester) {
     append(&tester->variant, "%.*s", is_typed ? (int)(last - variant) : (int)strlen(variant), variant);
     const char *tile = strrchr(tester->variant.chars, '_');
     char *end = NULL;
-    tester->tile_rows = tile ? (int)strtol(tile + 1, &end, 10) : 0;
+    tester->tile_rows = tile && strchr(tile, 'x') ? (int)strtol(tile + 1, &end, 10) : 0;
     if (tester->tile_rows) {
         tester->tile_columns = (int)strtol(end + 1, NULL, 10);
         append(&tester->variant, "_split1"); // or so few tiles would be split, and no pipeline would fill

@@ -6,7 +6,7 @@
 
 typedef struct {
     int64_t tokens, rows, k;
-    bool fp32_out, is_transposed; // the weight, which is then stored as [K, N]
+    bool fp32_out;
 } Case;
 
 // Where a case's operands lie in one block of memory, which has the same layout on host and device.
@@ -21,9 +21,7 @@ static Layout lay_out(Case shape, ElementType type) {
     Layout layout = {
         shape, type, shape.fp32_out ? FP32 : type, pitch_for(shape.k), pitch_for(shape.rows), 0, 0, 0, 0};
     layout.weight = (size_t)(shape.tokens * layout.k_pitch * element_bytes(type));
-    layout.bias = layout.weight +
-                  (size_t)((shape.is_transposed ? shape.k * layout.out_pitch : shape.rows * layout.k_pitch) *
-                           element_bytes(type));
+    layout.bias = layout.weight + (size_t)(shape.rows * layout.k_pitch * element_bytes(type));
     layout.out = layout.bias + (size_t)(layout.out_pitch * element_bytes(type));
     layout.end =
         layout.out + (size_t)((shape.tokens + 1) * layout.out_pitch * element_bytes(layout.out_type));
@@ -31,10 +29,8 @@ static Layout lay_out(Case shape, ElementType type) {
 }
 
 static Gemm gemm_in(char *block, const Layout *layout) {
-    const bool is_transposed = layout->shape.is_transposed;
     return (Gemm){.x = {block, layout->k_pitch, 1},
-                  .weight = {block + layout->weight, is_transposed ? 1 : layout->k_pitch,
-                             is_transposed ? layout->out_pitch : 1},
+                  .weight = {block + layout->weight, layout->k_pitch, 1},
                   .bias = {block + layout->bias, 0, 1},
                   .out = {block + layout->out, layout->out_pitch, 1},
                   .tokens = layout->shape.tokens,
@@ -85,21 +81,49 @@ bool selftest_skinny(const Tester *tester) {
         variant++;
     const int64_t tokens = variant->tokens, rows = variant->rows, chunk = variant->chunk;
     const Case cases[] = {
-        {1, 1, 1, false, false},
-        {tokens, rows, chunk, false, false}, // exactly one tile
-        {tokens + 1, rows * grid_size(tester) + 3, 2 * chunk + PIECE_ELEMENTS + 3, true,
-         false}, // past it on every axis
+        {1, 1, 1, false},
+        {tokens, rows, chunk, false}, // exactly one tile
+        {tokens + 1, rows * grid_size(tester) + 3, 2 * chunk + PIECE_ELEMENTS + 3,
+         true}, // past it on every axis
     };
     return try_cases(tester, cases, sizeof cases / sizeof *cases);
 }
 
 bool selftest_dense(const Tester *tester) {
-    const bool is_transposed = after_prefix(tester->variant.chars, "transposed");
     const Case cases[] = {
         {tester->tile_rows * tester->down, tester->tile_columns * tester->across,
-         PIPELINE_STEPS * STEP_ELEMENTS, false, is_transposed},
-        {tester->tile_rows + 1, is_transposed ? TRANSPOSED_RUN : 3,
-         STEP_ELEMENTS + PIECE_ELEMENTS + (is_transposed ? 0 : 3), true, is_transposed},
+         PIPELINE_STEPS * STEP_ELEMENTS, false},
+        {tester->tile_rows + 1, 3, STEP_ELEMENTS + PIECE_ELEMENTS + 3, true},
     };
     return try_cases(tester, cases, sizeof cases / sizeof *cases);
+}
+
+// The trial's tokens serve as the sums, and its weight as the residual.
+static bool run_activate(const Trial *trial, char *block, const char *variant, const Queue *queue,
+                         Error *error) {
+    const Gemm gemm = gemm_in(block, trial->layout);
+    const int64_t sums = 2 * gemm.rows;
+    const Finish finish = {{RELU2, 1, 1, 3, 0, (int32_t)gemm.rows}, {gemm.weight.data, 0, 1}, FP32};
+    const FinishJob job = {finish, gemm.x.data, gemm.out, gemm.out_type, gemm.tokens, sums};
+    return run_finish(&job, queue, error) && finish_queue(queue, error);
+}
+
+static void fill_sums(const Trial *trial, char *block) {
+    const Layout *layout = trial->layout;
+    uint64_t seed = trial->end;
+    fill_with_integers(FP32, (MatrixView){block, 0, 1}, 1, (int64_t)(layout->bias / sizeof(float)), &seed);
+}
+
+bool selftest_activate(const Tester *tester) {
+    enum { COLUMNS = PASS_THREADS + 5 };
+    const Layout layout = lay_out((Case){2 + grid_size(tester), COLUMNS, 2L * COLUMNS, true}, FP32);
+    const Trial trial = {.name = {"gated"},
+                         .layout = &layout,
+                         .out = layout.out,
+                         .end = layout.end,
+                         .out_type = FP32,
+                         .out_pitch = layout.out_pitch,
+                         .fill = fill_sums,
+                         .run = run_activate};
+    return run_trial(tester, &trial);
 }

@@ -29,7 +29,7 @@
 //   pair_of_halves(first, second, are_high)
 //                                  the low 16 bits of each word, or the high
 //   and_or(word, mask, bits)       (word & mask) | bits, of two constants, in one instruction
-//   float_from_bits, bits_from_float, float_from_fp16, fp16_from_float
+//   float_from_bits, bits_from_float, double_from_bits, float_from_fp16, fp16_from_float
 //   exact_fp16_pair(low, high)     of two floats that need no rounding
 //   bytes_less(first, second, byte, subtrahend)
 //                                  a FloatPair of that unsigned byte of each word, less a whole number
@@ -108,6 +108,13 @@
 // With HAS_FP8, where NATIVE_E4M3 is the chip's own e4m3:
 //
 //   fp8_step(a, b, acc)            multiplies a row's slices over 128 of K
+//
+// With HAS_WIDE_MATRIX, in waves of 64:
+//
+//   fp32_step(a, b, sums), fp64_step(a, b, sums)
+//                                  add 16 x 16 sums over 4 of K; a lane gives element lane / 16 of row lane %
+//                                  16
+//   wide_acc_row(is_fp64, lane, i) the row of `a` that sum i is for
 //
 // With HAS_MX:
 //

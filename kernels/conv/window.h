@@ -4,13 +4,6 @@
 #include "conv/args.h"
 #include "util/pixels.h"
 
-// Takes the lowest digit off a number.
-INLINE int take_digit(uint32_t *number, Divisor base) {
-    const uint32_t rest = divide(*number, base), digit = *number - rest * base.value;
-    *number = rest;
-    return (int)digit;
-}
-
 typedef struct {
     int start[CONV_AXES]; // negative in the padding
     uint32_t offset;      // of that corner, in bytes; it wraps at 32 bits, until a tap's is added

@@ -9,7 +9,7 @@ typedef struct {
 } Meetings;
 
 INLINE uint32_t past_a_window(const PatchAxis *axis, uint32_t place) {
-    return next_digit(&place, axis->stride);
+    return (uint32_t)take_digit(&place, axis->stride);
 }
 
 INLINE Meetings meetings_of(const PatchAxis *axis, uint32_t pixel) {
@@ -48,7 +48,7 @@ INLINE void sum_pixel(const PatchArgs *args, uint32_t rest, ElementType type) {
     int64_t from = 0, to = 0;
     UNROLL
     for (int axis = WIDTH; axis >= 0; axis--) {
-        const uint32_t pixel = next_digit(&rest, args->axes[axis].size);
+        const uint32_t pixel = (uint32_t)take_digit(&rest, args->axes[axis].size);
         along[axis] = meetings_of(&args->axes[axis], pixel);
         from += along[axis].offset;
         to += pixel * args->axes[axis].pixel_bytes;

@@ -15,7 +15,7 @@ INLINE void copy_items(const PermuteArgs *args, int first, int bytes) {
         const Digit digit = args->digits[axis];
         UNROLL
         for (int i = 0; i < COPIED_ITEMS; i++)
-            ends[i] = moved_by(ends[i], next_digit(&rest[i], digit.size), digit.from, digit.to);
+            ends[i] = moved_by(ends[i], (uint32_t)take_digit(&rest[i], digit.size), digit.from, digit.to);
     }
     Piece items[COPIED_ITEMS];
     UNROLL

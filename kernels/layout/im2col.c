@@ -8,7 +8,7 @@ INLINE void copy_line(const PatchArgs *args, uint32_t rest, int bytes) {
     UNROLL
     for (int axis = WIDTH; axis >= 0; axis--) {
         const PatchAxis *along = &args->axes[axis];
-        const uint32_t window = next_digit(&rest, along->windows);
+        const uint32_t window = (uint32_t)take_digit(&rest, along->windows);
         at[axis] = (int)(window * along->stride.value) - along->padding;
         to += window * along->window_bytes;
     }
@@ -16,7 +16,7 @@ INLINE void copy_line(const PatchArgs *args, uint32_t rest, int bytes) {
     UNROLL
     for (int axis = HEIGHT; axis >= 0; axis--) {
         const PatchAxis *along = &args->axes[axis];
-        const uint32_t tap = next_digit(&rest, along->taps),
+        const uint32_t tap = (uint32_t)take_digit(&rest, along->taps),
                        pixel = (uint32_t)at[axis] + tap * along->dilation.value;
         is_inside &= pixel < along->size.value;
         from += (is_inside ? pixel : 0) * along->pixel_bytes;

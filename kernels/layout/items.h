@@ -5,13 +5,6 @@
 #include "util/pixels.h"
 #include "util/scalar.h"
 
-// Takes the lowest digit off a number.
-INLINE uint32_t next_digit(uint32_t *number, Divisor base) {
-    const uint32_t rest = divide(*number, base), digit = *number - rest * base.value;
-    *number = rest;
-    return digit;
-}
-
 // `bytes` is a constant, here and below.
 INLINE Piece load_item(const char *from, int bytes) {
     if (bytes == PIECE_BYTES) return *(const Piece *)from;
@@ -72,15 +65,15 @@ typedef struct {
 } Corner;
 
 INLINE Corner corner_of(const PermuteArgs *args, uint32_t tile, int side) {
-    const uint32_t read = next_digit(&tile, args->read.tiles) * (uint32_t)side,
-                   written = next_digit(&tile, args->written.tiles) * (uint32_t)side;
+    const uint32_t read = (uint32_t)take_digit(&tile, args->read.tiles) * (uint32_t)side,
+                   written = (uint32_t)take_digit(&tile, args->written.tiles) * (uint32_t)side;
     Corner corner = {{args->from, args->to}, args->read.size - (int)read, args->written.size - (int)written};
     corner.ends = moved_by(corner.ends, read, args->read.from, args->read.to);
     corner.ends = moved_by(corner.ends, written, args->written.from, args->written.to);
     NO_UNROLL
     for (int i = 0; i < args->digit_count; i++) {
         const Digit digit = args->digits[i];
-        corner.ends = moved_by(corner.ends, next_digit(&tile, digit.size), digit.from, digit.to);
+        corner.ends = moved_by(corner.ends, (uint32_t)take_digit(&tile, digit.size), digit.from, digit.to);
     }
     return corner;
 }

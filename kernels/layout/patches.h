@@ -10,7 +10,7 @@ typedef struct {
 
 // From what is left of a thread's index.
 INLINE Channels channels_at(const PatchArgs *args, uint32_t rest) {
-    const uint32_t first = next_digit(&rest, args->channel_blocks) * PATCH_CHANNELS;
+    const uint32_t first = (uint32_t)take_digit(&rest, args->channel_blocks) * PATCH_CHANNELS;
     const Channels channels = {
         args->images.data + rest * args->images.image_bytes + first * args->images.channel_bytes,
         args->columns.data + rest * args->columns.image_bytes + first * args->columns.channel_bytes,

@@ -83,10 +83,16 @@ INLINE TileRow row_of_a(const TileArgs *args, Tile tile, int place) {
     return row;
 }
 
+// A transposed load takes neighbouring rows, so where gates and ups alternate, they do in the tile too.
+INLINE bool keeps_interleaving(const Activation *activation) {
+    return IS_SCALED && B_LAYOUT == TRANSPOSED && activation->row_shift;
+}
+
 // In a gated tile, `gate_run` gates alternate with their ups. Past the edge, a scaled B repeats its last row,
 // for the kernels that load it unmasked.
 INLINE TileRow row_of_b(const TileArgs *args, Tile tile, int place, uint32_t gate_run) {
     const bool is_gated = IS_SCALED && args->out.activation.up_rows;
+    if (keeps_interleaving(&args->out.activation)) gate_run = 1;
     const uint32_t run = (uint32_t)place / gate_run;
     const int column = is_gated ? (int)(run / 2 * gate_run + (uint32_t)place % gate_run) : place;
     const TileRow row = {

@@ -29,20 +29,23 @@ enum { MAX_INT8_K = (1 << 17) - 1 };
 #define TILED_STEP_K(product, a_bits, b_bits, scale_words)                                                   \
     ((product) < NATIVE_FP8 ? (int)STEP_ELEMENTS : (scale_words) && (a_bits) + (b_bits) == 8 ? 256 : 128)
 
-// The epilogue: view = activation(sum * input_scale * scale + bias + residual), rounded once. What is absent
-// has null data.
+// The epilogue: view = activation(sum * alpha * input_scale * scale + bias + beta * residual) * multiplier,
+// rounded once. What is absent has null data.
 typedef struct {
-    PixelView view, residual;
+    PixelView view, residual, multiplier;
     MatrixView bias, scale; // the scale is one row
     const float *input_scale;
     const Parts *parts; // of the scale; output_of() points it at the kernel's own arguments
     int64_t bias_batch_stride, scale_batch_stride; // in bytes
     Activation activation;
-    ElementType type, bias_type, residual_type;
+    int32_t has_factors; // or alpha and beta stand for 1
+    float alpha, beta;
+    ElementType type, bias_type, residual_type, multiplier_type;
     Format scale_format;
     int32_t doubles;    // the scale, for weights that were recoded to FNUZ
     int32_t along_rows; // neighbours in memory are the next row's, as in NCHW, and not the next column's
-    // Eight such neighbours are always one aligned run, in a 16-bit residual too, and the bias is one row.
+    // Eight such neighbours are always one aligned run, in a 16-bit residual and multiplier too, and the bias
+    // is one row.
     int32_t in_pieces;
 } Output;
 
@@ -93,6 +96,7 @@ typedef struct {
     // For tile/fallback.h: the caller's own A, where `a` may be what a pass has made of it.
     Operand given_a;
     const uint32_t *flagged_rows; // not zero for a row that bf16 could not hold; may be null
+    int32_t redoes_flagged_rows;  // and leaves the others as an earlier launch stored them
     Groups groups;
     Operand a, b;
     int32_t rows, columns, k; // of one product

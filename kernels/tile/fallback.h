@@ -172,6 +172,10 @@ INLINE Accumulator fallback_product(const TileArgs *args, Tile block, bool is_up
     return acc;
 }
 
+INLINE bool is_redone(const TileArgs *args, int row) {
+    return !args->redoes_flagged_rows || args->flagged_rows[row];
+}
+
 // One wave computes and stores `block`, which is at most 16 by 16.
 INLINE void fallback_block(const TileArgs *args, Tile block) {
     Accumulator acc = {{0}}, ups = {{0}};
@@ -185,7 +189,7 @@ INLINE void fallback_block(const TileArgs *args, Tile block) {
     NO_UNROLL
     for (int i = 0; i < ACC_VALUES; i++) {
         const int row = acc_column(lane_id(), i), column = acc_row(lane_id(), i);
-        if (row < block.rows && column < block.columns)
+        if (row < block.rows && column < block.columns && is_redone(args, block.first_row + row))
             store_activated_sum(&args->groups, &out, block.first_row + row, block.first_column + column,
                                 acc.value[0], ups.value[0]);
         shift_in(&acc, 0);

@@ -11,6 +11,14 @@ typedef struct {
     int32_t count, splits;
 } ReduceArgs;
 
+typedef struct {
+    Output out;
+    Parts parts; // of which there are none
+    const float *sums;
+    int32_t rows, columns; // of the output
+    int32_t workgroups[2]; // across and down
+} ActivateArgs;
+
 // Copies a 16-bit or fp8 operand of any strides into dense 16-bit rows, with each group's channels padded by
 // zeros.
 typedef struct {

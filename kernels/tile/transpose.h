@@ -8,11 +8,13 @@ static_assert(!(A_LAYOUT & TRANSPOSED) || (int)A_LOADS == TRANSPOSED_RUN,
               "a thread must have one block of A");
 static_assert(!(B_LAYOUT & TRANSPOSED) || (int)B_LOADS == TRANSPOSED_RUN,
               "a thread must have one block of B");
-static_assert(!((A_LAYOUT | B_LAYOUT) & TRANSPOSED) || !CUTS_PIECES, "K must end at a whole block");
+static_assert(!((A_LAYOUT | B_LAYOUT) & TRANSPOSED) || !CUTS_PIECES,
+              "only K-major operands have pieces to cut");
 
-// The run of rows at one k, and then at the next, which is `k_bytes` on.
-INLINE Piece fetch_runs(const char *base, uint32_t k_bytes, uint32_t offset) {
-    const HalfPiece even = half_or_zeros(base, offset), odd = half_or_zeros(base + k_bytes, offset);
+// The run of rows at one k, and then at the next, which is `k_bytes` on. K has `left` elements from there.
+INLINE Piece fetch_runs(const char *base, uint32_t k_bytes, uint32_t offset, int left) {
+    const HalfPiece even = half_or_zeros(base, offset | mask_past(0, left)),
+                    odd = half_or_zeros(base + k_bytes, offset | mask_past(1, left));
     const Piece runs = {even.x, even.y, odd.x, odd.y};
     return runs;
 }

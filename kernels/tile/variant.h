@@ -17,9 +17,10 @@
 #endif
 
 // How much of an Output the EPILOGUE honours. A kernel carries no code for the rest.
-#define BIASED 0 // the bias
-#define FUSED 1  // the scales, the bias, the residual and the activation's kind
-#define GATED 2  // the column scale, the bias, and an expert's whole Activation
+#define BIASED 0   // the bias
+#define FUSED 1    // all of it, but of the activation only its kind
+#define GATED 2    // the column scale, the bias, and an expert's whole Activation
+#define INTEGERS 3 // none: each 16 bits of the operands are two int8, and the sums are stored as int32
 
 #ifndef EPILOGUE
 #define EPILOGUE BIASED

@@ -8,6 +8,13 @@ INLINE uint32_t divide(uint32_t number, Divisor divisor) {
     return ((uint32_t)((uint64_t)number * divisor.multiplier >> 32) + number) >> divisor.shift;
 }
 
+// Takes the lowest digit off a number.
+INLINE int take_digit(uint32_t *number, Divisor base) {
+    const uint32_t rest = divide(*number, base), digit = *number - rest * base.value;
+    *number = rest;
+    return (int)digit;
+}
+
 typedef struct {
     uint32_t image, y, x;
 } Pixel;

@@ -2,6 +2,7 @@
 // the last step of each output. The constants in capitals are a row of variants.def.
 #pragma once
 
+#include "common/activation.h"
 #include "wvsplitk/args.h"
 #include "wvsplitk/window.h"
 
@@ -90,7 +91,8 @@ INLINE void fetch_activations(Activations *fetched, Window x) {
     keep_order(); // loads return in order on AMD, and these are needed before the weights that follow
 }
 
-// Adds K's last partial piece, which a 16-byte load would overrun, and the bias; then rounds once and stores.
+// Adds K's last partial piece, which a 16-byte load would overrun, and applies the epilogue; then rounds once
+// and stores.
 INLINE void store_output(const WvsplitkArgs *args, Part part, int token, int row, float sum) {
     if (token >= part.tokens || row >= part.rows) return;
     token += part.first_token;
@@ -99,5 +101,7 @@ INLINE void store_output(const WvsplitkArgs *args, Part part, int token, int row
     for (int64_t k = part.pieces * PIECE_ELEMENTS; k < args->k; k++)
         sum += load_element(TYPE, args->x, token, k) * load_element(TYPE, args->weight, row, k);
     if (args->bias.data) sum += load_element(args->bias_type, args->bias, token, row);
+    if (args->residual.data) sum += load_element(args->residual_type, args->residual, token, row);
+    apply_activation(args->activation, 1, &sum, 1);
     store_element(args->out_type, args->out, token, row, sum);
 }

@@ -10,12 +10,20 @@ from amdkern._activation import Activation
 from amdkern._api.conv import conv1d, conv2d, conv3d
 from amdkern._api.explain import Launch, explain, launches, workspace_size
 from amdkern._api.gemm import wvsplitk_gemm
+from amdkern._api.invariance import is_batch_invariant, set_batch_invariant
 from amdkern._api.linear import linear
 from amdkern._api.moe import grouped_gemm, moe_gemm, route
+from amdkern._api.products import contract, gemm
 from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
 from amdkern._api.rearrange import col2im, im2col, permute
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
-from amdkern._api.transposed import conv_backward_data, conv_transpose1d, conv_transpose2d, conv_transpose3d
+from amdkern._api.transposed import (
+    conv_backward_data,
+    conv_backward_weight,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from amdkern._api.weights import Preshuffled, Quantized, dequantize, preshuffle, quantize
 from amdkern._devices import DeviceInfo, device_info, on_gfx9, on_gfx11, on_gfx12, on_gfx950, on_gfx1250
 
@@ -28,10 +36,12 @@ __all__ = [
     "Quantized",
     "blockscale_gemm",
     "col2im",
+    "contract",
     "conv1d",
     "conv2d",
     "conv3d",
     "conv_backward_data",
+    "conv_backward_weight",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
@@ -39,8 +49,10 @@ __all__ = [
     "dequantize_mx",
     "device_info",
     "explain",
+    "gemm",
     "grouped_gemm",
     "im2col",
+    "is_batch_invariant",
     "launches",
     "linear",
     "moe_gemm",
@@ -57,6 +69,7 @@ __all__ = [
     "quantize_mx",
     "quantize_tokens",
     "route",
+    "set_batch_invariant",
     "workspace_size",
     "wvsplitk_gemm",
 ]
@@ -69,6 +82,7 @@ def __getattr__(name: str) -> ModuleType:
 
 
 _devices.find_rocm_from_pip()
+set_batch_invariant(os.environ.get("AMDKERN_BATCH_INVARIANT", "").strip().lower() not in ("", "0", "false"))
 if os.environ.get("AMDKERN_TUNING"):
     importlib.import_module("amdkern._api.tuning").follow(os.environ["AMDKERN_TUNING"])
 if hasattr(sys.modules.get("torch"), "library"):

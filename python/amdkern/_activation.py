@@ -1,6 +1,7 @@
-"""The function between an expert's two GEMMs."""
+"""The function between an MLP's two GEMMs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -87,3 +88,28 @@ def as_activation(activation: str | Activation) -> Activation:
         return _NAMED[activation]
     error = ValueError if isinstance(activation, str) else TypeError
     raise error(f"activation is {activation!r}, but must be an Activation or one of {', '.join(_NAMED)}")
+
+
+# A linear layer takes conv2d's names too. relu follows the other kinds in kernels/common/element.h.
+_NEVER_GATED = {
+    **{kind: Activation(kind, gated=False)._fields for kind in _PLAIN_KINDS},
+    "relu": (len(_KINDS) + 1, False, False, 1.0, 0.0, math.inf),
+}
+
+
+def linear_fields(activation: str | Activation | None) -> tuple[Any, ...] | None:
+    """For the extension, from a linear layer's activation."""
+    if activation is None or isinstance(activation, Activation):
+        return activation and activation._fields
+    if isinstance(activation, str) and activation in _NEVER_GATED:
+        return _NEVER_GATED[activation]
+    error = ValueError if isinstance(activation, str) else TypeError
+    raise error(
+        f"activation is {activation!r}, but must be None, an Activation or one of {', '.join(_NEVER_GATED)}"
+    )
+
+
+def from_linear_fields(fields: Sequence[Any] | None) -> str | Activation | None:
+    if fields is None:
+        return None
+    return "relu" if fields[0] > len(_KINDS) else Activation._from_fields(*fields)

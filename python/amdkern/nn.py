@@ -75,7 +75,7 @@ class _Conv(Layer, torch.nn.modules.conv._ConvNd):
         return why_not_forward(self) or self._why_not_call(input)
 
     def _why_not_call(self, input: torch.Tensor) -> str | None:
-        reason = gate.why_not_conv(input, self.weight, self.bias, self.groups)
+        reason = gate.why_not_conv(input, self.weight, self.bias, self.groups, self.stride)
         return reason or _why_not_methods(self._torchs_forward(), self._conv_forward)
 
     def _convolve(self, input: torch.Tensor) -> torch.Tensor:

@@ -15,6 +15,7 @@ from torch import Tensor
 from amdkern._activation import Activation, as_activation
 from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.moe import grouped_gemm, moe_gemm, route
+from amdkern._api.products import contract, gemm
 from amdkern._api.quantize import dequantize_mx, quantize_block, quantize_mx, quantize_tokens
 from amdkern._api.rearrange import col2im, im2col, permute
 from amdkern._api.scaled import blockscale_gemm, mxfp8_gemm
@@ -39,11 +40,33 @@ def _description(prefix: str = "") -> str:
     )
 
 
+_CHANGES = "bool? interleaved=None, float? alpha=None, float? beta=None, float? limit=None"
+
+
+def _linear_activation(name: str | None, gated: bool, *changes: Any) -> str | Activation | None:
+    if name is None or not (gated or any(each is not None for each in changes)):
+        return name
+    return _activation(name if gated else f"{name}_no_mul", *changes)
+
+
 def _wvsplitk_kernel(
-    x: Tensor, data: Tensor, bias: Any, x_scale: Any, scale: Any, dtype: Any, *told: Any
+    x: Tensor, data: Tensor, bias: Any, x_scale: Any, scale: Any, dtype: Any, *rest: Any
 ) -> Any:
-    weight, scale = Weight(data, scale, *told).passed()
-    return wvsplitk_gemm(x, weight, bias, x_scale=x_scale, weight_scale=scale, out_dtype=dtype)
+    weight, scale = Weight(data, scale, *rest[:5]).passed()
+    finish = {"residual": rest[5], "activation": _linear_activation(*rest[6:])}
+    return wvsplitk_gemm(x, weight, bias, x_scale=x_scale, weight_scale=scale, out_dtype=dtype, **finish)
+
+
+def _wvsplitk_fake(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+    is_gated = getattr(_linear_activation(*rest[10:]), "gated", False)
+    return _rows_of(x, weight.shape[-2] // (2 if is_gated else 1), rest[3] or conv.result_dtype(x))
+
+
+def _wvsplitk_differentiable(
+    x: Tensor, data: Tensor, bias: Any, x_scale: Any, scale: Any, dtype: Any, *rest: Any
+) -> Tensor:
+    sums = references.gemm(x, Weight(data, scale, *rest[:5]), x_scale, bias)
+    return references.finish(sums, _linear_activation(*rest[6:]), rest[5]).to(dtype or conv.result_dtype(x))
 
 
 def _define_linear() -> None:
@@ -57,15 +80,43 @@ def _define_linear() -> None:
     )
     define(
         "wvsplitk_gemm(Tensor x, Tensor weight, Tensor? bias=None, Tensor? x_scale=None, "
-        f"Tensor? weight_scale=None, ScalarType? out_dtype=None, {_description()}) -> Tensor",
+        f"Tensor? weight_scale=None, ScalarType? out_dtype=None, {_description()}, Tensor? residual=None, "
+        f"str? activation=None, bool gated=False, {_CHANGES}) -> Tensor",
         _wvsplitk_kernel,
-        lambda x, weight, bias, x_scale, weight_scale, dtype, *told: _product(
-            x, weight, dtype or conv.result_dtype(x)
-        ),
-        lambda x, weight, bias, x_scale, weight_scale, dtype, *told: references.gemm(
-            x, Weight(weight, weight_scale, *told), x_scale, bias
-        ).to(dtype or conv.result_dtype(x)),
+        _wvsplitk_fake,
+        _wvsplitk_differentiable,
         casts=True,
+    )
+
+
+def _fake_product(equation: str | None, a: Tensor, b: Tensor, dtype: torch.dtype | None) -> Tensor:
+    shapes = a.new_empty(a.shape, dtype=torch.float32), b.new_empty(b.shape, dtype=torch.float32)
+    shape = (torch.matmul(*shapes) if equation is None else torch.einsum(equation, *shapes)).shape
+    return a.new_empty(shape, dtype=dtype or conv.result_dtype(a, b))
+
+
+def _define_products() -> None:
+    names = "alpha", "residual", "beta", "activation", "multiplier", "out_dtype", "split_k"
+    define(
+        "gemm(Tensor a, Tensor b, Tensor? bias=None, float alpha=1.0, Tensor? residual=None, float beta=1.0, "
+        "str? activation=None, Tensor? multiplier=None, ScalarType? out_dtype=None, int? split_k=None) -> "
+        "Tensor",
+        lambda a, b, bias, *rest: gemm(a, b, bias, **dict(zip(names, rest, strict=True))),
+        lambda a, b, *rest: _fake_product(None, a, b, rest[-2]),
+        lambda a, b, bias, alpha, residual, beta, activation, multiplier, dtype, _: references.product(
+            None, a, b, bias, residual, multiplier, alpha, beta, activation
+        ).to(dtype or conv.result_dtype(a, b)),
+    )
+    define(
+        "contract(str equation, Tensor a, Tensor b, float alpha=1.0, Tensor? residual=None, float beta=1.0, "
+        "ScalarType? out_dtype=None) -> Tensor",
+        lambda equation, a, b, alpha, residual, beta, dtype: contract(
+            equation, a, b, alpha=alpha, residual=residual, beta=beta, out_dtype=dtype
+        ),
+        lambda equation, a, b, *rest: _fake_product(equation, a, b, rest[-1]),
+        lambda equation, a, b, alpha, residual, beta, dtype: references.product(
+            equation, a, b, None, residual, None, alpha, beta, None
+        ).to(dtype or conv.result_dtype(a, b)),
     )
 
 
@@ -106,7 +157,7 @@ def _define_transposed(rank: int) -> None:
     )
 
 
-def _define_backward_data() -> None:
+def _define_gradients() -> None:
     def reordered(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda shape, weight, gradient, stride, padding, dilation, groups: function(
             0, gradient, weight, None, stride, padding, shape, groups, dilation
@@ -118,6 +169,14 @@ def _define_backward_data() -> None:
         reordered(transposed.kernel),
         reordered(transposed.fake),
         reordered(transposed.differentiable),
+    )
+    define(
+        "conv_backward_weight(Tensor input, SymInt[] weight_shape, Tensor grad_output, int[1] stride=1, "
+        "int[1] padding=0, "
+        "int[1] dilation=1, int groups=1, ScalarType? out_dtype=None, int? split_k=None) -> Tensor",
+        conv.weight_kernel,
+        conv.fake_weight,
+        lambda input, *rest: conv.differentiable_weight(input, *rest).to(rest[-2] or input.dtype),
     )
 
 
@@ -179,8 +238,7 @@ def _define_experts() -> None:
         "Tensor? w1_scale=None, Tensor? w2_scale=None, Tensor? w1_bias=None, Tensor? w2_bias=None, "
         'str activation="silu", Tensor? expert_map=None, bool apply_router_weight_on_input=False, '
         "bool quantize_activations=False, bool as_fp8=False, "
-        "bool? interleaved=None, float? alpha=None, float? beta=None, float? limit=None, "
-        f"{_description('w1_')}, {_description('w2_')}) -> Tensor",
+        f"{_CHANGES}, {_description('w1_')}, {_description('w2_')}) -> Tensor",
         _moe_kernel,
         lambda x, *rest: x.new_empty(x.shape),
         _moe_differentiable,
@@ -337,7 +395,8 @@ _define_scaled(blockscale_gemm)
 for _rank in (1, 2, 3):
     _define_conv(_rank)
     _define_transposed(_rank)
-_define_backward_data()
+_define_gradients()
+_define_products()
 _define_experts()
 _define_route()
 _define_rearrangements()

@@ -78,8 +78,9 @@ def _operands_of(module: Any) -> dict[str, Any]:
 def _why_not_weight(module: Any, x: torch.Tensor, weight: torch.Tensor, scale: Any) -> str | None:
     if scale is None and weight.dtype is not x.dtype:
         return "the weights are not of x's type"
-    if weight.stride(-1) != 1:
-        return "the weights are not stored along K"
+    is_loadable = scale is None and weight.stride(-2) == 1 and not any(size % 8 for size in weight.shape[1:])
+    if weight.stride(-1) != 1 and not is_loadable and not gate.is_batch_invariant():
+        return "the weights are stored along neither K nor whole runs of rows"
     if scale is not None and not is_fp4(weight) and tuple(module.block_size or ()) not in ((), (128, 128)):
         return "the scales' blocks are not 128 x 128"
     return None

@@ -218,7 +218,7 @@ def test_a_layer_compiles_and_says_why_torch_serves_it(backend):
         return amdkern.nn.ConvTranspose2d(*arguments, **options, device=backend.device, dtype=torch.bfloat16)
 
     x, layer = backend.normal(1, 8, 3, 3), layer_of(8, 8, 2, 2)
-    assert "gradients" in layer.why_not(x)
+    assert layer.why_not(x) is None
     assert layer(x).requires_grad
     with torch.no_grad():
         assert "more than 16 phases" in layer_of(8, 8, 8, 8).why_not(x)

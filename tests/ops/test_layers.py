@@ -222,7 +222,7 @@ def test_a_convolutions_weight_changed_in_place_takes_effect(backend):
     assert torch.equal(pickle.loads(pickle.dumps(layer))(x), layer(x))
 
 
-def test_convolutions_that_go_to_torch(backend):
+def test_narrow_groups_go_to_torch_and_training_does_not(backend):
     x, narrow, trained = (
         backend.normal(1, 8, 5, 5),
         conv_layer(backend, 8, 8, 3, groups=2),
@@ -233,7 +233,7 @@ def test_convolutions_that_go_to_torch(backend):
     assert torch.equal(trained.bias.grad, torch.full_like(trained.bias, 9))
     assert calls(torch.nn.Sequential(narrow, trained)) == {
         "a group has several channels and fewer than 32 filters": 1,
-        "the call needs gradients": 1,
+        SERVED: 1,
     }
 
 

@@ -10,6 +10,8 @@ from support.moe import FORMATS, layer
 from support.scaled import PLAIN, Operand, put
 from support.tensors import assert_nothing_else_written, random_strides
 
+from buildlib import tables
+
 # The first is not sorted.
 one_and_many = pytest.mark.parametrize("tokens", [1, 5])
 
@@ -338,3 +340,28 @@ def test_a_long_row_is_quantised_where_it_lies(backend):
         quantize_activations=True,
     )
     case.assert_exact(case())
+
+
+@pytest.mark.parametrize("format", ["plain", "e2m1", "blocks"])
+@pytest.mark.parametrize(("tokens", "top_k", "count"), [(9, 2, 12), (20, 4, 70)])
+def test_sparse_routes_are_sorted_by_the_gemms_themselves(backend, format, tokens, top_k, count):
+    """One expert has more rows than a tile, and some routes have no expert."""
+    case = layer(backend, tokens, count, top_k, format=format, biases=True)
+    case.ids[:, 0], case.ids[1, 1], case.ids[2, 1] = 5, -1, 5
+    assert not backend.is_gpu or "sorted in the GEMMs" in explain(moe_gemm, **case.arguments())
+    case.assert_exact(case())
+
+
+@pytest.mark.parametrize("tokens", [1, 70])
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_experts_stored_by_k_are_loaded_where_they_lie(backend, dtype, tokens, interleaved):
+    activation = Activation("relu2", interleaved=interleaved, limit=3.0)
+    case = layer(backend, tokens, 2, 1, 72, 72, dtype=dtype, activation=activation, biases=True)
+    for weight in (case.w1, case.w2):
+        weight.codes = put(backend, weight.codes.mT.contiguous()).mT
+    assert (
+        not backend.is_gpu or explain(moe_gemm, **case.arguments()).count("variant unscaled_transposed") == 2
+    )
+    tiles = tables.tiles(tables.target_named(backend.name), "transposed_experts") if backend.is_gpu else ()
+    for variant in [f"unscaled_transposed_{tile}" for tile in tiles] or [None]:
+        case.assert_exact(case(variant=variant))

@@ -55,6 +55,16 @@ def calls_on(device):
             ((1, 8, 6), zeros(4, 8, 3), zeros(1, 4, 2), 2),
             {},
         ),
+        "conv_backward_weight": (
+            amdkern.conv_backward_weight,
+            (zeros(2, 8, 6), (4, 8, 3), zeros(2, 4, 4)),
+            {},
+        ),
+        "conv2d, in fp32": (amdkern.conv2d, (zeros(1, 4, 5, 5).float(), zeros(8, 4, 3, 3).float()), {}),
+        "gemm": (amdkern.gemm, (x, weight.T, zeros(24)), {"alpha": 2, "activation": "relu"}),
+        "gemm, in fp64 and split": (amdkern.gemm, (x.double(), weight.double().T), {"split_k": 2}),
+        "contract, staged": (amdkern.contract, ("akb,ck->cab", x.view(40, 32, 8), weight[:, :32]), {}),
+        "gated": (amdkern.wvsplitk_gemm, (x, int4), {"activation": amdkern.Activation("silu")}),
         "moe, one token": (amdkern.moe_gemm, (zeros(1, 64), *experts, *routes(1)), {}),
         "moe, sorted and quantised": (
             amdkern.moe_gemm,

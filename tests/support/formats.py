@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 
 import torch
-from amdkern import Quantized
+from amdkern import Quantized, quantize
 
 from buildlib import tables
-from support.scaled import FP4_VALUES, FP8, e8m0_values, needs_quantized, put
+from support.scaled import FP4_VALUES, FP8, e8m0_values, mx, needs_quantized, put
 
 E4M3 = torch.float8_e4m3fn
 
@@ -75,6 +75,40 @@ def weight_of(
     told = (block[0] or rows, block[1] or k) if says_block else None
     weight = Quantized(aligned(backend, data), put(backend, scale), format, block=told, parts=parts, **extras)
     return weight, values * spread(factors, block, parts or (rows,), k)
+
+
+WEIGHTS = "bf16", "fp8", "int8", "int4", "nvfp4", "mxfp8", "mxfp4"
+
+
+def any_weight(backend, format, *shape, exact=True):
+    """One of WEIGHTS, as its checkpoints usually are, and its values."""
+    if format == "bf16":
+        values = (torch.randint(-4, 5, shape) if exact else torch.randn(shape)).bfloat16()
+        return aligned(backend, values), values.double()
+    if format.startswith("mx"):
+        operand = mx(backend, shape, "e4m3" if format == "mxfp8" else "e2m1", exact)
+        return Quantized(operand.codes, operand.scale, format), operand.values
+    block = {"fp8": (128, 128), "int8": (1, None)}.get(format, (1, 128 if shape[-1] % 128 == 0 else 32))
+    return weight_of(backend, format, *shape, block=block, exact=exact, says_block=format != "nvfp4")
+
+
+def meta_weight(format, *shape):
+    """For questions about plans."""
+    if format == "bf16":
+        return torch.empty(shape, dtype=torch.bfloat16, device="meta")
+    small = quantize(torch.zeros(128, 128), format)
+    fields = {
+        name: torch.empty(
+            [size * whole // 128 for size, whole in zip(each.shape, shape, strict=False)],
+            dtype=each.dtype,
+            device="meta",
+        )
+        for name in ("data", "scale", "zero")
+        if (each := getattr(small, name)) is not None
+    }
+    fields["scale"] = fields["scale"][:, 0] if format == "int8" else fields["scale"]
+    whole = None if small.global_scale is None else small.global_scale.to("meta")
+    return Quantized(**fields, format=format, global_scale=whole)
 
 
 @dataclass(frozen=True)

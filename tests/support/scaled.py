@@ -197,7 +197,7 @@ def variants(backend):
     built = [
         kernel
         for kernel in tables.kernels(target)
-        if "B_FORMAT" in kernel.constants and not needs_quantized(kernel)
+        if "B_FORMAT" in kernel.constants and not needs_quantized(kernel) and "transposed" not in kernel.name
     ]
     return [
         *(_variant_of(kernel, target) for kernel in built),

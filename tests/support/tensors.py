@@ -11,7 +11,12 @@ from amdkern import _C
 from buildlib import tables
 
 HALF_TYPES = (torch.bfloat16, torch.float16)
+FILLER = -77
 _libc = ctypes.CDLL(None)
+
+
+def _filler(dtype):
+    return torch.nan if dtype.is_floating_point else FILLER
 
 
 @dataclass(frozen=True)
@@ -58,12 +63,12 @@ class Backend:
         return torch.frombuffer(memory, dtype=dtype, count=size // dtype.itemsize, offset=usable - size)
 
     def blank(self, shape, dtype, strides=None, offset=0):
-        """A view of NaNs, in a storage of NaNs that ends where the view does."""
+        """A view of NaNs, in a storage of NaNs that ends where the view does. Integers have FILLER."""
         strides = strides or torch.empty(shape, device="meta").stride()
         extent = (
             offset + 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
         )
-        return self.storage(extent, dtype).fill_(torch.nan).as_strided(shape, strides, offset)
+        return self.storage(extent, dtype).fill_(_filler(dtype)).as_strided(shape, strides, offset)
 
     def place(self, values, strides=None, offset=0):
         return self.blank(values.shape, values.dtype, strides, offset).copy_(values)
@@ -71,6 +76,10 @@ class Backend:
     def place_aligned(self, values):
         """A matrix whose rows are 16-byte aligned and have NaNs between them."""
         return self.place(values, (values.shape[1] // 8 * 8 + 8, 1))
+
+    def scattered(self, rng, values):
+        """With random strides, which half the time suit the tiles' loads."""
+        return self.place(values, random_strides(rng, values.shape, rng.random() < 0.5))
 
     def normal(self, *shape, dtype=torch.bfloat16):
         return self.place(torch.randn(shape).to(dtype))
@@ -98,7 +107,7 @@ def random_strides(rng, shape, aligned):
 
 def integers(*shape, dtype):
     """Small enough that every sum is exact in fp32, in any order."""
-    return torch.randint(-4, 5, shape).to(dtype)
+    return torch.randint(-4, 5, torch.empty(*shape, device="meta").shape).to(dtype)
 
 
 def reference(x, weight, bias=None):
@@ -130,5 +139,5 @@ def assert_near(result, wanted, magnitudes):
 def assert_nothing_else_written(out):
     """That all of a blank()'s storage outside the view is still NaN."""
     whole = torch.empty(0, dtype=out.dtype, device=out.device).set_(out.untyped_storage()).clone()
-    whole.as_strided(out.shape, out.stride(), out.storage_offset()).fill_(torch.nan)
-    assert whole.isnan().all()
+    whole.as_strided(out.shape, out.stride(), out.storage_offset()).fill_(_filler(out.dtype))
+    assert (whole.isnan() if out.is_floating_point() else whole == FILLER).all()

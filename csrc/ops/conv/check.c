@@ -133,21 +133,18 @@ static bool check_residual(const Tensor *residual, const Tensor *result, Error *
                 shape_text(residual).chars, shape_text(result).chars);
 }
 
-// Such a residual is safe, as the thread that reads an element is the one that writes it.
-static bool is_same_view(const Tensor *a, const Tensor *b) {
-    return a && b && a->data == b->data && same_dtype(a->dtype, b->dtype) && same_shape(a, b) &&
-           memcmp(a->strides, b->strides, (size_t)a->rank * sizeof *a->strides) == 0;
+bool check_conv_shapes(ConvCall *call, Tensor *result, Error *error) {
+    return check_conv_parameters(call, error) && check_channels(call, error) &&
+           check_scale_shapes(call, error) && describe_result(call, result, error);
 }
 
 bool conv_check(ConvCall *call, Platform platform, Tensor *result, Error *error) {
-    const Tensor *residual = is_same_view(call->residual, call->out) ? NULL : call->residual;
+    const Tensor *residual = unless_same_view(call->residual, call->out);
     const Tensor *const operands[] = {call->input,       call->weight,       call->bias, residual,
                                       call->input_scale, call->weight_scale, call->out,  call->workspace};
     const int count = sizeof operands / sizeof operands[0];
     begin_result(result, call->input->place);
     return check_places(operands, count, error) && check_conv_types(call, platform, &result->dtype, error) &&
-           check_conv_parameters(call, error) && check_channels(call, error) &&
-           check_scale_shapes(call, error) && describe_result(call, result, error) &&
-           check_residual(call->residual, result, error) &&
+           check_conv_shapes(call, result, error) && check_residual(call->residual, result, error) &&
            check_memory(operands, count, result, platform, error);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/cpu.h"
+#include "ops/product/product.h"
 #include "ops/tile/tile.h"
 
 typedef enum { EITHER, CHANNELS_FIRST, CHANNELS_LAST } ImageLayout;
@@ -23,6 +24,7 @@ ImageLayout layout_of(const Tensor *tensor, int rank);
 // Checks a call for a platform and describes its result, in the input's layout and with no memory yet.
 bool conv_check(ConvCall *call, Platform platform, Tensor *result, Error *error);
 bool check_conv_types(const ConvCall *call, Platform platform, DLDataType *result, Error *error);
+bool check_conv_shapes(ConvCall *call, Tensor *result, Error *error); // and describes the result
 bool check_conv_parameters(const ConvCall *call, Error *error);
 bool lay_out_result(const ConvCall *call, Tensor *result, Error *error); // whose shape is set
 bool parse_activation(const char *name, ActivationKind *kind, Error *error);
@@ -30,6 +32,8 @@ bool parse_activation(const char *name, ActivationKind *kind, Error *error);
 // For messages: by rank, as torch's documentation spells them.
 extern const char *const image_axes[], *const filter_axes[];
 const char *axis_name(const ConvCall *call, int axis);
+
+bool is_int8(const Tensor *tensor);
 
 // What the operands are multiplied as: the type of one that is not fp8, or else bfloat16.
 ElementType product_type(const ConvCall *call);
@@ -65,13 +69,15 @@ typedef enum {
     DEPTHWISE_CHANNELS,
     DEPTHWISE_PIXELS,
     DEPTHWISE_LINES,
-    DIRECT
+    DIRECT,
+    GENERAL
 } ConvPath;
 
 typedef struct {
     ConvPath path;
     CpuPlan cpu;
     TilePlan tiles; // for TILES, POINTWISE and FIRST_LAYER
+    Wishes wishes;  // for GENERAL
     Extent extent;
     int64_t tap_channels;    // a group's channels, with the zeros that packing adds
     int64_t filter_elements; // likewise
@@ -83,7 +89,7 @@ typedef struct {
 bool conv_plan(const Conv *whole, const Device *device, const char *variant, ConvPlan *plan, Error *error);
 Text conv_plan_text(const Conv *conv, const Device *device, const ConvPlan *plan);
 void describe_conv_shape(Text *text, const Conv *conv);
-void describe_conv_plan(Text *text, const Conv *conv, const ConvPlan *plan);
+void describe_conv_plan(Text *text, const Conv *conv, const Device *device, const ConvPlan *plan);
 const char *narrow_variant_name(ConvPath path);
 TileProblem conv_tile_problem(Extent extent, const ConvPlan *plan);
 
@@ -100,6 +106,11 @@ bool suits_shallow(const Conv *conv); // besides suiting the other
 bool suits_first_layer(const Conv *conv, const Device *device);
 bool suits_depthwise(const Conv *conv, const Device *device, ConvPath path);
 bool has_channels_inner(const Conv *conv); // in a weight that suits the first layer
+
+// fp32 on a GPU, and int8 everywhere.
+bool is_general_conv(const Conv *conv, const Device *device);
+void conv_as_product(const Conv *conv, GeneralProduct *product);
+bool run_general_conv(const Conv *conv, Runner runner);
 
 bool conv_run(const Conv *whole, const ConvPlan *plan, char *workspace, const Queue *queue, Error *error);
 

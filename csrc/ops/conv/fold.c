@@ -17,7 +17,7 @@ static MatrixView row_view(const Tensor *tensor) {
 static Format checked_format(const Tensor *tensor) {
     Format format = AS_FP32;
     if (tensor) format_of(tensor->dtype, &format);
-    return format;
+    return tensor && is_int8(tensor) ? INT8 : format;
 }
 
 static ConvAxis fold_axis(const ConvCall *call, const Tensor *out, int axis) {
@@ -47,7 +47,8 @@ Conv conv_fold(const ConvCall *call, const Tensor *out) {
                  .type = product_type(call),
                  .bias_type = checked_type(call->bias ? call->bias : out),
                  .residual_type = checked_type(call->residual ? call->residual : out),
-                 .out_type = checked_type(out)};
+                 .out_type = checked_type(out),
+                 .gives_int32 = out->dtype.code == kDLInt};
     for (int axis = 0; axis < CONV_AXES; axis++)
         conv.axes[axis] = fold_axis(call, out, axis - (CONV_AXES - rank));
     Error unused;
@@ -109,7 +110,8 @@ static int64_t cut_axis(Conv *part, int axis, int64_t start, int64_t outputs) {
     return first;
 }
 
-static void advance(ImageView *view, int64_t bytes, int64_t outer, int64_t channel, const int64_t *pixel) {
+static void advance_image(ImageView *view, int64_t bytes, int64_t outer, int64_t channel,
+                          const int64_t *pixel) {
     if (!view->data) return;
     view->data += bytes * (outer * view->outer + channel * view->channel);
     for (int axis = 0; pixel && axis < CONV_AXES; axis++)
@@ -130,10 +132,11 @@ Conv conv_part(const Conv *conv, Extent start, Extent size) {
     int64_t first[CONV_AXES];
     for (int axis = 0; axis < CONV_AXES; axis++)
         first[axis] = cut_axis(&part, axis, at[PIXELS + axis], size.along[PIXELS + axis]);
-    advance(&part.input, format_bytes(conv->input_format), at[IMAGES], at[GROUPS] * conv->channels, first);
-    advance(&part.weight, format_bytes(conv->weight_format), filter, 0, NULL);
-    advance(&part.out, element_bytes(conv->out_type), at[IMAGES], filter, at + PIXELS);
-    advance(&part.residual, element_bytes(conv->residual_type), at[IMAGES], filter, at + PIXELS);
+    advance_image(&part.input, format_bytes(conv->input_format), at[IMAGES], at[GROUPS] * conv->channels,
+                  first);
+    advance_image(&part.weight, format_bytes(conv->weight_format), filter, 0, NULL);
+    advance_image(&part.out, element_bytes(conv->out_type), at[IMAGES], filter, at + PIXELS);
+    advance_image(&part.residual, element_bytes(conv->residual_type), at[IMAGES], filter, at + PIXELS);
     advance_row(&part.bias, element_bytes(conv->bias_type), filter);
     advance_row(&part.weight_scale, format_bytes(conv->scale_format), filter);
     return part;

@@ -49,7 +49,8 @@ static int64_t padded_channels(const Conv *conv, const TileVariant *variant) {
 static const TileVariant *choose_tiles(const Conv *conv, const Device *device) {
     const int64_t tight = padded_channels(conv, &variants[mixed]),
                   loose = padded_channels(conv, &variants[uniform]);
-    const bool packs_anyway = tight != conv->channels || !tiles_load_input(conv, device);
+    const bool packs_anyway =
+        tight != conv->channels || (!tiles_load_input(conv, device) && !device->is_batch_invariant);
     return &variants[loose == tight || (4 * loose <= 5 * tight && packs_anyway) ? uniform : mixed];
 }
 
@@ -90,6 +91,10 @@ static bool try_as(ConvPath path, const TileVariant *variant, const Conv *conv, 
 // The direct kernel takes what the others cannot, and groups so narrow that it beats a nearly empty tile.
 static bool choose_path(const Conv *conv, const Device *device, ConvPlan *plan) {
     const bool is_narrow_group = conv->groups > 1 && conv->channels * conv->filters <= NARROW_GROUP;
+    // The other paths ask for strides and sizes that the batch may change.
+    if (device->is_batch_invariant)
+        return (!is_narrow_group && try_as(TILES, choose_tiles(conv, device), conv, device, plan)) ||
+               try_as(DIRECT, NULL, conv, device, plan);
     return try_as(DEPTHWISE_CHANNELS, NULL, conv, device, plan) ||
            try_as(DEPTHWISE_PIXELS, NULL, conv, device, plan) ||
            try_as(DEPTHWISE_LINES, NULL, conv, device, plan) ||
@@ -137,6 +142,11 @@ static bool plan_for_cpu(const Conv *conv, const Device *device, const char *var
 bool conv_plan(const Conv *whole, const Device *device, const char *variant, ConvPlan *plan, Error *error) {
     const Conv seen = without_skipped_input(whole), *conv = &seen;
     *plan = (ConvPlan){.path = ON_CPU};
+    if (is_general_conv(conv, device)) {
+        const Queue queue = {.device = *device};
+        *plan = (ConvPlan){.path = GENERAL, .wishes = wishes_of(variant, 0)};
+        return run_general_conv(conv, dry_runner(&queue, plan->wishes, &plan->workspace_bytes, NULL, error));
+    }
     if (device->target->platform == CPU) return plan_for_cpu(conv, device, variant, plan, error);
     if (variant && !find_variant(variant, device, plan, error)) return false;
     if (!conv->images) return true;
@@ -171,7 +181,14 @@ void describe_conv_shape(Text *text, const Conv *conv) {
     if (conv->groups > 1) append(text, " G=%" PRId64, conv->groups);
 }
 
-void describe_conv_plan(Text *text, const Conv *conv, const ConvPlan *plan) {
+void describe_conv_plan(Text *text, const Conv *conv, const Device *device, const ConvPlan *plan) {
+    if (plan->path == GENERAL) {
+        const Queue queue = {.device = *device};
+        int64_t bytes = 0;
+        Error unused;
+        run_general_conv(conv, dry_runner(&queue, plan->wishes, &bytes, text, &unused));
+        return;
+    }
     if (plan->path == ON_CPU)
         describe_cpu(text, plan->cpu);
     else if (plan->tiles.variant)
@@ -194,6 +211,6 @@ Text conv_plan_text(const Conv *conv, const Device *device, const ConvPlan *plan
         append(&text, "nothing to compute");
         return text;
     }
-    describe_conv_plan(&text, conv, plan);
+    describe_conv_plan(&text, conv, device, plan);
     return text;
 }

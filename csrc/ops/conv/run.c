@@ -118,6 +118,12 @@ bool conv_run(const Conv *whole, const ConvPlan *plan, char *workspace, const Qu
     if (logs_plans(queue)) log_once(conv_plan_text(whole, &queue->device, plan).chars);
     const Conv seen = without_skipped_input(whole), *conv = &seen;
     if (!conv->images) return true;
+    if (plan->path == GENERAL)
+        return run_general_conv(conv, (Runner){.queue = queue,
+                                               .wishes = plan->wishes,
+                                               .workspace = workspace,
+                                               .error = error}) &&
+               finish_queue(queue, error);
     const Extent extent = extent_for_output(conv, plan);
     Extent start = {{0}};
     do {

@@ -106,8 +106,7 @@ bool transposed_check(TransposedCall *call, Platform platform, Tensor *result, E
     const int count = sizeof operands / sizeof operands[0];
     begin_result(result, conv->input->place);
     return check_places(operands, count, error) &&
-           check_product_types(conv->input, conv->weight, conv->bias, NULL, platform, &result->dtype,
-                               error) &&
+           check_product_types(conv->input, conv->weight, conv->bias, NULL, true, &result->dtype, error) &&
            check_conv_parameters(conv, error) && check_channels(call, error) &&
            describe_result(call, result, error) && check_memory(operands, count, result, platform, error);
 }

@@ -50,7 +50,7 @@ static Conv as_staged(const Conv *whole, const TransposedPlan *plan, char *works
 
 // Otherwise each phase would pack all the input, and scatter single elements over every line of the result.
 static void choose_staging(const Conv *whole, const Device *device, bool has_phases, TransposedPlan *plan) {
-    const bool takes_tiles = device->target->platform != CPU && has_phases;
+    const bool takes_tiles = device->target->platform != CPU && whole->type != FP32 && has_phases;
     plan->stages_input = takes_tiles && whole->channels % PIECE_ELEMENTS == 0 &&
                          !tiles_load_input(whole, device) && staged_bytes(whole, false) <= MAX_STAGED_BYTES;
     plan->stages_out = takes_tiles && whole->filters % PIECE_ELEMENTS == 0 && whole->out.channel != 1 &&
@@ -61,7 +61,7 @@ static bool plan_phase(const Conv *phase, const Device *device, TransposedPlan *
     ConvPlan own;
     if (!conv_plan(phase, device, *plan->variant.chars ? plan->variant.chars : NULL, &own, error))
         return false;
-    if (!plan->phases++) describe_conv_plan(&plan->choices, phase, &own);
+    if (!plan->phases++) describe_conv_plan(&plan->choices, phase, device, &own);
     plan->workspace_bytes = larger(plan->workspace_bytes, plan->scratch_offset + own.workspace_bytes);
     return true;
 }
@@ -152,7 +152,8 @@ bool transposed_run(const Conv *whole, const TransposedPlan *plan, char *workspa
     if (plan->stages_input &&
         !run_permutation(staging_of(whole, false, staged.input.data, &view), queue, error))
         return false;
-    if (plan->fills && !run_forward(&fill, is_on_cpu(queue) ? NULL : "direct", NULL, 0, queue, error))
+    if (plan->fills &&
+        !run_forward(&fill, is_on_cpu(queue) || whole->type == FP32 ? NULL : "direct", NULL, 0, queue, error))
         return false;
     PhaseFamily families[PHASE_FAMILIES];
     const int count = find_families(whole, families);

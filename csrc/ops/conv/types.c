@@ -22,18 +22,20 @@ static bool is_fp8(const Tensor *tensor) {
     return format_of(tensor->dtype, &format) && codec_of(format) == FP8;
 }
 
+bool is_int8(const Tensor *tensor) { return same_dtype(tensor->dtype, dtype_of_format(INT8)); }
+
 ElementType product_type(const ConvCall *call) {
     if (!is_fp8(call->input)) return checked_type(call->input);
     return is_fp8(call->weight) ? BF16 : checked_type(call->weight);
 }
 
-static bool check_operand(const Tensor *tensor, Platform platform, Error *error) {
+static bool check_operand(const Tensor *tensor, Error *error) {
     ElementType type = BF16;
-    if (is_fp8(tensor) || (element_type_of(tensor->dtype, &type) && (type != FP32 || platform == CPU)))
-        return true;
-    return FAIL(error, TYPE_ERROR, "%s is %s, but must be %s", tensor->name, dtype_text(tensor->dtype).chars,
-                platform == CPU ? "bfloat16, float16, float32 or a float8 type"
-                                : "bfloat16, float16 or a float8 type on a GPU");
+    return is_fp8(tensor) || element_type_of(tensor->dtype, &type) ||
+           FAIL(error, TYPE_ERROR,
+                "%s is %s, but must be bfloat16, float16, float32 or a float8 type, or int8 like the other "
+                "operand",
+                tensor->name, dtype_text(tensor->dtype).chars);
 }
 
 // Only an fp8 operand has a scale. The input's is float32.
@@ -62,15 +64,32 @@ static bool check_addend(const ConvCall *call, const Tensor *addend, DLDataType 
                 dtype_text(result).chars);
 }
 
+static bool check_int8_types(const ConvCall *call, DLDataType *result, Error *error) {
+    ActivationKind activation = NO_ACTIVATION;
+    if (!choose_result_type(INT8, call->out_dtype, result, error) ||
+        !parse_activation(call->activation, &activation, error))
+        return false;
+    if (activation && result->code == kDLInt)
+        return FAIL(error, TYPE_ERROR, "an int32 result takes no activation: pass a float out_dtype");
+    return check_scale_type(call->input, call->input_scale, true, error) &&
+           check_scale_type(call->weight, call->weight_scale, false, error) &&
+           check_term_type(call->bias, *result, error) && check_term_type(call->residual, *result, error);
+}
+
 bool check_conv_types(const ConvCall *call, Platform platform, DLDataType *result, Error *error) {
     const Tensor *input = call->input, *weight = call->weight;
-    if (!check_operand(input, platform, error)) return false;
+    if (is_int8(input) && is_int8(weight)) return check_int8_types(call, result, error);
+    if (!check_operand(input, error)) return false;
+    if (platform != CPU && is_fp8(input) != is_fp8(weight) && product_type(call) == FP32)
+        return FAIL(error, TYPE_ERROR,
+                    "input is %s and weight %s, but on a GPU float8 meets only bfloat16, float16 or float8",
+                    dtype_text(input->dtype).chars, dtype_text(weight->dtype).chars);
     if (!is_fp8(input) && !is_fp8(weight) && !same_dtype(weight->dtype, input->dtype))
         return FAIL(error, TYPE_ERROR, "weight is %s, but must be %s like input, or a float8 type",
                     dtype_text(weight->dtype).chars, dtype_text(input->dtype).chars);
     ElementType out_type = product_type(call);
     ActivationKind activation = NO_ACTIVATION;
-    if (!check_operand(weight, platform, error) ||
+    if (!check_operand(weight, error) ||
         (call->out_dtype && !parse_out_dtype(call->out_dtype, &out_type, error)))
         return false;
     *result = dtype_of(out_type);

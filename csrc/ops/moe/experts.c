@@ -7,21 +7,7 @@
 
 enum { FAR = BUFFER_REACH / 2 };
 
-// A gated tile reaches from its gates to their ups, and an interleaved one over twice the rows.
-static bool has_loadable_experts(const ExpertGemms *gemms) {
-    const Operand *b = &gemms->gemm.b;
-    const int64_t rows = gemms->activation.up_rows + (LARGEST_TILE_SIDE << gemms->activation.row_shift);
-    return b->codes.batch_stride % PIECE_BYTES == 0 && b->codes.group_stride / SHUFFLE_ROWS <= FAR / rows &&
-           larger(b->scales.group_stride, gemms->gemm.scale_map.zeros.group_stride) / SHUFFLE_ROWS <=
-               FAR / rows;
-}
-
-// The first column whose up enters a block of scales that its gate does not, or zero if there is none.
-static int seam_of(const ExpertGemms *gemms) {
-    const Operand *b = &gemms->gemm.b;
-    const int up_rows = gemms->activation.up_rows, seam = -up_rows & (SCALE_BLOCK - 1);
-    return b->scaling == BLOCK_SCALED && !b->gap && !gemms->activation.row_shift && seam < up_rows ? seam : 0;
-}
+static int seam_of(const ExpertGemms *gemms) { return gate_seam(&gemms->gemm, gemms->activation); }
 
 // As if every tile that is cut at a seam were two whole ones.
 static int64_t tiled_columns(const ExpertGemms *gemms, int width, int seam) {
@@ -33,11 +19,12 @@ static int64_t tiled_columns(const ExpertGemms *gemms, int width, int seam) {
 }
 
 static ScaledProblem problem_of(const ExpertGemms *gemms) {
-    return (ScaledProblem){.gemm = gemms->gemm,
-                           .is_grouped = true,
-                           .needs_gather = !has_loadable_experts(gemms) || seam_of(gemms) % SHUFFLE_ROWS,
-                           .cuts_shuffle_groups =
-                               gemms->activation.row_shift || gemms->activation.up_rows % SHUFFLE_ROWS};
+    return (ScaledProblem){
+        .gemm = gemms->gemm,
+        .is_grouped = true,
+        .needs_gather = gemms->gemm.b.codes.batch_stride % PIECE_BYTES ||
+                        !reaches_gates(&gemms->gemm, gemms->activation) || seam_of(gemms) % SHUFFLE_ROWS,
+        .cuts_shuffle_groups = gemms->activation.row_shift || gemms->activation.up_rows % SHUFFLE_ROWS};
 }
 
 bool can_gather(const ScaledGemm *gemm, int64_t tokens) {

@@ -6,7 +6,7 @@
 
 bool check_tokens(const Tensor *x, Platform platform, Error *error) {
     DLDataType dtype;
-    if (!check_product_types(x, x, NULL, NULL, platform, &dtype, error)) return false;
+    if (!check_product_types(x, x, NULL, NULL, platform == CPU, &dtype, error)) return false;
     return (x->rank == 2 && x->shape[1] <= MAX_EXPERT_SIDE) ||
            FAIL(error, VALUE_ERROR, "x has shape %s, but must be a matrix with at most 2^24 columns",
                 shape_text(x).chars);

@@ -31,9 +31,7 @@ static bool check_scaled_types(ScaledCall *call, Platform platform, DLDataType *
         call->operation == WVSPLITK_GEMM && !is_quantized(call->a.format) ? TYPE_OF(call->a.format) : BF16;
     if (call->out_dtype && !parse_out_dtype(call->out_dtype, &type, error)) return false;
     *result = dtype_of(type);
-    return !call->bias || element_type_of(call->bias->dtype, &type) ||
-           FAIL(error, TYPE_ERROR, "bias is %s, but must be bfloat16, float16 or float32",
-                dtype_text(call->bias->dtype).chars);
+    return check_float_term(call->bias, error);
 }
 
 static bool check_types(ScaledCall *call, Platform platform, DLDataType *result, Error *error) {
@@ -41,8 +39,8 @@ static bool check_types(ScaledCall *call, Platform platform, DLDataType *result,
     if (call->operation != WVSPLITK_GEMM || call->b.description.format ||
         !element_type_of(call->b.codes->dtype, &type))
         return check_scaled_types(call, platform, result, error);
-    return check_product_types(call->a.codes, call->b.codes, call->bias, call->out_dtype, platform, result,
-                               error) &&
+    return check_product_types(call->a.codes, call->b.codes, call->bias, call->out_dtype, platform == CPU,
+                               result, error) &&
            check_float_scaled_activations(&call->a, FP8, platform, error) &&
            check_unscaled_weight(&call->b, 0, error);
 }
@@ -58,14 +56,16 @@ static bool check_k(const ScaledCall *call, Error *error) {
 }
 
 bool scaled_check(ScaledCall *call, Platform platform, Tensor *result, Error *error) {
-    const Tensor *const operands[] = {call->a.codes,  call->b.codes, call->a.scales,
-                                      call->b.scales, call->b.zeros, call->b.global_scale,
-                                      call->bias,     call->out,     call->workspace};
+    const Tensor *const operands[] = {call->a.codes,  call->b.codes,
+                                      call->a.scales, call->b.scales,
+                                      call->b.zeros,  call->b.global_scale,
+                                      call->bias,     unless_same_view(call->finish.residual, call->out),
+                                      call->out,      call->workspace};
     const int count = sizeof operands / sizeof operands[0];
     DLDataType dtype;
     return check_places(operands, count, error) && check_types(call, platform, &dtype, error) &&
            check_k(call, error) && describe_like(result, call->a.codes, dtype, call->b.rows, error) &&
-           check_bias_shape(call->bias, result, error) &&
+           check_bias_shape(call->bias, result, error) && check_finish(&call->finish, result, error) &&
            check_memory(operands, count, result, platform, error);
 }
 
@@ -85,7 +85,8 @@ static Operand activations_operand(const GivenOperand *a, TokenAxis tokens) {
 void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *problem) {
     const Tensor *bias = call->bias;
     *problem = (ScaledProblem){.operation = call->operation, .gemm = gemm_of_weight(&call->b, 0)};
-    const TokenAxis tokens = fold_tokens(call->a.codes, call->a.scales, bias, out, &problem->repeats);
+    const TokenAxis tokens =
+        fold_tokens(call->a.codes, call->a.scales, bias, call->finish.residual, out, &problem->repeats);
     ScaledGemm *gemm = &problem->gemm;
     gemm->a = activations_operand(&call->a, tokens);
     gemm->bias = (MatrixView){bias ? bias->data : NULL, tokens.bias, stride_from_end(bias, 1)};
@@ -93,4 +94,5 @@ void scaled_fold(const ScaledCall *call, const Tensor *out, ScaledProblem *probl
     gemm->tokens = tokens.size;
     gemm->bias_type = checked_type(bias ? bias : out);
     gemm->out_type = checked_type(out);
+    gemm->finish = fold_finish(&call->finish, gemm->rows, tokens.residual);
 }

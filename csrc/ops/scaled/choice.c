@@ -54,12 +54,14 @@ static const ScaledVariant *cheapest(const Candidates *all, const ScaledProblem 
     for (int i = 0; i < all->count; i++)
         top[all->of[i]->kind] = (int)larger(top[all->of[i]->kind], rank_of(all->of[i]));
     const ScaledVariant *best = &scaled_variants[scaled_variant_count - 1];
+    const bool streams = problem->must_stream && all->of[0]->kind == STREAMED;
     TilePlan least = {0};
     for (int i = 0; i < all->count; i++) {
         const ScaledVariant *variant = all->of[i];
-        if (is_outranked(variant, top[variant->kind])) continue;
+        if (is_outranked(variant, top[variant->kind]) || (streams && variant->kind != STREAMED)) continue;
         TilePlan plan = open_plan(variant, problem);
         if (problem->splits) plan.splits = problem->splits;
+        if (device->is_batch_invariant) plan.most_rows = 0; // which an expert layer's batch decides
         plan = plan_tiles(size, device, plan);
         if (least.shape && !is_better(size, plan, least)) continue;
         best = variant;
@@ -82,6 +84,8 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TilePro
     all.count = 0;
     for (int i = 0; i < scaled_variant_count; i++)
         if (can_take(&scaled_variants[i], problem, device)) all.of[all.count++] = &scaled_variants[i];
+    if (!name && device->is_batch_invariant)
+        return cheapest(&all, problem, invariant_reference, device, tiles);
     if (!name) return cheapest(&all, problem, size, device, tiles);
     for (int i = 0; i < all.count; i++) {
         *tiles = open_plan(all.of[i], problem);

@@ -38,8 +38,8 @@ static void plan_workspace(const ScaledGemm *gemm, ScaledPlan *plan) {
             : 0;
 }
 
-bool scaled_plan(const ScaledProblem *problem, const Device *device, const char *variant, int splits,
-                 ScaledPlan *plan, Error *error) {
+static bool plan_gemm(const ScaledProblem *problem, const Device *device, const char *variant, int splits,
+                      ScaledPlan *plan, Error *error) {
     const ScaledGemm *gemm = &problem->gemm;
     *plan = (ScaledPlan){0};
     if (device->target->platform == CPU)
@@ -54,6 +54,11 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     if (!plan->variant) return false;
     plan->dequantizes = needs_dequantizing_pass(problem, plan->variant);
     if (splits) plan->tiles.splits = splits;
+    if (device->is_batch_invariant) {
+        if (!plan->tiles.splits) plan->tiles.splits = invariant_splits(gemm->rows, gemm->k, device);
+        plan->tiles.has_mx_rows = false; // a producer's flags are for the whole tile
+        plan->redoes_flagged_rows = plan->dequantizes && gemm->a.scaling == MX_SCALED;
+    }
     plan_launches(gemm, device, plan);
     plan->tiles = plan_tiles(one_launch(gemm, plan), device, plan->tiles);
     if (dequantizes_in_producer(one_launch(gemm, plan), device, plan->tiles)) plan->dequantizes = false;
@@ -62,6 +67,29 @@ bool scaled_plan(const ScaledProblem *problem, const Device *device, const char 
     plan->tiles.splits = 1; // they were the plan's own idea, and the dequantised tokens leave them no room
     plan->tiles = plan_tiles(one_launch(gemm, plan), device, plan->tiles);
     plan_workspace(gemm, plan);
+    return true;
+}
+
+static bool finishes_itself(const ScaledGemm *gemm, const ScaledPlan *plan) {
+    const Activation activation = gemm->finish.activation;
+    if (plan->cpu.kernels || plan->variant->kind != STREAMED || plan->tiles.splits > 1) return false;
+    return !activation.up_rows || (plan->launch_rows >= gemm->rows && reaches_gates(gemm, activation) &&
+                                   !gate_seam(gemm, activation));
+}
+
+bool scaled_plan(const ScaledProblem *problem, const Device *device, const char *variant, int splits,
+                 ScaledPlan *plan, Error *error) {
+    const ScaledGemm *gemm = &problem->gemm;
+    if (!has_finish(&gemm->finish)) return plan_gemm(problem, device, variant, splits, plan, error);
+    ScaledProblem tried = *problem;
+    tried.must_stream = gemm->tokens <= DECODE_TOKENS && !variant;
+    if (!plan_gemm(&tried, device, variant, tried.must_stream ? 1 : splits, plan, error)) return false;
+    if (finishes_itself(gemm, plan)) return true;
+    tried.must_stream = false;
+    tried.gemm = unfinished_scaled(*gemm, NULL);
+    plan_gemm(&tried, device, variant, splits, plan, error);
+    plan->sums_bytes = finish_bytes(gemm->tokens, gemm->rows);
+    plan->workspace_bytes += plan->sums_bytes;
     return true;
 }
 
@@ -78,6 +106,7 @@ Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const 
         describe_tiles(&text, one_launch(gemm, plan), plan->tiles);
     if (plan->dequantizes)
         append(&text, ", after dequantising %" PRId64 " tokens at a time", plan->launch_tokens);
+    if (plan->sums_bytes) append(&text, ", finished by a pass");
     describe_repeats(&text, &problem->repeats);
     return text;
 }

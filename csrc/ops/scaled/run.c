@@ -6,20 +6,8 @@ static void advance_tokens(ScaledGemm *gemm, TokenAxis offsets) {
     if (offsets.x) gemm->a.codes.data += offsets.x * (PIECE_BYTES >> gemm->a.codes.run_log2);
     if (offsets.scale) gemm->a.scales.data += offsets.scale * (format_bits(gemm->a.scale_format) / 8);
     advance(&gemm->bias, gemm->bias_type, offsets.bias);
+    advance(&gemm->finish.residual, gemm->finish.residual_type, offsets.residual);
     advance(&gemm->out, gemm->out_type, offsets.out);
-}
-
-static void advance_operand(Operand *operand, int64_t rows) {
-    if (operand->codes.data) operand->codes.data = item_at(&operand->codes, rows, 0);
-    if (operand->scales.data) operand->scales.data = scale_at(operand, rows, 0);
-}
-
-static ScaledGemm tokens_from(ScaledGemm gemm, int64_t token, int64_t most) {
-    advance_operand(&gemm.a, token);
-    advance_tokens(&gemm,
-                   (TokenAxis){.bias = token * gemm.bias.row_stride, .out = token * gemm.out.row_stride});
-    gemm.tokens = smaller(gemm.tokens - token, most);
-    return gemm;
 }
 
 static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
@@ -34,6 +22,7 @@ static ScaledGemm rows_from(ScaledGemm gemm, int64_t row, int64_t most) {
         gemm.row_scale.data = (char *)gemm.row_scale.data +
                               row * gemm.row_scale.column_stride * (format_bits(gemm.row_scale_format) / 8);
     advance(&gemm.bias, gemm.bias_type, row * gemm.bias.column_stride);
+    advance(&gemm.finish.residual, gemm.finish.residual_type, row * gemm.finish.residual.column_stride);
     advance(&gemm.out, gemm.out_type, row * gemm.out.column_stride);
     gemm.rows = smaller(gemm.rows - row, most);
     return gemm;
@@ -91,26 +80,60 @@ TileLaunch scaled_launch(const ScaledGemm *gemm, Activation activation, const Sc
 static bool multiply(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, TileArgs *args,
                      const Queue *queue, Error *error) {
     TileLaunch launch =
-        scaled_launch(gemm, (Activation){0}, plan->variant, plan->tiles, queue->device.target, args);
-    launch.problem = (TileProblem){1, gemm->tokens, gemm->rows, gemm->k};
+        scaled_launch(gemm, gemm->finish.activation, plan->variant, plan->tiles, queue->device.target, args);
+    launch.out.residual = finishing_output(&gemm->finish, gemm->out, gemm->out_type, gemm->tokens).residual;
+    launch.out.residual_type = gemm->finish.residual_type;
+    launch.problem = (TileProblem){1, gemm->tokens, finished_columns(&gemm->finish, gemm->rows), gemm->k};
     launch.partial_sums = workspace ? workspace + plan->partial_offset : NULL;
     return launch_tiles(&launch, queue, error);
+}
+
+static bool multiply_and_redo(const ScaledGemm *gemm, const ScaledPlan *plan, char *workspace, TileArgs args,
+                              const Queue *queue, Error *error) {
+    const uint32_t *flagged_rows = args.flagged_rows;
+    args.flagged_rows = NULL;
+    if (!multiply(gemm, plan, workspace, &args, queue, error)) return false;
+    const ScaledProblem any = {.gemm = *gemm, .needs_gather = true};
+    ScaledPlan gather = {0};
+    gather.variant =
+        choose_scaled_variant(&any, invariant_reference, &queue->device, "gather", &gather.tiles, error);
+    const int64_t most = queue->device.max_grid / ceil_div(gemm->rows, GATHER_COLUMNS) * GATHER_ROWS;
+    for (int64_t token = 0; token < gemm->tokens; token += most) {
+        const ScaledGemm part = scaled_tokens_from(*gemm, token, most);
+        TileArgs own = {.a = part.a,
+                        .given_a = part.a,
+                        .flagged_rows = flagged_rows + token,
+                        .redoes_flagged_rows = true};
+        gather.tiles =
+            plan_tiles((TileProblem){1, part.tokens, part.rows, part.k}, &queue->device, gather.tiles);
+        if (!multiply(&part, &gather, NULL, &own, queue, error)) return false;
+    }
+    return true;
 }
 
 static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan, char *workspace,
                        const Queue *queue, Error *error) {
     for (int64_t token = 0; token < gemm->tokens; token += plan->launch_tokens) {
-        const ScaledGemm tokens = tokens_from(*gemm, token, plan->launch_tokens);
+        const ScaledGemm tokens = scaled_tokens_from(*gemm, token, plan->launch_tokens);
         TileArgs args = {.a = tokens.a, .given_a = tokens.a};
         if (plan->dequantizes &&
             !dequantize_tokens(&tokens, is_aligned, plan, workspace, &args, queue, error))
             return false;
         for (int64_t row = 0; row < gemm->rows; row += plan->launch_rows) {
             const ScaledGemm part = rows_from(tokens, row, plan->launch_rows);
-            if (!multiply(&part, plan, workspace, &args, queue, error)) return false;
+            if (!(plan->redoes_flagged_rows ? multiply_and_redo(&part, plan, workspace, args, queue, error)
+                                            : multiply(&part, plan, workspace, &args, queue, error)))
+                return false;
         }
     }
     return true;
+}
+
+ScaledGemm unfinished_scaled(ScaledGemm gemm, void *sums) {
+    gemm.out = (MatrixView){sums, gemm.rows, 1};
+    gemm.out_type = FP32;
+    gemm.finish = (Finish){0};
+    return gemm;
 }
 
 bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *workspace, const Queue *queue,
@@ -121,8 +144,14 @@ bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *work
     for (int64_t index = 0; index < repeat_count(&problem->repeats); index++) {
         ScaledGemm gemm = problem->gemm;
         advance_tokens(&gemm, repeat_offsets(&problem->repeats, index));
-        if (!(plan->cpu.kernels ? cpu_scaled_gemm(&gemm, plan->cpu, error)
-                                : run_on_gpu(&gemm, is_aligned, plan, workspace, queue, error)))
+        const FinishJob job = {gemm.finish, (const float *)workspace, gemm.out, gemm.out_type, gemm.tokens,
+                               gemm.rows};
+        if (plan->sums_bytes) gemm = unfinished_scaled(gemm, workspace);
+        if (!(plan->cpu.kernels
+                  ? cpu_scaled_gemm(&gemm, plan->cpu, error)
+                  : run_on_gpu(&gemm, is_aligned, plan, workspace ? workspace + plan->sums_bytes : NULL,
+                               queue, error)) ||
+            (plan->sums_bytes && !run_finish(&job, queue, error)))
             return false;
     }
     return finish_queue(queue, error);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/cpu.h"
+#include "ops/finish.h"
 #include "ops/scaled/operand.h"
 #include "ops/tile/tile.h"
 #include "ops/tokens.h"
@@ -19,6 +20,7 @@ typedef struct {
     GivenOperand a, b;
     const Tensor *bias, *out, *workspace; // null if left out
     const char *out_dtype;                // null for the default
+    FinishCall finish;
 } ScaledCall;
 
 // Checks a call for a platform, completes its operands, and describes its result.
@@ -31,6 +33,7 @@ typedef struct {
     bool is_grouped;          // so that `a` must be taken as it is
     bool needs_gather;        // for a reason that `gemm` does not show
     bool cuts_shuffle_groups; // a gated tile's halves are not whole preshuffle groups
+    bool must_stream;         // if any streaming kernel can take it
     int splits, most_rows;    // that a plan must have, as in TilePlan
 } ScaledProblem;
 
@@ -46,7 +49,7 @@ typedef struct {
     Format a_format, b_format;
     Scaling b_scaling;
     int group_k;
-    bool b_direct, scales_direct, scale_words, as_is;
+    bool b_direct, scales_direct, scale_words, as_is, transposes_b;
 } ScaledVariant;
 
 static inline bool is_native(const ScaledVariant *variant) { return variant->product >= NATIVE_FP8; }
@@ -69,6 +72,12 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TilePro
 
 // Whether rows have unit stride, start at whole pieces and lie within a buffer's reach.
 bool has_loadable_codes(const ScaledProblem *problem, const Operand *operand);
+
+// Whether a gated tile's offsets reach the weight's ups and their scales.
+bool reaches_gates(const ScaledGemm *gemm, Activation activation);
+
+// The first column whose up enters a block of scales that its gate does not, or zero if there is none.
+int gate_seam(const ScaledGemm *gemm, Activation activation);
 
 // Whether the variant needs the dequantising pass, and whether the chip has a variant that takes `a` as
 // codes.
@@ -95,6 +104,8 @@ typedef struct {
     TilePlan tiles;
     bool dequantizes;                   // a pass first makes 16-bit rows of `a`
     int64_t launch_tokens, launch_rows; // the most that one grid and the workspace take
+    bool redoes_flagged_rows;           // in a launch of their own, which leaves the other rows' bits alone
+    int64_t sums_bytes;                 // before the rest of the workspace, if a pass does the finish
     int64_t flags_offset, partial_offset, workspace_bytes;
 } ScaledPlan;
 
@@ -102,6 +113,9 @@ typedef struct {
 bool scaled_plan(const ScaledProblem *problem, const Device *device, const char *variant, int splits,
                  ScaledPlan *plan, Error *error);
 Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const ScaledPlan *plan);
+
+// What the GEMM computes where a pass does its finish.
+ScaledGemm unfinished_scaled(ScaledGemm gemm, void *sums);
 
 bool scaled_run(const ScaledProblem *problem, const ScaledPlan *plan, char *workspace, const Queue *queue,
                 Error *error);

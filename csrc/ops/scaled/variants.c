@@ -36,6 +36,7 @@ const ScaledVariant scaled_variants[] = {
      false,                                                                                                  \
      false,                                                                                                  \
      (product) == NATIVE_MX,                                                                                 \
+     false,                                                                                                  \
      false},
 #include "scaled/stream_variants.def"
 #undef VARIANT
@@ -52,8 +53,15 @@ const ScaledVariant scaled_variants[] = {
      b_direct,                                                                                               \
      scales_direct,                                                                                          \
      scale_words,                                                                                            \
-     as_is},
+     as_is,                                                                                                  \
+     false},
 #include "scaled/variants.def"
+#undef VARIANT
+#define VARIANT(name, body, tiles, types, ...)                                                               \
+    {.tile = TILE_VARIANT(name, tiles, types, PLAIN, AS_BF16, AS_BF16, UNSCALED, STEP_ELEMENTS, 1, false),   \
+     .kind = TILED,                                                                                          \
+     .transposes_b = true},
+#include "scaled/transposed_variants.def"
 #undef VARIANT
     {.tile = TILE_VARIANT(gather, "", "", DEQUANTIZED, AS_BF16, AS_BF16, UNSCALED, MX_BLOCK, 1, false),
      .kind = ANY_STRIDES},
@@ -90,6 +98,28 @@ static bool has_loadable_scales(const Operand *operand) { return has_loadable_it
 
 static bool is_loadable(const ScaledProblem *problem, const Operand *operand) {
     return has_loadable_codes(problem, operand) && has_loadable_scales(operand);
+}
+
+// A thread loads whole runs of rows, and no run may lie across a gate's end.
+static bool has_transposed_experts(const ScaledProblem *problem) {
+    const ItemView *codes = &problem->gemm.b.codes;
+    return problem->is_grouped && !problem->gemm.is_shuffled && codes->row_stride == 2 &&
+           is_in_reach(codes->item_stride) &&
+           ((uintptr_t)codes->data | (uintptr_t)codes->item_stride) % PIECE_BYTES == 0 &&
+           problem->gemm.rows % (2L * TRANSPOSED_RUN) == 0;
+}
+
+bool reaches_gates(const ScaledGemm *gemm, Activation activation) {
+    const int64_t of_scales = larger(gemm->b.scales.group_stride, gemm->scale_map.zeros.group_stride);
+    return gate_is_in_reach(activation, larger(gemm->b.codes.group_stride, of_scales) / SHUFFLE_ROWS);
+}
+
+int gate_seam(const ScaledGemm *gemm, Activation activation) {
+    const int seam = -activation.up_rows & (SCALE_BLOCK - 1);
+    return gemm->b.scaling == BLOCK_SCALED && !gemm->b.gap && !activation.row_shift &&
+                   seam < activation.up_rows
+               ? seam
+               : 0;
 }
 
 // The tensor data mover copies rows of bytes, and takes a stride of zero for something else.
@@ -174,11 +204,20 @@ bool suits_dequantizing_producer(const ScaledProblem *problem, const ScaledVaria
            !problem->gemm.is_shuffled;
 }
 
+// Recoding a token's NaN sends the rest of its tile to the fallback too.
+static bool is_batch_invariant_variant(const ScaledVariant *variant, const ScaledGemm *gemm,
+                                       const Target *target) {
+    return variant->kind == TILED && !(variant->product == NATIVE_FP8 && gemm->a.format != target->fp8);
+}
+
 bool can_take(const ScaledVariant *variant, const ScaledProblem *problem, const Device *device) {
     const ScaledGemm *gemm = &problem->gemm;
     if (variant->kind == ANY_STRIDES) return true;
-    if (!gemm->k || problem->needs_gather || !is_loadable(problem, &gemm->b) ||
+    if (!gemm->k || problem->needs_gather ||
+        !(variant->transposes_b ? has_transposed_experts(problem) : is_loadable(problem, &gemm->b)) ||
         codec_of(gemm->b.format) != codec_of(variant->b_format) || !has_its_scaling(variant, gemm))
+        return false;
+    if (device->is_batch_invariant && !is_batch_invariant_variant(variant, gemm, device->target))
         return false;
     const TileShape *tile = smallest_tile(&variant->tile, device);
     if (!tile || (variant->tile.cluster > 1 && device->lacks_multicast)) return false;

@@ -33,7 +33,10 @@ static void describe_tma_tensors(const TileLaunch *product, TmaTensor *sources) 
     sources[MAP_OF_OUT] = product->plan.shape->rows >= TMA_STORE_SIDE
                               ? output_for_tma(&product->args->out, problem.rows, columns)
                               : (TmaTensor){0};
-    sources[EDGE_MAP_OF_A] = product->is_grouped ? (TmaTensor){0} : edge_for_tma(product->a, problem.rows);
+    sources[EDGE_MAP_OF_A] =
+        product->is_grouped
+            ? (TmaTensor){0}
+            : edge_for_tma(product->a, product->product_rows ? product->product_rows : problem.rows);
     sources[EDGE_MAP_OF_B] =
         product->b.rank == 2 ? edge_for_tma(product->b, problem.columns) : (TmaTensor){0};
 }

@@ -13,13 +13,18 @@ static bool has_runs(const PixelView *view, bool along_rows, int64_t columns) {
     return along_rows ? has_runs_along_rows(view) : has_runs_along_columns(view, columns);
 }
 
+static bool is_absent_or_in_runs(const PixelView *view, ElementType type, bool along_rows, int64_t columns) {
+    return !view->data || (type != FP32 && has_runs(view, along_rows, columns));
+}
+
 Output with_store_order(Output out, TileProblem problem) {
-    const PixelView *view = &out.view, *residual = &out.residual;
+    const PixelView *view = &out.view;
     out.along_rows = problem.rows > 1 && (problem.groups * problem.columns == 1 ||
                                           llabs(view->pixel_stride) < llabs(view->column_stride));
-    out.in_pieces = !out.bias.row_stride && has_runs(view, out.along_rows, problem.columns) &&
-                    (!residual->data ||
-                     (out.residual_type != FP32 && has_runs(residual, out.along_rows, problem.columns)));
+    out.in_pieces =
+        !out.bias.row_stride && has_runs(view, out.along_rows, problem.columns) &&
+        is_absent_or_in_runs(&out.residual, out.residual_type, out.along_rows, problem.columns) &&
+        is_absent_or_in_runs(&out.multiplier, out.multiplier_type, out.along_rows, problem.columns);
     return out;
 }
 
@@ -31,6 +36,8 @@ static Output partial_output(void *data, TileProblem problem, const Output *whol
     const Output out = {.view = view_of(data, axes, along_rows ? problem.rows : 1),
                         .scale = whole->scale,
                         .input_scale = whole->input_scale,
+                        .has_factors = whole->has_factors,
+                        .alpha = whole->alpha,
                         .type = FP32,
                         .scale_format = whole->scale_format,
                         .doubles = whole->doubles};
@@ -43,6 +50,7 @@ static bool launch_reduce(const TileLaunch *product, Output out, int splits, con
     out.scale.data = NULL;
     out.input_scale = NULL;
     out.doubles = false;
+    out.alpha = 1;
     ReduceArgs args = {out, product->partial_sums, divisor_of(out.along_rows ? rows : columns),
                        (int32_t)(rows * columns), splits};
     const Launch launch = {
@@ -63,18 +71,32 @@ static Text kernel_name(TilePlan plan, ElementType type) {
     return name;
 }
 
+static Output output_for(const TileLaunch *product, const Device *device) {
+    Output out = with_store_order(product->out, product->problem);
+    if (!out.along_rows) return out;
+    // Whether there are runs depends on the number of rows, and they round a scale and a bias together.
+    const bool is_scaled = out.scale.data || out.input_scale || out.has_factors;
+    if (product->is_grouped || (device->is_batch_invariant && is_scaled)) out.in_pieces = false;
+    if (product->product_rows % PIECE_ELEMENTS) out.along_rows = out.in_pieces = false;
+    return out;
+}
+
+static int64_t grid_rows(const TileLaunch *product) {
+    const int64_t rows = product->problem.rows, each = product->product_rows;
+    return each ? rows / each * round_up(each, tile_rows(product)) : rows;
+}
+
 bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
     enum { RASTER_ROWS = 1024 };
     const TileProblem problem = product->problem;
     const TilePlan plan = product->plan;
     const TileShape *shape = plan.shape;
-    Output out = with_store_order(product->out, problem);
-    if (product->is_grouped && out.along_rows) out.in_pieces = false;
-    const int64_t cluster = plan.variant->cluster, run = larger(plan.run, 1);
-    const int64_t tiles = round_up(ceil_div(problem.rows, tile_rows(product)), cluster) *
+    const Output out = output_for(product, &queue->device);
+    const int64_t cluster = plan.variant->cluster, run = larger(plan.run, 1), rows = grid_rows(product);
+    const int64_t tiles = round_up(ceil_div(rows, tile_rows(product)), cluster) *
                           ceil_div(problem.columns, run * tile_columns(product));
     TileArgs *args = product->args;
-    args->rows = (int32_t)problem.rows;
+    args->rows = (int32_t)rows;
     args->columns = (int32_t)problem.columns;
     args->k = (int32_t)problem.k;
     args->out = leaves_partial_sums(plan) ? partial_output(product->partial_sums, problem, &out) : out;

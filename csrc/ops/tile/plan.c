@@ -15,8 +15,6 @@ static const TileShape shapes[] = {
 };
 static const TileShape *const shapes_end = shapes + sizeof shapes / sizeof *shapes;
 
-enum { MAX_SPLITS = 32 };
-
 static bool is_in_set(const TileShape *shape, Family family, const TileVariant *variant) {
     return shape->family == family && has_word(shape->sets, variant->tiles);
 }
@@ -101,26 +99,39 @@ static TilePlan cheapest_splits(TileProblem problem, const Device *device, TileP
     return best;
 }
 
-static TilePlan cheapest_plan(TileProblem problem, const Device *device, TilePlan plan) {
-    if (plan.shape) return cheapest_splits(problem, device, plan);
+// Among the tiles that add in the order of `like`, unless that is null.
+static TilePlan cheapest_tile(TileProblem problem, const Device *device, TilePlan plan,
+                              const TileShape *like) {
     const Family family = family_for(plan.variant, device);
     TilePlan best = {0};
     for (plan.shape = shapes; plan.shape < shapes_end; plan.shape++) {
-        if (!is_in_set(plan.shape, family, plan.variant)) continue;
+        if (!is_in_set(plan.shape, family, plan.variant) ||
+            (like && !adds_in_same_order(plan.variant, plan.shape, like)))
+            continue;
         const TilePlan tried = cheapest_splits(problem, device, plan);
         if (!best.shape || !is_better(problem, best, tried)) best = tried;
     }
     return best;
 }
 
+static TilePlan cheapest_plan(TileProblem problem, const Device *device, TilePlan plan) {
+    if (plan.shape) return cheapest_splits(problem, device, plan);
+    if (!device->is_batch_invariant) return cheapest_tile(problem, device, plan, NULL);
+    const TilePlan any = {.variant = plan.variant, .splits = 1};
+    return cheapest_tile(problem, device, plan, cheapest_tile(invariant_reference, device, any, NULL).shape);
+}
+
 // The search takes as long as the rest of an eager call, so each thread remembers its latest answers.
 TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
+    if (device->is_batch_invariant && !plan.splits) plan.splits = 1;
     if (plan.shape && plan.splits) return with_splits(problem, device, plan, plan.splits);
-    const int64_t question[] = {
-        problem.groups,           problem.rows,  problem.columns,  problem.k,
-        (intptr_t)device->target, device->units, device->max_grid, (intptr_t)plan.variant,
-        (intptr_t)plan.shape,     plan.splits,   plan.has_mx_rows, plan.most_rows,
-        plan.token_work};
+    const int64_t question[] = {problem.groups,           problem.rows,
+                                problem.columns,          problem.k,
+                                (intptr_t)device->target, device->units,
+                                device->max_grid,         (intptr_t)plan.variant,
+                                (intptr_t)plan.shape,     plan.splits,
+                                plan.has_mx_rows,         plan.most_rows,
+                                plan.token_work,          device->is_batch_invariant};
     enum { WORDS = sizeof question / sizeof *question, SLOT_BITS = 9 };
     static _Thread_local struct {
         int64_t question[WORDS];

@@ -9,7 +9,7 @@
 // Bounds on tiles.def, for sizing a launch before its tile is chosen. A streaming kernel's tile, which may be
 // smaller, is chosen first. Persistent tiles have fewer rows too, but their runtime allows a grid far wider
 // than `max_grid`. Kernels count K in 32 bits.
-enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29 };
+enum { SMALLEST_TILE_SIDE = 64, LARGEST_TILE_SIDE = 256, MAX_TILED_K = 1 << 29, MAX_SPLITS = 32 };
 
 // A row of kernels/tile/tiles.def; or, with no name, the one shape of some other kernel.
 typedef struct {
@@ -92,6 +92,12 @@ TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan);
 // Of two complete plans for one product. A tie goes to the first. If only one streams, it is the second.
 bool is_better(TileProblem problem, TilePlan plan, TilePlan other);
 
+// For a device that is batch invariant, on which plan_tiles() adds no splits of its own. What must not depend
+// on the batch is chosen for the reference.
+extern const TileProblem invariant_reference;
+int invariant_splits(int64_t columns, int64_t k, const Device *device);
+bool adds_in_same_order(const TileVariant *variant, const TileShape *shape, const TileShape *other);
+
 int64_t partial_sums_bytes(TileProblem problem, TilePlan plan);
 void describe_tiles(Text *text, TileProblem problem, TilePlan plan);
 
@@ -121,8 +127,9 @@ typedef struct {
     uint32_t *counter;                // see Schedule
     bool halves_rows, halves_columns; // where two of a tile's make one of the output's
     bool is_grouped;                  // so that a tile may start at any row
-    int64_t first_column;             // of the problem, in `out`
-    TmaTensor a, b;                   // for a persistent tile
+    int64_t product_rows; // unless zero, the rows are those of a batch, and no tile spans two products
+    int64_t first_column; // of the problem, in `out`
+    TmaTensor a, b;       // for a persistent tile
 } TileLaunch;
 
 static inline int tile_rows(const TileLaunch *launch) {

@@ -20,14 +20,16 @@ static bool check_shapes(const WvsplitkCall *call, Tensor *result, Error *error)
                     shape_text(weight).chars, k, shape_text(x).chars);
 
     return describe_like(result, x, result->dtype, weight->shape[0], error) &&
-           check_bias_shape(call->bias, result, error);
+           check_bias_shape(call->bias, result, error) && check_finish(&call->finish, result, error);
 }
 
 bool wvsplitk_check(const WvsplitkCall *call, Platform platform, Tensor *result, Error *error) {
-    const Tensor *const operands[] = {call->x, call->weight, call->bias, call->out, call->workspace};
+    const Tensor *const operands[] = {call->x,    call->weight,
+                                      call->bias, unless_same_view(call->finish.residual, call->out),
+                                      call->out,  call->workspace};
     const int count = sizeof operands / sizeof operands[0];
     return check_places(operands, count, error) && check_not_fp8(call->weight, error) &&
-           check_product_types(call->x, call->weight, call->bias, call->out_dtype, platform, &result->dtype,
-                               error) &&
+           check_product_types(call->x, call->weight, call->bias, call->out_dtype, platform == CPU,
+                               &result->dtype, error) &&
            check_shapes(call, result, error) && check_memory(operands, count, result, platform, error);
 }

@@ -4,7 +4,7 @@
 
 void wvsplitk_fold(const WvsplitkCall *call, const Tensor *out, WvsplitkProblem *problem) {
     const Tensor *x = call->x, *weight = call->weight, *bias = call->bias;
-    const TokenAxis tokens = fold_tokens(x, NULL, bias, out, &problem->repeats);
+    const TokenAxis tokens = fold_tokens(x, NULL, bias, call->finish.residual, out, &problem->repeats);
     const int64_t k = weight->shape[1];
     problem->gemm = (Gemm){
         .x = {x->data, tokens.x, k > 1 ? stride_from_end(x, 1) : 1},
@@ -17,5 +17,6 @@ void wvsplitk_fold(const WvsplitkCall *call, const Tensor *out, WvsplitkProblem 
         .type = checked_type(x),
         .bias_type = checked_type(bias ? bias : x),
         .out_type = checked_type(out),
+        .finish = fold_finish(&call->finish, weight->shape[0], tokens.residual),
     };
 }

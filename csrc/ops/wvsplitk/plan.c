@@ -20,7 +20,7 @@ const WvsplitkVariant wvsplitk_variants[] = {
 const int wvsplitk_variant_count = sizeof wvsplitk_variants / sizeof *wvsplitk_variants;
 
 // Each 16 tokens stream the weight again. On the CPU, twice is still cheaper than packing it.
-enum { MAX_GPU_SKINNY_TOKENS = 16, MAX_CPU_SKINNY_TOKENS = 32 };
+enum { MAX_CPU_SKINNY_TOKENS = 32 };
 
 // A lane's offset in a buffer spans fewer rows than this, which leaves room for a chunk of K.
 enum { WINDOW_ROWS = 64 };
@@ -112,39 +112,99 @@ static void plan_many_tokens(const Gemm *gemm, const Device *device, WvsplitkPla
                                 : 0;
 }
 
-bool wvsplitk_plan(const WvsplitkProblem *problem, const Device *device, const char *variant,
-                   WvsplitkPlan *plan, Error *error) {
+static bool plan_gemm(const WvsplitkProblem *problem, const Device *device, const char *variant,
+                      WvsplitkPlan *plan, Error *error) {
     const Gemm *gemm = &problem->gemm;
-    *plan = (WvsplitkPlan){.is_dense = gemm->tokens > MAX_CPU_SKINNY_TOKENS && gemm->k};
+    *plan = (WvsplitkPlan){.is_dense = gemm->tokens > MAX_CPU_SKINNY_TOKENS && gemm->k &&
+                                       !device->is_batch_invariant};
     if (device->target->platform == CPU)
         return plan_cpu((double)gemm->tokens * (double)gemm->rows * (double)gemm->k, device, variant,
                         &plan->cpu, error);
     const TileVariant *fitting = repeats_keep_alignment(problem) ? dense_variant_for(gemm) : NULL;
     plan->dense.tiles.variant = fitting;
-    plan->is_dense = gemm->tokens > MAX_GPU_SKINNY_TOKENS && fitting;
+    plan->is_dense = gemm->tokens > DECODE_TOKENS && fitting;
     plan->variant = &wvsplitk_variants[choose_variant(problem, device)];
     if (variant && !find_variant(problem, device, variant, fitting, plan, error)) return false;
+    // Of the decode kernels, only the streaming one has a gate.
+    if (!variant && !is_simple_finish(&gemm->finish) && gemm->tokens <= DECODE_TOKENS &&
+        fitting == &dense_variants[BOTH_K_MAJOR]) {
+        const TileProblem size = {1, larger(gemm->tokens, 1), larger(gemm->rows, 1), gemm->k};
+        plan->is_dense = true;
+        plan->dense.tiles =
+            plan_tiles(size, device, (TilePlan){.variant = &streamed_dense_variant, .splits = 1});
+    }
     (plan->is_dense ? plan_many_tokens : plan_skinny)(gemm, device, plan);
     return true;
 }
 
-Text wvsplitk_plan_text(const WvsplitkProblem *problem, const Device *device, const WvsplitkPlan *plan) {
-    const Gemm *gemm = &problem->gemm;
+static bool finishes_itself(const Gemm *gemm, const WvsplitkPlan *plan) {
+    const Finish *finish = &gemm->finish;
+    if (plan->cpu.kernels) return !has_finish(finish);
+    const TilePlan *tiles = &plan->dense.tiles;
+    if (!plan->is_dense || !tiles->variant->streams || tiles->splits > 1) return is_simple_finish(finish);
+    return !finish->activation.up_rows || (plan->launch_rows >= gemm->rows &&
+                                           gate_is_in_reach(finish->activation, 2 * gemm->weight.row_stride));
+}
+
+// That takes the tile engine whatever the strides of the tokens, which the batch may change.
+static bool plan_as_product(const WvsplitkProblem *problem, const Device *device, WvsplitkPlan *plan,
+                            Error *error) {
+    const Queue queue = {.device = *device};
+    const bool is_apart = !is_simple_finish(&problem->gemm.finish);
+    Gemm gemm = is_apart ? unfinished(problem->gemm, NULL) : problem->gemm;
+    *plan =
+        (WvsplitkPlan){.is_general = true, .sums_bytes = is_apart ? finish_bytes(gemm.tokens, gemm.rows) : 0};
+    if (!repeats_keep_alignment(problem))
+        gemm.x.data = (char *)1; // as some repeat's is, which is then staged
+    if (!run_as_product(&gemm, dry_runner(&queue, wishes_of(NULL, 0), &plan->workspace_bytes, NULL, error)))
+        return false;
+    plan->workspace_bytes += plan->sums_bytes;
+    return true;
+}
+
+bool wvsplitk_plan(const WvsplitkProblem *problem, const Device *device, const char *variant,
+                   WvsplitkPlan *plan, Error *error) {
+    if (device->is_batch_invariant && device->target->platform != CPU && !variant)
+        return plan_as_product(problem, device, plan, error);
+    if (!plan_gemm(problem, device, variant, plan, error)) return false;
+    if (finishes_itself(&problem->gemm, plan)) return true;
+    WvsplitkProblem plain = *problem;
+    plain.gemm = unfinished(problem->gemm, NULL);
+    plan_gemm(&plain, device, variant, plan, error);
+    plan->sums_bytes = finish_bytes(plain.gemm.tokens, plain.gemm.rows);
+    plan->workspace_bytes += plan->sums_bytes;
+    return true;
+}
+
+void describe_wvsplitk_plan(Text *text, const Gemm *gemm, const Device *device, const WvsplitkPlan *plan) {
     const WvsplitkVariant *variant = plan->variant;
-    Text text = {""};
-    append(&text,
-           "wvsplitk_gemm %s T=%" PRId64 " N=%" PRId64 " K=%" PRId64 " on %s: ", element_name(gemm->type),
-           gemm->tokens, gemm->rows, gemm->k, device->target->name);
-    if (plan->cpu.kernels)
-        describe_cpu(&text, plan->cpu);
-    else if (plan->is_dense)
-        describe_tiles(&text, dense_launch(gemm, &plan->dense), plan->dense.tiles);
-    else
-        append(&text,
+    if (plan->cpu.kernels) {
+        describe_cpu(text, plan->cpu);
+    } else if (plan->is_general) {
+        const Queue queue = {.device = *device};
+        const Gemm own = plan->sums_bytes ? unfinished(*gemm, NULL) : *gemm;
+        int64_t bytes = 0;
+        Error unused;
+        run_as_product(&own, dry_runner(&queue, wishes_of(NULL, 0), &bytes, text, &unused));
+    } else if (plan->is_dense) {
+        describe_tiles(text, dense_launch(gemm, &plan->dense), plan->dense.tiles);
+    } else {
+        append(text,
                "variant %s, %" PRId64 " x %" PRId64
                " workgroups of %d threads, %d rows each, K in chunks of %d",
                variant->name, ceil_div(gemm->tokens, variant->tokens), ceil_div(gemm->rows, plan->group_rows),
                variant->waves * device->target->wave_size, plan->group_rows, variant->chunk);
+    }
+    if (plan->sums_bytes) append(text, ", finished by a pass");
+}
+
+Text wvsplitk_plan_text(const WvsplitkProblem *problem, const Device *device, const WvsplitkPlan *plan) {
+    const Gemm *gemm = &problem->gemm;
+    Text text = {""};
+    append(&text,
+           "wvsplitk_gemm %s T=%" PRId64 " N=%" PRId64 " K=%" PRId64 " on %s: ", element_name(gemm->type),
+           gemm->tokens, gemm->rows, gemm->k, device->target->name);
+    describe_wvsplitk_plan(&text, gemm, device, plan);
     describe_repeats(&text, &problem->repeats);
     return text;
 }

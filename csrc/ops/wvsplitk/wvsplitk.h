@@ -1,14 +1,17 @@
-// wvsplitk_gemm on plain operands: out = x * weight^T + bias. A call goes check, fold, plan, run.
+// wvsplitk_gemm on plain operands: out = finish(x * weight^T + bias). A call goes check, fold, plan, run.
 #pragma once
 
 #include "cpu/cpu.h"
 #include "ops/dense/dense.h"
+#include "ops/finish.h"
+#include "ops/product/product.h"
 #include "ops/tokens.h"
 
 typedef struct {
     const Tensor *x, *weight;
     const Tensor *bias, *out, *workspace; // null if left out
     const char *out_dtype;                // null for x's
+    FinishCall finish;
 } WvsplitkCall;
 
 // Checks a call for a platform and describes its result: row-major, with no memory yet.
@@ -40,6 +43,8 @@ typedef struct {
     int group_rows, early_workgroups, early_pieces; // as in WvsplitkArgs
     DensePlan dense;
     int64_t launch_tokens, launch_rows; // the most that one grid takes
+    bool is_general;                    // so that it runs as any product does, which may stage its operands
+    int64_t sums_bytes;                 // at the start of the workspace, if a pass does the finish
     int64_t workspace_bytes;
 } WvsplitkPlan;
 
@@ -48,5 +53,16 @@ bool wvsplitk_plan(const WvsplitkProblem *problem, const Device *device, const c
                    WvsplitkPlan *plan, Error *error);
 Text wvsplitk_plan_text(const WvsplitkProblem *problem, const Device *device, const WvsplitkPlan *plan);
 
+void describe_wvsplitk_plan(Text *text, const Gemm *gemm, const Device *device, const WvsplitkPlan *plan);
+
+// What the GEMM computes where a pass does its finish.
+Gemm unfinished(Gemm gemm, void *sums);
+
+// Runs it as a GeneralProduct.
+bool run_as_product(const Gemm *gemm, Runner runner);
+
+// One repeat, with no wait at its end.
+bool run_linear(const Gemm *gemm, const WvsplitkPlan *plan, char *workspace, const Queue *queue,
+                Error *error);
 bool wvsplitk_run(const WvsplitkProblem *problem, const WvsplitkPlan *plan, char *workspace,
                   const Queue *queue, Error *error);

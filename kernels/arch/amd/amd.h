@@ -278,6 +278,8 @@ INLINE uint32_t bits_from_float(float value) { return BIT_CAST(uint32_t, value);
 INLINE float float_from_fp16(uint16_t bits) { return (float)BIT_CAST(_Float16, bits); }
 INLINE uint16_t fp16_from_float(float value) { return BIT_CAST(uint16_t, (_Float16)value); }
 
+INLINE double double_from_bits(uint64_t bits) { return BIT_CAST(double, bits); }
+
 INLINE uint32_t and_or(uint32_t word, uint32_t mask, uint32_t bits) {
     FORGET(bits); // or it and the mask are two constants, which no one instruction takes
     return (word & mask) | bits;

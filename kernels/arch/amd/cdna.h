@@ -81,6 +81,28 @@ INLINE void int8_step(const Piece *a, const Piece *b, Accumulator *acc) {
     acc->value = BIT_CAST(AccVector, sums);
 }
 
+#define HAS_WIDE_MATRIX
+
+typedef double Double4 VECTOR(4);
+
+INLINE int wide_acc_row(bool is_fp64, int lane, int i) {
+    return is_fp64 ? 4 * i + lane / 16 : acc_row(lane, i);
+}
+
+INLINE void fp32_step(float a, float b, float *sums) {
+    AccVector acc = {sums[0], sums[1], sums[2], sums[3]};
+    acc = __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, acc, 0, 0, 0);
+    UNROLL
+    for (int i = 0; i < ACC_VALUES; i++) sums[i] = acc[i];
+}
+
+INLINE void fp64_step(double a, double b, double *sums) {
+    Double4 acc = {sums[0], sums[1], sums[2], sums[3]};
+    acc = __builtin_amdgcn_mfma_f64_16x16x4f64(a, b, acc, 0, 0, 0);
+    UNROLL
+    for (int i = 0; i < ACC_VALUES; i++) sums[i] = acc[i];
+}
+
 #ifdef __gfx942__
 INLINE AccVector mfma_fp8(HalfPiece a, HalfPiece b, AccVector acc) {
     return __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(BIT_CAST(long, a), BIT_CAST(long, b), acc, 0, 0, 0);

@@ -204,6 +204,12 @@ INLINE uint32_t bits_from_float(float value) {
     return bits;
 }
 
+INLINE double double_from_bits(uint64_t bits) {
+    double value;
+    asm("mov.b64 %0, %1;" : "=d"(value) : "l"(bits));
+    return value;
+}
+
 INLINE float float_from_fp16(uint16_t bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -136,7 +136,8 @@ INLINE void store_octets(const TileArgs *args, const Output *out, Tile tile, con
 
 INLINE void store_sums(const TileArgs *args, Tile tile, int whole_k, const uint32_t *lds) {
     const Output out = output_of(args, tile);
-    if (TILE_M > 1 && out.in_pieces && !out.along_rows && !out.activation.kind && whole_k == tile.end_k)
+    if (TILE_M > 1 && out.in_pieces && !out.along_rows && !out.activation.kind && !out.residual.data &&
+        whole_k == tile.end_k)
         store_octets(args, &out, tile, lds);
     else
         store_each_sum(args, tile, whole_k, lds);

@@ -107,7 +107,8 @@ INLINE void fetch_side(Feed *feed, Side side, int step, bool is_remainder) {
     if (is_copied(side)) return;
     const Steps *steps = feed->steps;
     const uint32_t mask = is_remainder ? remainder_mask(steps, side) : 0;
-    fetch_pieces(&feed->fetched[side], steps, side, source_at(steps, side, &feed->offsets[side], step), mask);
+    fetch_pieces(&feed->fetched[side], steps, side, source_at(steps, side, &feed->offsets[side], step),
+                 is_remainder);
     UNROLL
     for (int i = 0; i < (side == OF_B && PIECE_SCALES) * B_LOADS; i++)
         feed->scales[i] = item_or_zero(scale_base(&steps->b.scales, step * (STEP_K / PIECE_SCALE_K)),

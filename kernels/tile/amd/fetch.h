@@ -8,14 +8,18 @@ typedef struct {
     Piece piece[MOST_LOADS];
 } Fetched;
 
-// `mask` is ORed into each offset.
-INLINE void fetch_pieces(Fetched *fetched, const Steps *steps, Side side, Source source, uint32_t mask) {
+// `is_remainder` is a constant.
+INLINE void fetch_pieces(Fetched *fetched, const Steps *steps, Side side, Source source, bool is_remainder) {
+    const uint32_t mask = is_remainder && !is_transposed(side) ? remainder_mask(steps, side) : 0;
+    const int left =
+        is_remainder ? steps->remainder_k - loaded_piece(side) * PIECE_ELEMENTS : (int)PIECE_ELEMENTS;
     UNROLL
     for (int i = 0; i < load_count(side); i++) {
         const uint32_t offset = source.offsets.of[i] | mask;
         fetched->piece[i] =
             is_transposed(side)
-                ? fetch_runs(source.base, (uint32_t)operand_of(steps, side)->codes.item_stride, offset)
+                ? fetch_runs(source.base, (uint32_t)operand_of(steps, side)->codes.item_stride, offset,
+                             left - 2 * i)
                 : piece_or_zeros(source.base, offset);
     }
 }

@@ -25,6 +25,13 @@ INLINE Slice read_slice(const Feed *feed, const Places *places, int index) {
     return slice;
 }
 
+INLINE void multiply_slices(Accumulators *acc, const Slice *slice, int strip, int block) {
+    if (EPILOGUE == INTEGERS)
+        int8_step(slice->b[block], slice->a[strip], &acc->of[strip][block]);
+    else
+        slice_step(TYPE, slice->b[block], slice->a[strip], &acc->of[strip][block]);
+}
+
 typedef struct {
     int index, stage;
     bool refills;
@@ -50,7 +57,7 @@ static_assert(SLICES == 2 && (int)COPIES <= (EARLY_COPIES ? EARLY_PRODUCTS : PRO
 INLINE void multiply_block(Accumulators *acc, const Slice *slice, int product) {
     const int strip = STRIPS - 1 - product / BLOCKS, block = product % BLOCKS;
     keep_order();
-    slice_step(TYPE, slice->b[block], slice->a[strip], &acc->of[strip][block]);
+    multiply_slices(acc, slice, strip, block);
 }
 
 // `slice` is the stage's first, and becomes the next stage's first.
@@ -84,8 +91,7 @@ INLINE void multiply_strips(Accumulators *acc, const Slice *slice, int first, in
     UNROLL
     for (int strip = first; strip < end; strip++) {
         UNROLL
-        for (int block = 0; block < BLOCKS; block++)
-            slice_step(TYPE, slice->b[block], slice->a[strip], &acc->of[strip][block]);
+        for (int block = 0; block < BLOCKS; block++) multiply_slices(acc, slice, strip, block);
     }
     lower_priority();
     keep_order();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/gate.h"
-#include "tile/epilogue/output.h"
+#include "tile/epilogue/fused.h"
 #include "tile/grouped.h"
 
 // What the sums of an output's gate and up are multiplied by, and what is then added.
@@ -58,11 +58,21 @@ INLINE void store_activated(const Groups *groups, const Output *out, Channel cha
     }
 }
 
-// One output of a scaled product, gated or not.
+// One output of a scaled product, for any Output that has no multiplier. The bias and the residual have a
+// column for each row of B.
 INLINE void store_activated_sum(const Groups *groups, const Output *out, int row, int column, float sum,
                                 float up) {
-    if (out->activation.kind)
-        store_activated(groups, out, channel_of(out, column), row, row + 1, column, &sum, &up, 1);
-    else
-        store_sum(out, row_offset(&out->view, row), row, column, sum * column_scale(out, column));
+    const float weight = groups->weighs_rows ? router_weight(groups, row) : 1;
+    float gate = 0, last = 0;
+    NO_UNROLL
+    for (int is_up = out->activation.up_rows != 0; is_up >= 0; is_up--) {
+        const int of_b = weight_row(&out->activation, column, is_up);
+        const float bias = out->bias.data ? load_element(out->bias_type, out->bias, row, of_b) : 0;
+        last = gate;
+        gate = (is_up ? up : sum) * weight * column_scale(out, of_b) + bias;
+        if (out->residual.data) gate += load_residual(out, row, of_b);
+    }
+    if (out->activation.kind) activate(&out->activation, &gate, &last, 1);
+    const MatrixView by_offset = {out->view.data, 1, 0};
+    store_element(out->type, by_offset, offset_at(&out->view, row, column), 0, gate);
 }

@@ -1,4 +1,4 @@
-// From a subtile of fp32 sums in LDS to the output, with a convolution's fused epilogue. `height` is a
+// From a subtile of fp32 sums in LDS to the output, with the fused epilogue. `height` is a
 // constant throughout: the most rows that a subtile has.
 #pragma once
 

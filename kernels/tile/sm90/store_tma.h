@@ -179,7 +179,9 @@ INLINE void store_all_by_tma(Output out, ElementType type, TmaStores stores, Lan
 
 // False if the output needs the shared epilogue.
 INLINE bool store_narrowed(const Output *out, Tile part, const Accumulators *acc, const Lds *lds) {
-    if (!out->in_pieces || out->type == FP32 || (EPILOGUE == FUSED && out->residual.data)) return false;
+    if (!out->in_pieces || out->type == FP32 ||
+        (EPILOGUE == FUSED && (out->residual.data || out->multiplier.data)))
+        return false;
     LaneColumns columns;
     UNROLL
     for (int j = 0; j < ACC_COLUMNS; j++) {

@@ -33,8 +33,7 @@ INLINE void fetch_step(Fetched *fetched, const Steps *steps, const Offsets *offs
     UNROLL
     for (int i = 0; i < 2; i++) {
         const Side side = i ? OF_B : OF_A;
-        fetch_pieces(&fetched[side], steps, side, source_at(steps, side, &offsets[side], step),
-                     is_remainder ? remainder_mask(steps, side) : 0);
+        fetch_pieces(&fetched[side], steps, side, source_at(steps, side, &offsets[side], step), is_remainder);
     }
 }
 

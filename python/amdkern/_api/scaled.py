@@ -21,13 +21,16 @@ def scaled_arguments(
     out_dtype: Any,
     out: Any,
     *options: Any,
+    finish: tuple[Any, Any] = (None, None),
 ) -> tuple[Any, ...]:
-    """What the extension takes. `options` are workspace, stream and variant."""
+    """What the extension takes. `options` are workspace, stream and variant, and `finish` an activation's
+    fields and a residual.
+    """
     weight = unpack(b, b_scale, "weight_scale" if kind == WVSPLITK_GEMM else "b_scale")
     name = None if out_dtype is None else dtype_name(out_dtype)
     if name is None and kind != WVSPLITK_GEMM:
         name = default_dtype_name(a if out is None else out)
-    return kind, a, a_scale, *weight, bias, split_k, name, out, *options
+    return kind, a, a_scale, *weight, bias, split_k, name, *finish, out, *options
 
 
 @operation

@@ -1,10 +1,11 @@
-"""The transposed convolutions."""
+"""The transposed convolutions, and the gradients of a convolution."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from amdkern import _C
 from amdkern._api.conv import Ints
+from amdkern._api.libraries import optional_dtype_name
 from amdkern._api.operations import operation
 
 
@@ -101,3 +102,29 @@ def conv_backward_data(
     """
     geometry = stride, padding, input_shape, groups, dilation
     return _C.conv_transpose(0, grad_output, weight, None, *geometry, None, out, workspace, stream, variant)
+
+
+@operation
+def conv_backward_weight(
+    input: Any,
+    weight_shape: Sequence[int],
+    grad_output: Any,
+    stride: Ints = 1,
+    padding: Any = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+    *,
+    out_dtype: Any = None,
+    split_k: int | None = None,
+    out: Any = None,
+    workspace: Any = None,
+    stream: int | None = None,
+    variant: str | None = None,
+) -> Any:
+    """The gradient of a convolution's weight, as torch.nn.grad.conv2d_weight gives it, for 1 to 3 axes.
+
+    `padding` is as for conv2d, and `out_dtype` and `split_k` as for gemm. The result has input's library and
+    layout.
+    """
+    options = optional_dtype_name(out_dtype), split_k, out, workspace, stream, variant
+    return _C.conv_gradient(input, weight_shape, grad_output, stride, padding, dilation, groups, *options)

@@ -1,4 +1,4 @@
-"""Gradients for the plain functions. amdkern's kernel gives the result, and torch differentiates a reference.
+"""Gradients for the plain functions. Where gradients.py has none, torch differentiates a reference.
 
 The binding comes here with its own arguments, once they have passed its checks.
 """
@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from amdkern import _C
-from amdkern._activation import Activation
+from amdkern._activation import Activation, from_linear_fields
 from amdkern._api.moe import QUANTIZING
 from amdkern._api.weights import Unpacked
-from amdkern._torch import conv, gate, rearrange, references, transposed, weights
-from amdkern._torch.conv import listed
+from amdkern._torch import conv, gate, gradients, rearrange, references, transposed, weights
 
 OUT, WORKSPACE = -4, -3  # and then the stream and the variant
 WEIGHT_ARGUMENTS = len(Unpacked._fields)
@@ -24,16 +23,23 @@ def _weight(arguments: Sequence[Any]) -> weights.Weight:
     return gate.as_weight(Unpacked(*arguments[:WEIGHT_ARGUMENTS]))
 
 
-def _scaled_gemm(_: int, a: Tensor, a_scale: Any, *rest: Any) -> Tensor:
-    return references.gemm(a, _weight(rest), a_scale, rest[WEIGHT_ARGUMENTS])
+def _scaled_gemm(kind: int, a: Tensor, a_scale: Any, *rest: Any) -> Tensor:
+    bias, _, _, fields, residual = rest[WEIGHT_ARGUMENTS:]
+    return references.finish(
+        references.gemm(a, _weight(rest), a_scale, bias), from_linear_fields(fields), residual
+    )
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Any, _: Any, fields: Any, residual: Any) -> Tensor:
+    sums = references.gemm(x, weights.Weight(weight), None, bias)
+    return references.finish(sums, from_linear_fields(fields), residual)
 
 
 def _conv(rank: int, input: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Tensor:
     stride, padding, dilation, *tail = rest[:8]
-    if not isinstance(padding, str):
-        padding = [side for axis in listed(padding, rank) for side in listed(axis, 2)]
-    geometry = listed(stride, rank), padding, listed(dilation, rank)
-    return conv.differentiable(rank, input, weight, bias, *geometry, *tail, torch.float32)
+    return references.conv(
+        input, weight, bias, *conv.geometry_of(weight.shape, stride, padding, dilation), *tail
+    )
 
 
 def _moe_gemm(x: Tensor, *rest: Any) -> Tensor:
@@ -50,7 +56,9 @@ def _grouped_gemm(x: Tensor, *rest: Any) -> Tensor:
 
 
 _REFERENCES: dict[str, Callable[..., Tensor]] = {
-    "wvsplitk_gemm": lambda x, weight, bias, *_: references.gemm(x, weights.Weight(weight), None, bias),
+    "wvsplitk_gemm": _linear,
+    "product": references.product,
+    "conv_gradient": conv.differentiable_weight,
     "scaled_gemm": _scaled_gemm,
     "conv": _conv,
     "conv_transpose": transposed.differentiable,
@@ -67,13 +75,41 @@ def _with(arguments: Sequence[Any], places: Sequence[int], values: Sequence[Any]
     return [given.get(place, each) for place, each in enumerate(arguments)]
 
 
-def _reference_of(ctx: Any, *inputs: Tensor) -> Tensor:
-    arguments = [
+def _arguments_with(ctx: Any, inputs: Sequence[Tensor]) -> list[Any]:
+    return [
         torch.from_dlpack(each) if hasattr(each, "__dlpack__") and not isinstance(each, Tensor) else each  # type: ignore[attr-defined]
         for each in _with(ctx.arguments, ctx.places, inputs)
     ]
+
+
+def _reference_of(ctx: Any, *inputs: Tensor) -> Tensor:
     with torch.autocast(inputs[0].device.type, enabled=False):
-        return _REFERENCES[ctx.name](*arguments).to(ctx.dtype)
+        return _REFERENCES[ctx.name](*_arguments_with(ctx, inputs)).to(ctx.dtype)
+
+
+def _by_torch(ctx: Any, gradient: Tensor, places: list[int]) -> dict[int, Tensor]:
+    is_recorded = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Aliases end the paths from one input to another, which the caller's graph follows itself.
+        inputs = dict(zip(ctx.places, (each.view_as(each) for each in ctx.saved_tensors), strict=True))
+        result, wanted = _reference_of(ctx, *inputs.values()), [inputs[place] for place in places]
+        found = torch.autograd.grad(result, wanted, gradient, allow_unused=True, create_graph=is_recorded)
+    return dict(zip(places, found, strict=True))
+
+
+def _gradients(ctx: Any, gradient: Tensor) -> dict[int, Tensor]:
+    """By the places of the arguments that need one."""
+    places = [place for place, need in zip(ctx.places, ctx.needs_input_grad[4:], strict=True) if need]
+    if not places:
+        return {}
+    own = gradients.BY_NAME.get(ctx.name)
+    is_plain = (
+        type(gradient) is Tensor
+        and not gate.is_transformed()
+        and not torch._C._functorch.is_legacy_batchedtensor(gradient)
+    )
+    found = own(gradient, places, *_arguments_with(ctx, ctx.saved_tensors)) if own and is_plain else None
+    return _by_torch(ctx, gradient, places) if found is None else found
 
 
 class _Recorded(torch.autograd.Function):
@@ -98,20 +134,9 @@ class _Recorded(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        needs, is_recorded = ctx.needs_input_grad[4:], torch.is_grad_enabled()
-        with torch.enable_grad():
-            # Aliases end the paths from one input to another, which the caller's graph follows itself.
-            inputs = [each.view_as(each) for each in ctx.saved_tensors]
-            wanted = [each for each, need in zip(inputs, needs, strict=True) if need]
-            found = iter(
-                torch.autograd.grad(
-                    _reference_of(ctx, *inputs), wanted, gradient, allow_unused=True, create_graph=is_recorded
-                )
-                if wanted
-                else ()
-            )
+        found = _gradients(ctx, gradient)
         overwritten = torch.zeros_like(gradient) if ctx.needs_input_grad[0] else None
-        return overwritten, None, None, None, *(next(found) if need else None for need in needs)
+        return overwritten, None, None, None, *map(found.get, ctx.places)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
@@ -133,7 +158,7 @@ def record(name: str, arguments: list[Any]) -> Any:
         raise ValueError("workspace requires grad, and autograd would not see the write")
     places = [place for place, each in enumerate(arguments[:OUT]) if isinstance(each, Tensor)]
     inputs = [arguments[place] for place in places]
-    first = next(each for each in arguments if not isinstance(each, int))
+    first = next(each for each in arguments if not isinstance(each, int | str | None))
     if not isinstance(first if out is None else out, Tensor):  # another library's result has no gradient
         return getattr(_C, name)(*(each.detach() if isinstance(each, Tensor) else each for each in arguments))
     if out is not None:

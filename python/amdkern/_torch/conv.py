@@ -13,7 +13,9 @@ from amdkern._torch import references
 
 
 def result_dtype(*operands: Tensor) -> torch.dtype:
-    """That of the first that is not quantised."""
+    """That of the first that is not quantised, unless two are int8."""
+    if len(operands) == 2 and all(each.dtype is torch.int8 for each in operands):
+        return torch.int32
     return next((each.dtype for each in operands if each.dtype.itemsize > 1), torch.bfloat16)
 
 
@@ -30,12 +32,12 @@ def _for_each_axis(name: str, values: Sequence[int], rank: int) -> list[int]:
 
 
 def _sides(
-    rank: int, weight: Tensor, padding: str | Sequence[int], dilation: Sequence[int]
+    rank: int, shape: Sequence[int], padding: str | Sequence[int], dilation: Sequence[int]
 ) -> list[tuple[int, int]]:
     if isinstance(padding, str):
         spans = [
             gap * (taps - 1) if padding == "same" else 0
-            for gap, taps in zip(dilation, weight.shape[2:], strict=True)
+            for gap, taps in zip(dilation, shape[2:], strict=True)
         ]
         return [(span // 2, span - span // 2) for span in spans]
     if len(padding) == 2 * rank:
@@ -43,12 +45,22 @@ def _sides(
     return [(side, side) for side in _for_each_axis("padding", padding, rank)]
 
 
+def geometry_of(
+    shape: Sequence[int], stride: Any, padding: Any, dilation: Any
+) -> tuple[list[int], list[tuple[int, int]], list[int]]:
+    """For a weight's shape, from what the functions take: each for every axis, and padding on both sides."""
+    rank = len(shape) - 2
+    if not isinstance(padding, str):
+        padding = [side for axis in listed(padding, rank) for side in listed(axis, 2)]
+    return listed(stride, rank), _sides(rank, shape, padding, listed(dilation, rank)), listed(dilation, rank)
+
+
 def kernel(
     rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, *rest: Any
 ) -> Any:
     *others, out_dtype = rest
     if not isinstance(padding, str):
-        padding = _sides(rank, weight, padding, ())
+        padding = _sides(rank, weight.shape, padding, ())
     result = optional_dtype_name(out_dtype), gives_channels_last(input, weight, rank)
     call: tuple[Any, ...] = rank, input, weight, bias, stride, padding, *others, *result, *[None] * 4
     return _C.conv(*call)
@@ -69,7 +81,7 @@ def fake(
         input.shape[-rank:],
         weight.shape[2:],
         stride,
-        _sides(rank, weight, padding, dilation),
+        _sides(rank, weight.shape, padding, dilation),
         dilation,
         strict=True,
     )
@@ -94,6 +106,23 @@ def differentiable(
     *rest: Any,
 ) -> Tensor:
     *others, out_dtype = rest
-    sides = _sides(rank, weight, padding, _for_each_axis("dilation", dilation, rank))
+    sides = _sides(rank, weight.shape, padding, _for_each_axis("dilation", dilation, rank))
     result = references.conv(input, weight, bias, stride, sides, dilation, *others)
     return result.to(out_dtype or result_dtype(input, weight))
+
+
+def weight_kernel(input: Tensor, shape: Sequence[int], gradient: Tensor, *rest: Any) -> Any:
+    """conv_backward_weight, whose result is contiguous here."""
+    *geometry, dtype, split_k = rest
+    out = fake_weight(input, shape, gradient, *rest)
+    return _C.conv_gradient(
+        input, shape, gradient, *geometry, optional_dtype_name(dtype), split_k, out, None, None, None
+    )
+
+
+def fake_weight(input: Tensor, shape: Sequence[int], gradient: Tensor, *rest: Any) -> Tensor:
+    return input.new_empty(shape, dtype=rest[-2] or result_dtype(input, gradient))
+
+
+def differentiable_weight(input: Tensor, shape: Sequence[int], gradient: Tensor, *rest: Any) -> Tensor:
+    return references.conv_weight(input, shape, gradient, *geometry_of(shape, *rest[:3]), rest[3])

@@ -57,7 +57,7 @@ def _has_custom_function_mode() -> bool:
     return not all(isinstance(mode, DeviceContext) for mode in modes)  # that one is the default device
 
 
-def _is_transformed() -> bool:
+def is_transformed() -> bool:
     """These watch or change torch's operators, and would miss a kernel from elsewhere."""
     return bool(
         torch._C._is_tracing()
@@ -68,11 +68,11 @@ def _is_transformed() -> bool:
     )
 
 
-def _why_not_operands(x: torch.Tensor, operands: tuple[Any, ...]) -> str | None:
+def _why_not_operands(x: torch.Tensor, operands: tuple[Any, ...], trains: bool = False) -> str | None:
     for operand in operands:
         if type(operand) not in _PLAIN_TYPES or operand.layout is not torch.strided or operand.is_nested:
             return "an operand is not a plain dense tensor"
-        if operand.requires_grad and torch.is_grad_enabled():
+        if not trains and operand.requires_grad and torch.is_grad_enabled():
             return "the call needs gradients"
     if torch._C._is_any_autocast_enabled() and (x.is_cuda or x.is_cpu):
         kind = "cuda" if x.is_cuda else "cpu"
@@ -103,6 +103,10 @@ def _why_not_shape(
     shape = weight.shape
     if len(shape) != 2:
         return "the weight is not a matrix"
+    if bias is not None and bias.dim() > x.dim():
+        return "the bias has more axes than x"
+    if _C.is_batch_invariant():  # the rest are reasons of speed
+        return None
     k = shape[1]
     if x.numel() > MAX_TOKENS * k:
         return f"more than {MAX_TOKENS} tokens"
@@ -117,8 +121,6 @@ def _why_not_shape(
         return "rows are not 16-byte aligned"
     if not (x.is_contiguous() or _is_rows_along_k(x)):
         return "x is not stored as evenly spaced rows"
-    if bias is not None and bias.dim() > x.dim():
-        return "the bias has more axes than x"
     return None
 
 
@@ -139,6 +141,13 @@ def has_fnuz(device: torch.device) -> bool:
 has_fnuz._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+def is_batch_invariant() -> bool:
+    return _C.is_batch_invariant()
+
+
+is_batch_invariant._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def _why_not_compiled(x: Any, operands: tuple[Any, ...]) -> str | None:
     """An exported program must run without amdkern. torch 2.11's is_exporting() is true of compiling too."""
     if (
@@ -151,15 +160,16 @@ def _why_not_compiled(x: Any, operands: tuple[Any, ...]) -> str | None:
     return _why_not_operands(x, operands) or why_not_device(x.device, x.dtype)
 
 
-def _why_not_call(x: Any, weight: Any, bias: Any, target: str | None) -> str | None:
+def _why_not_call(x: Any, weight: Any, bias: Any, target: str | None, trains: bool = False) -> str | None:
+    """With `trains`, an eager call may need gradients."""
     if DISABLED:
         return "AMDKERN_DISABLE is set"
     operands = (x, weight) if bias is None else (x, weight, bias)
     if torch.compiler.is_compiling():
         return _why_not_compiled(x, operands)
-    if _is_transformed():
+    if is_transformed():
         return _TRANSFORMED
-    return _why_not_operands(x, operands) or _why_not_kind(x.device, x.dtype, target)
+    return _why_not_operands(x, operands, trains) or _why_not_kind(x.device, x.dtype, target)
 
 
 def why_not_linear(x: Any, weight: Any, bias: Any, target: str | None = None) -> str | None:
@@ -194,30 +204,48 @@ def why_not_experts(x: Any, *operands: Any) -> str | None:
 def _why_not_filters(weight: torch.Tensor, groups: int) -> str | None:
     if not weight.numel():
         return "the weight is empty"
-    if groups > 1 and weight.shape[1] > 1 and weight.shape[0] < MIN_GROUP_FILTERS * groups:
+    if (
+        groups > 1
+        and weight.shape[1] > 1
+        and not is_batch_invariant()
+        and weight.shape[0] < MIN_GROUP_FILTERS * groups
+    ):
         return f"a group has several channels and fewer than {MIN_GROUP_FILTERS} filters"
     return None
 
 
-def why_not_conv(x: Any, weight: Any, bias: Any, groups: int) -> str | None:
-    return _why_not_call(x, weight, bias, None) or _why_not_filters(weight, groups)
+def _why_not_stride(weight: torch.Tensor, stride: Sequence[int]) -> str | None:
+    phases = math.prod([min(taps, step) for taps, step in zip(weight.shape[2:], stride, strict=False)])
+    return (
+        f"the stride has more than {MAX_PHASES} phases"
+        if phases > MAX_PHASES and not is_batch_invariant()
+        else None
+    )
+
+
+def why_not_conv(x: Any, weight: Any, bias: Any, groups: int, stride: Sequence[int]) -> str | None:
+    """The input's gradient is a transposed convolution."""
+    reason = _why_not_call(x, weight, bias, None, trains=True) or _why_not_filters(weight, groups)
+    return reason or (
+        _why_not_stride(weight, stride) if x.requires_grad and torch.is_grad_enabled() else None
+    )
 
 
 def _why_not_phases(weight: torch.Tensor, groups: int, stride: Sequence[int]) -> str | None:
     if not weight.numel():
         return "the weight is empty"
-    if groups > 1 and weight.shape[0] > groups and weight.shape[1] < MIN_GROUP_FILTERS:
-        return f"a group has several channels and fewer than {MIN_GROUP_FILTERS} filters"
     if (
-        math.prod([min(taps, step) for taps, step in zip(weight.shape[2:], stride, strict=False)])
-        > MAX_PHASES
+        groups > 1
+        and weight.shape[0] > groups
+        and weight.shape[1] < MIN_GROUP_FILTERS
+        and not is_batch_invariant()
     ):
-        return f"the stride has more than {MAX_PHASES} phases"
-    return None
+        return f"a group has several channels and fewer than {MIN_GROUP_FILTERS} filters"
+    return _why_not_stride(weight, stride)
 
 
 def why_not_transposed(x: Any, weight: Any, bias: Any, groups: int, stride: Sequence[int]) -> str | None:
-    return _why_not_call(x, weight, bias, None) or _why_not_phases(weight, groups, stride)
+    return _why_not_call(x, weight, bias, None, trains=True) or _why_not_phases(weight, groups, stride)
 
 
 def log_fallback(operation: str, reason: str) -> None:
@@ -228,7 +256,7 @@ def log_fallback(operation: str, reason: str) -> None:
 def serve_linear(x: Any, weight: Any, bias: Any) -> Any:
     if torch.compiler.is_compiling():
         return torch.ops.amdkern.linear(x, weight, bias)
-    return _C.wvsplitk_gemm(x, weight, bias, None, None, None, None, None)
+    return _C.wvsplitk_gemm(x, weight, bias, None, None, None, None, None, None, None)
 
 
 def as_weight(given: Unpacked) -> weights.Weight:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,10 +22,6 @@ FUNCTIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _float(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.float()
-
-
 def tokens(a: Tensor, scale: Tensor | None, weight: Weight) -> Tensor:
     """Their values. Only the weight that they meet tells int8 from packed fp4."""
     if scale is None:
@@ -38,6 +35,30 @@ def tokens(a: Tensor, scale: Tensor | None, weight: Weight) -> Tensor:
 def gemm(a: Tensor, b: Weight, a_scale: Tensor | None, bias: Tensor | None) -> Tensor:
     product = F.linear(tokens(a, a_scale, b).float(), values_of(b))
     return product if bias is None else product + bias
+
+
+def finish(sums: Tensor, activation: str | Activation | None, residual: Tensor | None) -> Tensor:
+    """A linear layer's."""
+    sums = sums if residual is None else sums + residual
+    return activate(sums, activation) if isinstance(activation, Activation) else FUNCTIONS[activation](sums)
+
+
+def product(
+    equation: str | None, a: Tensor, b: Tensor, bias: Any, residual: Any, multiplier: Any, *options: Any
+) -> Tensor:
+    """gemm, or with an equation contract. `options` are alpha, beta and the activation.
+
+    It is in float64 where float32 would not hold the sums.
+    """
+    alpha, beta, activation = options[:3]
+    a, b = (each.double() if a.dtype in (torch.float64, torch.int8) else each.float() for each in (a, b))
+    sums = alpha * (a @ b if equation is None else torch.einsum("".join(equation.split()), a, b))
+    sums = finish(
+        sums if bias is None else sums + bias,
+        activation,
+        beta * residual.to(a.dtype) if residual is not None and beta else None,
+    )
+    return sums if multiplier is None else sums * multiplier
 
 
 def conv(
@@ -54,19 +75,43 @@ def conv(
     weight_scale: Tensor | None = None,
 ) -> Tensor:
     """`padding` is before and after, for each axis."""
-    rank, input, weight = weight.dim() - 2, input.float(), weight.float()
+    dtype = torch.float64 if input.dtype is torch.int8 else torch.float32
+    rank, input, weight = weight.dim() - 2, input.to(dtype), weight.to(dtype)
     if input_scale is not None:
         input = input * input_scale.reshape(())
     if weight_scale is not None:
         weight = weight * weight_scale.reshape(-1, *[1] * (rank + 1))
-    padded = F.pad(input, [side for sides in reversed(padding) for side in sides])
-    sums = (F.conv1d, F.conv2d, F.conv3d)[rank - 1](padded, weight, _float(bias), stride, 0, dilation, groups)
-    return FUNCTIONS[activation](sums if residual is None else sums + residual)
+    bias = None if bias is None else bias.to(dtype)
+    sums = (F.conv1d, F.conv2d, F.conv3d)[rank - 1](
+        padded(input, padding), weight, bias, stride, 0, dilation, groups
+    )
+    return finish(sums, activation, residual)
+
+
+def padded(input: Tensor, padding: Sequence[Sequence[int]]) -> Tensor:
+    return F.pad(input, [side for sides in reversed(padding) for side in sides])
+
+
+def conv_weight(
+    input: Tensor,
+    shape: Sequence[int],
+    gradient: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[Sequence[int]],
+    *rest: Any,
+) -> Tensor:
+    """conv_backward_weight. `rest` is the dilation and the groups."""
+    dtype, rank = torch.float64 if input.dtype is torch.int8 else torch.float32, len(shape) - 2
+    input, gradient = (each.to(dtype).reshape(-1, *each.shape[-rank - 1 :]) for each in (input, gradient))
+    sums: Tensor = getattr(torch.nn.grad, f"conv{rank}d_weight")(
+        padded(input, padding), shape, gradient, stride, 0, *rest
+    )
+    return sums
 
 
 def activate(rows: Tensor, activation: Activation) -> Tensor:
     gate, up = (
-        (rows[:, 0::2], rows[:, 1::2])
+        (rows[..., 0::2], rows[..., 1::2])
         if activation.interleaved
         else rows.chunk(2, -1)
         if activation.gated

@@ -1,5 +1,6 @@
 """What the profiler needs to know of a problem, and the data that it runs on."""
 
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, field, fields
@@ -12,6 +13,7 @@ Operands = dict[str, Any]  # an operation's arguments, by name
 Call = Callable[[], Any]
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+ALL_DTYPES = DTYPES | {"fp64": torch.float64, "int8": torch.int8}  # for the operations that have them
 FP8_MAX = 448.0
 
 
@@ -42,7 +44,9 @@ class Data:
         self.generator = torch.Generator(device).manual_seed(0)
 
     def values(self, dtype: str, *shape: int, fan_in: int = 1) -> Tensor:
-        tensor = torch.empty(shape, dtype=DTYPES[dtype], device=self.device)
+        tensor = torch.empty(shape, dtype=ALL_DTYPES[dtype], device=self.device)
+        if dtype == "int8":
+            return tensor.random_(-128, 128, generator=self.generator)
         if self.integers:
             return tensor.random_(-3, 4, generator=self.generator)
         return tensor.normal_(std=fan_in**-0.5, generator=self.generator)
@@ -63,9 +67,12 @@ def bytes_of(value: Any) -> int:
 
 
 def _copy(value: Any) -> Any:
+    """Of the whole storage, as the strides may have gaps or overlap."""
     if not isinstance(value, Tensor):
         return value
-    return value.new_empty_strided(value.shape, value.stride()).copy_(value)
+    return value.new_empty(0).set_(
+        value.untyped_storage().clone(), int(value.storage_offset()), value.shape, value.stride()
+    )  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +92,7 @@ class Case(ABC):
                 each.metadata["short"] or f"--{each.name.replace('_', '-')}",
             )
             if value != each.default:
-                words += [flag] if value is True else [flag, flag_text(value)]
+                words += [flag] if value is True else [flag, shlex.quote(flag_text(value))]
         return " ".join(words)
 
     @abstractmethod
@@ -96,7 +103,7 @@ class Case(ABC):
 
     @abstractmethod
     def reference(self, operands: Operands) -> Tensor:
-        """By torch's operators, in float32."""
+        """By torch's operators, in float32, or in float64 where that would not hold the sums."""
 
     @abstractmethod
     def peer(self, operands: Operands) -> Call:
@@ -119,7 +126,9 @@ class Case(ABC):
 
     def tolerance(self, dtype: torch.dtype) -> Tolerance:
         """One rounding, and the order of float32 sums."""
-        return Tolerance(torch.finfo(dtype).eps / 2, 2**-10)
+        if not dtype.is_floating_point:
+            return Tolerance(0, 0)
+        return Tolerance(torch.finfo(dtype).eps / 2, 2**-40 if dtype is torch.float64 else 2**-10)
 
     def is_exact_on_integers(self) -> bool:
         return False

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 import amdkern
 from amdkern import _C, _devices
-from amdkern.profiler import flags, logs, miopen, report, timing
+from amdkern.profiler import commands, flags, logs, report, timing
 from amdkern.profiler.case import Case
 from amdkern.profiler.miopen_flags import PROGRAM
 from amdkern.profiler.report import Row
@@ -58,17 +58,12 @@ def open_device(name: str | None) -> tuple[torch.device, amdkern.DeviceInfo]:
     return torch.device("cuda", int(index)), served
 
 
-def _read_commands(arguments: argparse.Namespace, on_gpu: bool) -> miopen.Reading:
-    if arguments.op == "log":
-        return miopen.read(logs.lines_of(arguments.file), on_gpu)
-    return miopen.read(arguments.pasted.splitlines(), on_gpu)
-
-
-def _cases(arguments: argparse.Namespace, on_gpu: bool) -> tuple[dict[Case, int], list[str]]:
+def _cases(arguments: argparse.Namespace) -> tuple[dict[Case, int], list[str]]:
     """Each with how often it came, and the notes on them."""
     if arguments.op not in ("log", PROGRAM):
         return dict.fromkeys(flags.sweep(arguments), 1), []
-    reading, notes = _read_commands(arguments, on_gpu), []
+    text = logs.lines_of(arguments.file) if arguments.op == "log" else arguments.pasted.splitlines()
+    reading, notes = commands.read(text), []
     has_lines = arguments.op == "log" or len(arguments.pasted.strip().splitlines()) > 1
     for note, lines in sorted(reading.notes.items(), key=lambda item: item[1][0]):
         where = f"line {lines[0]}{f' and {len(lines) - 1} more' if lines[1:] else ''}: "
@@ -76,7 +71,10 @@ def _cases(arguments: argparse.Namespace, on_gpu: bool) -> tuple[dict[Case, int]
         _say(notes[-1])
     if not reading.cases:
         hint = "; a log must be text, or be named *.gz" if arguments.op == "log" and not notes else ""
-        raise ValueError(f"there is no `{PROGRAM} conv ...` command that amdkern can run{hint}")
+        raise ValueError(
+            f"there is no `{PROGRAM} conv ...`, ckProfiler or hipblaslt-bench command that amdkern can "
+            f"run{hint}"
+        )
     return dict(reading.cases.items()), notes
 
 
@@ -182,7 +180,7 @@ def _run(arguments: argparse.Namespace) -> int:
         raise ValueError("--save keeps only variants whose results were checked, so leave out --no-verify")
     device, served = open_device(arguments.device)
     saver = None if arguments.save is None else Saver(arguments.save, str(served.target))
-    cases, notes = _cases(arguments, on_gpu=served.platform != "cpu")
+    cases, notes = _cases(arguments)
     sweep = Sweep(arguments, device, saver)
     about: dict[str, object] = {
         "amdkern": amdkern.__version__,

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -11,6 +12,10 @@ from amdkern._torch import references
 from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, flag_text, option, required, to_fp8
 
 Axes = tuple[int, ...]  # one value for all, or one for each
+
+
+def brief(**axes: Axes) -> dict[str, Any]:
+    return {name: each[:1] if len(set(each)) == 1 else each for name, each in axes.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,10 +44,15 @@ class Geometry(Case):
             raise ValueError(f"{name} is {flag_text(values)}, but must have one value, or {self._rank()}")
         return values * (self._rank() // len(values))
 
+    def _sides(self) -> list[tuple[int, int]]:
+        far = self._each("far_padding" if getattr(self, "far_padding", ()) else "padding")
+        return list(zip(self._each("padding"), far, strict=True))
+
     def _outputs(self) -> list[int]:
-        axes = zip(*map(self._each, ("size", "filter", "stride", "padding", "dilation")), strict=True)
+        axes = zip(*map(self._each, ("size", "filter", "stride", "dilation")), self._sides(), strict=True)
         return [
-            max((size + 2 * pad - gap * (taps - 1) - 1) // step + 1, 0) for size, taps, step, pad, gap in axes
+            max((size + sum(sides) - gap * (taps - 1) - 1) // step + 1, 0)
+            for size, taps, step, gap, sides in axes
         ]
 
     def _fan_in(self) -> int:
@@ -55,22 +65,45 @@ class Geometry(Case):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conv(Geometry):
+class Gathering(Geometry):
+    """What the forward convolution and its weight's gradient share."""
+
+    dtype: str = option("bf16", "the type of operands that are not quantised", *DTYPES, "int8")
+    far_padding: Axes = option((), "the zeros on the far sides, if those differ", least=0)
+    split_k: int = option(0, "into how many parts K is split; 0 leaves it to the plan", least=0)
+
+    def _for_torch(self, input: Tensor) -> tuple[Tensor, Any]:
+        """The input and its padding. torch pads both sides alike, and has neither fp8 nor int8."""
+        input = input.to(self._torchs_dtype())
+        return (
+            (references.padded(input, self._sides()), 0)
+            if self.far_padding
+            else (input, self._each("padding"))
+        )
+
+    def _torchs_dtype(self) -> torch.dtype:
+        return DTYPES.get(self.dtype, torch.bfloat16)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv(Gathering):
     bias: bool = option(False, "add a bias")
     residual: bool = option(False, "add a residual")
     activation: str = option("", "fuse an activation", "relu", "silu", "gelu", "gelu_tanh")
     fp8: bool = option(False, "quantise the input and the weight")
-    split_k: int = option(0, "into how many parts K is split; 0 leaves it to the plan", least=0)
 
     def operands(self, data: Data) -> Operands:
         if self.channels % self.groups:
             raise ValueError(f"groups is {self.groups}, but must divide the {self.channels} channels")
+        if self.dtype == "int8" and (self.bias or self.residual or self.activation or self.fp8):
+            raise ValueError("int8 is timed without --bias, --residual, --activation and --fp8")
         filter = self.channels // self.groups, *self._each("filter")
         given: Operands = {
             "input": self._images(data, self.batch, self.channels, *self._each("size")),
             "weight": self._images(data, self.filters, *filter, fan_in=self._fan_in()),
             "bias": data.values(self.dtype, self.filters) if self.bias else None,
-            **{name: self._each(name) for name in ("stride", "padding", "dilation")},
+            "padding": self._sides(),
+            **{name: self._each(name) for name in ("stride", "dilation")},
             "groups": self.groups,
             "activation": self.activation or None,
             "residual": self._images(data, self.batch, self.filters, *self._outputs())
@@ -83,19 +116,20 @@ class Conv(Geometry):
         return given
 
     def arguments(self, operands: Operands) -> Operands:
-        return {**operands, "out_dtype": DTYPES[self.dtype]}
+        return {**operands, "out_dtype": DTYPES.get(self.dtype)}
 
     def flops(self, result: Any) -> int:
         return 2 * int(result.numel()) * self._fan_in()
 
     def reference(self, operands: Operands) -> Tensor:
-        given: Operands = {**operands, "padding": [(side, side) for side in operands["padding"]]}
-        return references.conv(**given)
+        return references.conv(**operands)
 
     def peer(self, operands: Operands) -> Call:
-        """torch has no fp8 convolution, so it gets 16-bit operands."""
-        input, weight = (operands[name].to(DTYPES[self.dtype]) for name in ("input", "weight"))
-        rest = [operands[name] for name in ("bias", "stride", "padding", "dilation", "groups")]
+        (input, padding), weight = (
+            self._for_torch(operands["input"]),
+            operands["weight"].to(self._torchs_dtype()),
+        )
+        rest = operands["bias"], operands["stride"], padding, operands["dilation"], self.groups
         convolve, activate = getattr(F, self.op), references.FUNCTIONS[operands["activation"]]
 
         def call() -> Tensor:

@@ -11,22 +11,38 @@ from typing import Any
 
 from amdkern.profiler import miopen_text
 from amdkern.profiler.case import Case, flag_text
+from amdkern.profiler.commands import MAX_CASES, names_gemm_tool
 from amdkern.profiler.convolutions import Conv1d, Conv2d, Conv3d
 from amdkern.profiler.experts import Grouped, Moe
 from amdkern.profiler.gemms import Blockscale, Mxfp8, Wvsplitk
 from amdkern.profiler.layouts import Col2im, Im2col, Permute
-from amdkern.profiler.miopen import MAX_CASES
 from amdkern.profiler.miopen_flags import PROGRAM
+from amdkern.profiler.products import Contract, Gemm
 from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx, QuantizeTokens
 from amdkern.profiler.routers import Route
 from amdkern.profiler.suites import SUITES
 from amdkern.profiler.timing import MODES
-from amdkern.profiler.transposed import BackwardData, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from amdkern.profiler.transposed import (
+    BackwardData,
+    BackwardWeight,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
 from amdkern.profiler.trial import Settings
 
 _KINDS: tuple[type[Case], ...] = (
-    *(Wvsplitk, Mxfp8, Blockscale, Conv1d, Conv2d, Conv3d),
-    *(ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, BackwardData, Im2col, Col2im, Permute),
+    *(Wvsplitk, Mxfp8, Blockscale, Gemm, Contract, Conv1d, Conv2d, Conv3d),
+    *(
+        ConvTranspose1d,
+        ConvTranspose2d,
+        ConvTranspose3d,
+        BackwardData,
+        BackwardWeight,
+        Im2col,
+        Col2im,
+        Permute,
+    ),
     *(Moe, Grouped, Route, QuantizeMx, DequantizeMx, QuantizeBlock, QuantizeTokens),
 )
 KINDS = {kind.op: kind for kind in _KINDS}
@@ -49,6 +65,15 @@ def _positive(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} must be a number above 0")
+
+
+def _finite(text: str) -> float:
+    try:
+        if math.isfinite(float(text)):
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} must be a number")
 
 
 def _shared_flags() -> argparse.ArgumentParser:
@@ -105,13 +130,17 @@ def _add_field(parser: argparse.ArgumentParser, field: "Field[Any]") -> None:
     if field.type is bool:
         parser.add_argument(*flags, dest=field.name, action="store_const", const=[True], help=about["help"])
         return
-    shown = f" ({flag_text(field.default)})" if field.default not in (MISSING, "", 0) else ""
+    shown = f" ({flag_text(field.default)})" if field.default not in (MISSING, "", 0, ()) else ""
     parser.add_argument(
         *flags,
         dest=field.name,
         action="extend",
         nargs="+",
-        type=str if field.type is str else partial(_whole if field.type is int else _axes, about["least"]),
+        type=str
+        if field.type is str
+        else _finite
+        if field.type is float
+        else partial(_whole if field.type is int else _axes, about["least"]),
         choices=about["choices"] or None,
         metavar=None if about["choices"] else "N",
         required=field.default is MISSING,
@@ -131,8 +160,11 @@ def make_parser() -> argparse.ArgumentParser:
         own = command(op, help=f"amdkern.{op}")
         for field in sorted(fields(kind), key=lambda each: each.default is not MISSING):
             _add_field(own, field)
-    command(PROGRAM, help="a pasted command: MIOpenDriver convbfp16 -n 1 -c 64 ...")
-    command("log", help="the MIOpenDriver commands in a log").add_argument(
+    command(
+        PROGRAM,
+        help="a pasted command: MIOpenDriver convbfp16 -n 1 -c 64 ..., or ckProfiler's or hipblaslt-bench's",
+    )
+    command("log", help="such commands in a log").add_argument(
         "file", help="may end in .gz; - is standard input"
     )
     command("suite", help="the shapes of the documentation's tables").add_argument(
@@ -157,12 +189,18 @@ def _is_pasted(words: list[str]) -> bool:
         return any(miopen_text.has_command(word) for word in words if " " in word) or any(
             word.endswith(PROGRAM) for word in words
         )
-    return any(PROGRAM in word for word in words) or miopen_text.has_command(" ".join(words))
+    return any(PROGRAM in word or names_gemm_tool(word) for word in words) or miopen_text.has_command(
+        " ".join(words)
+    )
 
 
 def _is_log(words: list[str]) -> bool:
     """The driver is a file too, and is followed by its operation."""
-    return os.path.exists(words[0]) and all(word.startswith("-") for word in words[1:2])
+    return (
+        os.path.exists(words[0])
+        and not names_gemm_tool(words[0])
+        and all(word.startswith("-") for word in words[1:2])
+    )
 
 
 def sweep(arguments: argparse.Namespace) -> list[Case]:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from amdkern._torch import rearrange
-from amdkern.profiler.case import Call, Case, Data, Operands, option, required
+from amdkern.profiler.case import DTYPES, Call, Case, Data, Operands, option, required
 from amdkern.profiler.convolutions import Axes
 
 
@@ -31,6 +31,7 @@ class Rearrangement(Case):
 class Im2col(Rearrangement):
     op = "im2col"
 
+    dtype: str = option("bf16", "the elements' type", *DTYPES, "int8")
     batch: int = option(1, "images", short="-n")
     channels: int = required("channels", "-c")
     size: Axes = required("the image's size, with a value for each axis, as 56x56")
@@ -38,6 +39,10 @@ class Im2col(Rearrangement):
     dilation: Axes = option((1,), "the dilation")
     padding: Axes = option((0,), "the zeros on each side", least=0)
     stride: Axes = option((1,), "the stride")
+    layout: str = option("nchw", "how the input is stored", "nchw", "nhwc")
+
+    def _stored(self, input: Tensor) -> Tensor:
+        return input if self.layout == "nchw" else input.movedim(1, -1).contiguous().movedim(-1, 1)
 
     def _geometry(self) -> Operands:
         given = {
@@ -53,7 +58,10 @@ class Im2col(Rearrangement):
         return {name: each * (len(self.size) // len(each)) for name, each in given.items()}
 
     def operands(self, data: Data) -> Operands:
-        return {"input": data.values(self.dtype, self.batch, self.channels, *self.size), **self._geometry()}
+        return {
+            "input": self._stored(data.values(self.dtype, self.batch, self.channels, *self.size)),
+            **self._geometry(),
+        }
 
     def peer(self, operands: Operands) -> Call:
         """torch's own takes only two axes."""
@@ -68,7 +76,7 @@ class Col2im(Im2col):
         axes = list(map(rearrange.Axis, self.size, *self._geometry().values()))
         rows = self.channels * math.prod(axis.taps for axis in axes)
         columns = data.values(self.dtype, self.batch, rows, math.prod(max(axis.windows, 1) for axis in axes))
-        return {"columns": columns, "output_size": self.size, **self._geometry()}
+        return {"columns": self._stored(columns), "output_size": self.size, **self._geometry()}
 
 
 @dataclass(frozen=True, kw_only=True)

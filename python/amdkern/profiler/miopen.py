@@ -1,29 +1,16 @@
 """Convolutions from MIOpenDriver's commands, as MIOPEN_ENABLE_LOGGING_CMD=1 logs them."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from amdkern.profiler import miopen_text
-from amdkern.profiler.convolutions import Axes, Conv2d, Conv3d, Geometry
+from amdkern.profiler.convolutions import Axes, Conv2d, Conv3d, Geometry, brief
 from amdkern.profiler.miopen_flags import DTYPES, ENDING, FIXED, FLAGS, LOGGED, USUAL, meant_by, name_of
-from amdkern.profiler.transposed import BackwardData, ConvTranspose2d, ConvTranspose3d
+from amdkern.profiler.transposed import BackwardData, BackwardWeight, ConvTranspose2d, ConvTranspose3d
 
-MAX_CASES = 100_000
 FORWARD, BACKWARD_DATA, BACKWARD_WEIGHTS = 1, 2, 4
-
-
-@dataclass
-class Reading:
-    cases: Counter[Geometry] = field(default_factory=Counter)  # in order, with how often each came
-    notes: dict[str, list[int]] = field(default_factory=dict)  # with the lines that each is about
-
-
-def _brief(**axes: Axes) -> dict[str, Any]:
-    return {name: each[:1] if len(set(each)) == 1 else each for name, each in axes.items()}
 
 
 class _Command:
@@ -80,14 +67,9 @@ class _Command:
         return tuple(self._number(f"{name}_{axis}", least) for axis in "dhw"[-rank:])
 
     def _directions(self) -> int:
-        """A bit for forward, and one for backward data."""
         bits = self._number("forw", 0) or 7
         if bits > 7:
             raise ValueError(f"{self._quoted('forw')} names no direction")
-        if bits == BACKWARD_WEIGHTS:
-            raise ValueError(f"{self._quoted('forw')} is backward weights, which amdkern lacks")
-        if bits & BACKWARD_WEIGHTS:
-            self.notes.append(f"{self._quoted('forw')} runs without backward weights")
         return bits
 
     def _is_transposed(self) -> bool:
@@ -137,7 +119,7 @@ class _Command:
         return rank
 
     def _transposed_cases(self, rank: int, axes: dict[str, Axes], common: dict[str, Any]) -> list[Geometry]:
-        """Backward data is then a plain convolution of the result's gradient."""
+        """The gradients are then those of a plain convolution of the result's gradient."""
         more = self._axes("trans_output_pad", rank, 0)
         sides = zip(
             *(axes[name] for name in ("size", "filter", "stride", "padding", "dilation")), more, strict=True
@@ -151,9 +133,10 @@ class _Command:
         swapped = common | {"channels": common["filters"], "filters": common["channels"]}
         return [
             (ConvTranspose2d, ConvTranspose3d)[rank - 2](
-                **common, **_brief(**axes, output_padding=more), bias=self._has_bias()
+                **common, **brief(**axes, output_padding=more), bias=self._has_bias()
             ),
-            (Conv2d, Conv3d)[rank - 2](**swapped, **_brief(**axes | {"size": outputs})),
+            (Conv2d, Conv3d)[rank - 2](**swapped, **brief(**axes | {"size": outputs})),
+            BackwardWeight(**swapped, **brief(**axes) | {"size": outputs}),
         ]
 
     def _has_bias(self) -> bool:
@@ -184,40 +167,26 @@ class _Command:
             "layout": self._layout(rank),
         }
         if self._is_transposed():
-            both = self._transposed_cases(rank, axes, common)
+            each = self._transposed_cases(rank, axes, common)
         elif any(self._axes("trans_output_pad", rank, 0)):
             raise ValueError("an output padding needs -m trans")
         else:
-            forward = (Conv2d, Conv3d)[rank - 2](**common, **_brief(**axes), bias=self._has_bias())
-            each_side: dict[str, Any] = {"size": size}  # which tells its rank
-            both = [forward, BackwardData(**common, **_brief(**axes) | each_side)]
-        return [case for bit, case in zip((FORWARD, BACKWARD_DATA), both, strict=True) if directions & bit]
+            forward = (Conv2d, Conv3d)[rank - 2](**common, **brief(**axes), bias=self._has_bias())
+            backward = common | brief(**axes) | {"size": size}  # whose values tell the rank
+            each = [forward, BackwardData(**backward), BackwardWeight(**backward)]
+        return [
+            case
+            for bit, case in zip((FORWARD, BACKWARD_DATA, BACKWARD_WEIGHTS), each, strict=True)
+            if directions & bit
+        ]
 
 
 @lru_cache(maxsize=4096)  # a log has the same commands at every step
-def _interpret(kind: str, flags: tuple[str, ...], on_gpu: bool) -> tuple[list[Geometry], list[str]]:
+def interpret(kind: str, flags: tuple[str, ...]) -> tuple[list[Geometry], list[str]]:
     if kind not in DTYPES:
         return [], [f"skipped: {kind} is not one of {', '.join(DTYPES)}"]
-    narrows = on_gpu and DTYPES[kind] == "fp32"
     try:
         command = _Command(flags)
-        cases = command.cases("bf16" if narrows else DTYPES[kind])
+        return command.cases(DTYPES[kind]), command.notes
     except ValueError as reason:
         return [], [f"skipped: {reason}"]
-    return cases, ["fp32 is run as bf16, as amdkern's GPU kernels take no fp32"] * narrows + command.notes
-
-
-def read(lines: Iterable[str], on_gpu: bool) -> Reading:
-    reading = Reading()
-    for found in miopen_text.commands(lines):
-        cases, notes = (
-            ([], [f"skipped: {found.fault}"])
-            if found.fault
-            else _interpret(found.kind, tuple(found.words), on_gpu)
-        )
-        reading.cases.update(cases)
-        if len(reading.cases) > MAX_CASES:
-            raise ValueError(f"line {found.line}: a log may have {MAX_CASES} different cases")
-        for note in notes:
-            reading.notes.setdefault(note, []).append(found.line)
-    return reading

@@ -120,6 +120,11 @@ def _split(text: str) -> tuple[list[str], str]:
     return text[:end].split(), text[end:]
 
 
+def plain_text(line: str) -> str:
+    """Without a terminal's colours, or the dashes and quotes of an editor."""
+    return _COLOUR.sub("", line if line.isascii() else line.translate(_TYPOGRAPHY)).rstrip()
+
+
 class _Scanner:
     """Holds back the last command, since a later line may go on with it."""
 
@@ -211,7 +216,7 @@ class _Scanner:
 
     def feed(self, line: str) -> None:
         self._number += 1
-        line = _COLOUR.sub("", line if line.isascii() else line.translate(_TYPOGRAPHY)).rstrip()
+        line = plain_text(line)
         if not (self._is_near or _HINT.search(line)):
             return
         body = _CONTINUED.sub("", line)

@@ -7,8 +7,11 @@ from amdkern.profiler.case import Case
 from amdkern.profiler.convolutions import Conv2d
 from amdkern.profiler.experts import Moe
 from amdkern.profiler.gemms import Blockscale, Mxfp8, Wvsplitk
+from amdkern.profiler.layouts import Col2im, Im2col, Permute
+from amdkern.profiler.products import Contract, Gemm
 from amdkern.profiler.quantizers import DequantizeMx, QuantizeBlock, QuantizeMx, QuantizeTokens
 from amdkern.profiler.survey import draw_survey
+from amdkern.profiler.transposed import BackwardData, BackwardWeight
 
 # K and N. The first are Qwen3-4B's and Llama-3-8B's layers.
 _DECODE = ((2560, 3840), (2560, 2560), (2560, 19456), (9728, 2560), (2560, 151936), (4096, 128256))
@@ -33,6 +36,18 @@ _LAYERS = (
 )
 _POINTWISE = ((32, 64, 56, 256, 1, 1), (8, 64, 112, 256, 1, 1), (32, 128, 28, 512, 1, 1))
 _DEPTHWISE = ((32, 144, 56, 144, 3, 1), (32, 96, 112, 96, 3, 2), (32, 384, 14, 384, 3, 1))
+
+# N, C, H = W, K, the stride and the groups, of 3x3 filters.
+_TRAINED = (
+    (32, 64, 56, 64, 1, 1),
+    (32, 256, 14, 256, 1, 1),
+    (32, 128, 56, 128, 2, 1),
+    (1, 512, 128, 512, 1, 1),
+    (4, 6144, 28, 6144, 1, 32),
+)
+
+# The batch, M, N and K.
+_BATCHED = ((128, 16, 512, 128), (64, 1024, 1024, 64), (16, 4096, 4096, 4096))
 
 # Experts, top-k, H and I: Qwen3-30B, one rank of eight of DeepSeek-V3, and Mixtral.
 _EXPERTS = ((128, 8, 2048, 768), (256, 8, 7168, 256), (8, 2, 4096, 14336))
@@ -70,6 +85,23 @@ def _convolutions(
     ]
 
 
+def _gradients(kind: Callable[..., Case]) -> list[Case]:
+    return [
+        kind(
+            batch=batch,
+            channels=channels,
+            filters=filters,
+            size=(side, side),
+            stride=(stride,),
+            padding=(1,),
+            groups=groups,
+            layout=layout,
+        )
+        for batch, channels, side, filters, stride, groups in _TRAINED
+        for layout in ("nchw", "nhwc")
+    ]
+
+
 def _expert_layers(format: str, *tokens: int) -> list[Case]:
     return [
         Moe(
@@ -97,6 +129,18 @@ SUITES: dict[str, list[Case]] = {
         *(Wvsplitk(m=4096, n=n, k=k, format="int8", quantize_activations=True) for k, n in _LARGE),
     ],
     "dense": _linears(_DENSE, 32, 256, 4096),
+    "products": [
+        *(Gemm(m=4096, n=4096, k=4096, layout=layout) for layout in ("nn", "nt", "tn", "tt")),
+        *(Gemm(batch=batch, m=m, n=n, k=k, layout="nt") for batch, m, n, k in _BATCHED),
+        Contract(equation="akbl,lckd->abcd", sizes=(64,)),
+        *(Gemm(m=4096, n=4096, k=4096, layout="nt", dtype=dtype) for dtype in ("int8", "fp32", "fp64")),
+    ],
+    "backward_data": _gradients(BackwardData),
+    "backward_weight": _gradients(BackwardWeight),
+    "rearrange": [
+        *(kind(batch=32, channels=128, size=(56, 56), padding=(1,)) for kind in (Im2col, Col2im)),
+        Permute(shape=(512, 512, 512)),
+    ],
     "conv_squares": _convolutions(_SQUARES),
     "conv_no_bias": _convolutions(_SQUARES, bias=False),
     "conv_layers": _convolutions(_LAYERS),

@@ -1,16 +1,18 @@
-"""The cases of the transposed convolutions and conv_backward_data."""
+"""The cases of the transposed convolutions and of a convolution's gradients."""
 
 import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import grad
 
-from amdkern.profiler.case import Call, Data, Operands, option
-from amdkern.profiler.convolutions import Axes, Geometry
+from amdkern._torch import references
+from amdkern.profiler.case import DTYPES, Call, Data, Operands, option
+from amdkern.profiler.convolutions import Axes, Gathering, Geometry
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,3 +91,52 @@ class BackwardData(Scattering):
 
     def peer(self, operands: Operands) -> Call:
         return partial(getattr(grad, f"conv{len(self.size)}d_input"), *operands.values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackwardWeight(Gathering):
+    """Its flags describe the forward convolution, and --size has a value for each axis."""
+
+    op = "conv_backward_weight"
+
+    out_dtype: str = option("", "the result's type", *DTYPES)
+
+    def _rank(self) -> int:
+        return len(self.size)
+
+    def operands(self, data: Data) -> Operands:
+        if self.channels % self.groups:
+            raise ValueError(f"groups is {self.groups}, but must divide the {self.channels} channels")
+        pixels = max(self.batch * math.prod(self._outputs()), 1)
+        return {
+            "input": self._images(data, self.batch, self.channels, *self.size),
+            "weight_shape": (self.filters, self.channels // self.groups, *self._each("filter")),
+            "grad_output": self._images(data, self.batch, self.filters, *self._outputs(), fan_in=pixels),
+            "stride": self._each("stride"),
+            "padding": self._sides(),
+            "dilation": self._each("dilation"),
+            "groups": self.groups,
+        }
+
+    def arguments(self, operands: Operands) -> Operands:
+        return {**operands, "out_dtype": DTYPES.get(self.out_dtype), "split_k": self.split_k or None}
+
+    def flops(self, result: Any) -> int:
+        return 2 * self.batch * math.prod(self._outputs()) * self.filters * self._fan_in()
+
+    def reference(self, operands: Operands) -> Tensor:
+        return references.conv_weight(*operands.values())
+
+    def peer(self, operands: Operands) -> Call:
+        """torch.nn.grad would make the result contiguous, whatever the layout."""
+        input, shape, gradient, stride, _, dilation, groups = operands.values()
+        input, padding = self._for_torch(input)
+        weight = self._images(Data(input.device, False), *shape).to(input.dtype)
+        geometry = stride, padding or (0,), dilation, False, [0], groups, (False, True, False)
+        backward = partial(
+            torch.ops.aten.convolution_backward, gradient.to(input.dtype), input, weight, None, *geometry
+        )
+        return lambda: backward()[1]
+
+    def is_exact_on_integers(self) -> bool:
+        return True

@@ -111,7 +111,7 @@ class Trial:
         return Timer(calls, self._settings.timer, self._settings.device)
 
     def peer_timer(self) -> Timer:
-        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
             calls = [self.case.peer(operands) for operands in self._turns]
             return Timer(calls, self._settings.timer, self._settings.device)
 

@@ -120,6 +120,15 @@
 #define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12(...) MODEL_SIGNED(WMMA_GFX12, __VA_ARGS__)
 #define __builtin_amdgcn_wmma_i32_16x16x64_iu8(...) MODEL_SIGNED(WMMA_K64, __VA_ARGS__)
 
+#define MODEL_WIDE(a, b, c)                                                                                  \
+    ({                                                                                                       \
+        __auto_type c_value = c;                                                                             \
+        model_wide_matrix(a, b, &c_value, sizeof(a) == sizeof(double), __LINE__);                            \
+        c_value;                                                                                             \
+    })
+#define __builtin_amdgcn_mfma_f32_16x16x4f32(a, b, c, ...) MODEL_WIDE(a, b, c)
+#define __builtin_amdgcn_mfma_f64_16x16x4f64(a, b, c, ...) MODEL_WIDE(a, b, c)
+
 #define MODEL_MX_FORMAT(number) ((number) == 0 ? MODEL_FP8 : (number) == 1 ? MODEL_BF8 : MODEL_FP4)
 // For two scales that it knows to be zero, the compiler emits the instruction that has none.
 #define MODEL_HAS_SCALES(a, b) !(__builtin_constant_p((a) | (b)) && !((a) | (b)))

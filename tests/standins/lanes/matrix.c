@@ -113,3 +113,31 @@ void model_matrix(ModelMatrix instruction, ModelOperand a, ModelOperand b, void 
     Operands own = {instruction, {a, b}, sums};
     across_wave(multiply, &own, line);
 }
+
+typedef struct {
+    double a, b;
+    void *sums;
+    bool is_fp64;
+} WideOperands;
+
+// Lane l holds element l / 16 of row l % 16. The rows of fp64's sums go round the groups of lanes.
+static void multiply_wide(void *const operands[MODEL_WAVE_SIZE]) {
+    enum { GROUPS = MODEL_WAVE_SIZE / SIDE };
+    banks_note_matrix_instruction();
+    for (int each = 0; each < MODEL_WAVE_SIZE * 4 * GROUPS; each++) {
+        const int k = each % GROUPS, index = each / GROUPS % 4, lane = each / GROUPS / 4;
+        const WideOperands *own = operands[lane];
+        const int row = own->is_fp64 ? 4 * index + lane / SIDE : 4 * (lane / SIDE) + index;
+        const double a = ((const WideOperands *)operands[SIDE * k + row])->a,
+                     b = ((const WideOperands *)operands[SIDE * k + lane % SIDE])->b;
+        if (own->is_fp64)
+            ((double *)own->sums)[index] += a * b;
+        else
+            ((float *)own->sums)[index] = (float)(((float *)own->sums)[index] + a * b);
+    }
+}
+
+void model_wide_matrix(double a, double b, void *sums, bool is_fp64, int line) {
+    WideOperands own = {a, b, sums, is_fp64};
+    across_wave(multiply_wide, &own, line);
+}

@@ -66,6 +66,7 @@ typedef struct {
     int selector;
 } ModelOperand;
 
+void model_wide_matrix(double a, double b, void *sums, bool is_fp64, int line);
 void model_matrix(ModelMatrix instruction, ModelOperand a, ModelOperand b, void *sums, int line);
 
 typedef struct {
