@@ -93,7 +93,12 @@ def find_main_loop(lines: list[str]) -> list[str]:
     loops = {blocks: loop for blocks, loop in loops_of(lines).items() if count_classes(loop)[work]}
     return max(
         (loop for blocks, loop in loops.items() if not any(inner < blocks for inner in loops)),
-        key=lambda loop: (wide_loads(loop), count_classes(loop)[work], -len(loop)),
+        key=lambda loop: (
+            wide_loads(loop),
+            count_classes(loop)[work],
+            bool(count_classes(loop)["loads"]),
+            -len(loop),
+        ),
         default=[],
     )
 

@@ -80,6 +80,17 @@ def test_transposed_convolutions(rank, options):
     assert_same_gradients(ours, theirs, inputs, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("batch", [0, 2])
+def test_a_weights_gradient_can_be_differentiated(batch):
+    x, gradient = inputs = leaves((batch, 4, 9, 8), (batch, 6, 4, 3))
+    call = x, (6, 2, 3, 2), gradient, (2, 3), 1, (2, 1), 2
+    ours = amdkern.conv_backward_weight(*call)
+    if batch:
+        assert_same_gradients(ours, torch.nn.grad.conv2d_weight(*call), inputs, rtol=1e-4, atol=1e-4)
+    else:
+        assert [each.shape for each in torch.autograd.grad(ours.sum(), inputs)] == [x.shape, gradient.shape]
+
+
 @pytest.mark.parametrize("shapes", [((2, 1, 3, 4), (5, 4, 6)), ((4,), (2, 4, 6)), ((6, 4), (4,))])
 def test_gemm_and_its_second_derivatives(shapes):
     def function(a, b, bias, residual, multiplier):

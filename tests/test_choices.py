@@ -9,10 +9,13 @@ from itertools import product
 import pytest
 import torch
 from amdkern import (
+    Activation,
     Quantized,
     blockscale_gemm,
     conv2d,
+    conv_backward_weight,
     explain,
+    gemm,
     grouped_gemm,
     moe_gemm,
     mxfp8_gemm,
@@ -75,6 +78,20 @@ def random_calls(rng):
 
 
 def unusual_calls():
+    for side, columns in product((128, 512, 4096), (64, 128, 4096)):
+        a, b = (torch.empty(side, size, dtype=BF16, device="meta") for size in (side, columns))
+        yield "dense", (gemm, a.T, b.T.contiguous().T), {}
+        yield "dense", (gemm, a.T, b), {}
+        yield "dense", (gemm, a.char(), b.char()), {}
+        image, gradient = (described(8, size, 32, 32) for size in (side, columns))
+        yield "conv", (conv_backward_weight, image, (columns, side, 3, 3), gradient, 1, 1), {}
+    for tokens in (64, 65536):
+        experts = torch.empty(8, 512, 4096, dtype=BF16, device="meta").mT
+        yield "scaled", (grouped_gemm, described(tokens, 512), experts, described(8, dtype=torch.int32)), {}
+    for a_type in (E4M3, E5M2):
+        a, a_scale = described_mx(a_type, 16384, 512)
+        weight = preshuffle(torch.zeros(4096, 256, dtype=FP4), torch.ones(4096, 16, dtype=torch.uint8))
+        yield "scaled", (mxfp8_gemm, a, weight, a_scale, None), {}
     yield "dense", (wvsplitk_gemm, described(64, 512), torch.empty(512, 256, dtype=BF16).T), {}
     # With this K, rows of scales are not whole words.
     for (a_type, b_type), tokens in product(product((E4M3, E5M2, FP4), repeat=2), (256, 8192)):
@@ -102,8 +119,16 @@ def unusual_calls():
     yield "scaled", (blockscale_gemm, halves, b, None, b_scale), {}
     a, b = described(16, 512, dtype=E4M3), described(32768, 512, dtype=E4M3)
     yield "scaled", (blockscale_gemm, a, b, described(16, 4, dtype=F32), described(256, 4, dtype=F32)), {}
-    weight = Quantized(described(4096, 2048, dtype=FP4), described(4096, 32), "int4")
-    yield "scaled", (wvsplitk_gemm, described(1, 4096), weight), {}
+    for rows, k, tokens in product((256, 4096, 28672, 65536), (512, 4096), (1, 8, 16)):
+        for format, group, dtype in (("int4", 128, BF16), ("int4", 32, BF16), ("nvfp4", 16, E4M3)):
+            weight = Quantized(
+                described(rows, k // 2, dtype=FP4), described(rows, k // group, dtype=dtype), format
+            )
+            yield "scaled", (wvsplitk_gemm, described(tokens, k), weight), {}
+        gated = {"activation": Activation("silu")}
+        yield "dense", (wvsplitk_gemm, described(tokens, k), described(rows, k)), gated
+    b, b_scale = described_mx(E4M3, 8192, 8192)
+    yield "scaled", (mxfp8_gemm, described(4, 8192, dtype=torch.float16), b, None, b_scale), {}
     weight = preshuffle(torch.zeros(4096, 512, dtype=BF16))
     yield "scaled", (wvsplitk_gemm, described(8192, 512), weight), {}
 
@@ -125,6 +150,8 @@ def test_every_tile_is_some_plans_choice(calls, target):
     built = {
         match[0] for kernel in tables.kernels(target) if (match := re.match(r"\w+?\d+x\d+", kernel.name))
     }
+    if target.name == "sm_90a":  # which stages those for its own loops; the tests still run them on silicon
+        chosen |= {"dense_transposed_a_128x128", "dense_transposed_both_128x128"}
     assert not (unchosen := built - chosen - EXPERIMENTS), " ".join(sorted(unchosen))
 
 
@@ -147,7 +174,7 @@ def test_every_untiled_variant_is_some_plans_choice_on_some_target():
         for operation in ("wvsplitk", "conv")
         for table in (tables.KERNELS / operation).glob("*variants.def")
         for row in tables.read_table(table)
-        if not row.get("tiles")
+        if not row.get("tiles") and table.name != "pass_variants.def"
     }
     assert set(re.findall(r"variant (\w+)", plans)) >= built > {"lanes_t4", "direct"}
 

@@ -48,7 +48,7 @@ def test_shared_kernel_code_knows_of_hopper_only_to_choose_an_engine():
         assert not re.search(words, path.read_text()), path
         if re.search("PERSISTENT|SM90|sm90", path.read_text()):
             choosers.add(str(path.relative_to(KERNELS)))
-    assert choosers == {"tile/engine.h", "tile/geometry.h", "conv/conv.c"}
+    assert choosers == {"tile/engine.h", "tile/geometry.h", "conv/conv.c", "conv/gradient.c", "dense/dense.c"}
 
 
 def check(flags, text, *options):

@@ -93,11 +93,13 @@ def test_the_tile_engines_loops_use_the_chips_instructions_and_few_others(target
     ):
         loop = hot_loops.machine_code(target, kernel).loop
         wanted = {
-            "matrix": MATRIX.get(target, "v_wmma_f32_16x16x16"),
+            "matrix": SCALED_PRODUCTS["NATIVE_INT8"][target]
+            if "int8" in kernel.name
+            else MATRIX.get(target, "v_wmma_f32_16x16x16"),
             "loads": load.get(target, "buffer_load_(dwordx4|b128) "),
             "LDS reads": "ds_(read|load)_b128",
         }
-        if kernel.constants.get("B_LAYOUT") == "TRANSPOSED":  # which passes through registers, in halves
+        if "transposed" in kernel.name:  # that operand passes through registers, in halves
             wanted["loads"] += "|buffer_load_(dwordx2|b64|b128) "
         for kind, pattern in wanted.items():
             found = [line for line in loop if class_of(line) == kind]
@@ -199,14 +201,22 @@ def test_a_large_mx_product_is_planned_onto_a_lean_loop(target, a_type, b_type):
     shuffled = preshuffle(codes, torch.zeros(side, side // 32, dtype=torch.uint8))
     in_all = 3.0 if target == "gfx1250" else (2.7, 2.5, 2.2)[[a_type, b_type].count(torch.uint8)]
     for b, b_scale in (stored, (shuffled, None)):
-        plan = explain(mxfp8_gemm, a, b, a_scale, b_scale, target=target)
-        assert_lean(target, "scaled_" + re.search(r"variant (\w+)", plan)[1], 0.05, in_all)
+        name = re.search(r"variant (\w+)", explain(mxfp8_gemm, a, b, a_scale, b_scale, target=target))[1]
+        # Beside fp8, whole cache lines of stored fp4 fit in LDS only with half the tile.
+        is_mixed = (a_type == torch.uint8) != (b_type == torch.uint8)
+        if target == "gfx950" and is_mixed and (b_scale is not None or a_type == torch.uint8):
+            assert name.endswith(("words_128x256", "words_256x128"))
+            assert_lean(target, f"scaled_{name}", 0.1, 3.6)
+        else:
+            assert_lean(target, f"scaled_{name}", 0.05, in_all)
 
 
 @pytest.mark.parametrize("target", ["gfx950", "gfx1250"])
 def test_no_loop_drains_the_queue_that_its_copies_are_in(target):
     for kernel in filter(hot_loops.is_pipelined, tables.kernels(amd.TARGETS[target])):
         if kernel.source.stem == "shallow":  # its pixels are in LDS by then, and a trip has only one load
+            continue
+        if "transposed_both" in kernel.name:  # it has no copies, and one wait serves a step's fetches
             continue
         loop = "\n".join(loop_of(target, kernel.name))
         assert not re.search(r"vmcnt\(0\)|s_wait_(tensor|async)cnt 0x0", loop), kernel.name
@@ -241,6 +251,26 @@ def test_decode_kernels_stream_whole_pieces_and_keep_32_kib_of_them_in_flight(ta
 def test_rdnas_large_tiles_leave_the_valu_to_wmma(target, name):
     counts = count_classes(loop_of(target, f"{name}_128x128_bf16"))
     assert counts["VALU"] <= 0.5 * counts["matrix"]
+
+
+@amd.each_target
+def test_a_transposed_operand_costs_little_more_than_its_permutations(target):
+    """For each matrix instruction of a 128x128 tile. gfx1250's are twice as deep as RDNA's."""
+    most = {"gfx90a": 0.25, "gfx942": 0.25, "gfx1250": 1.2}.get(target, 0.5)
+    for name in (
+        "dense_transposed",
+        "dense_transposed_a",
+        "scaled_unscaled_transposed",
+        "dense_transposed_both",
+    ):
+        counts = count_classes(loop_of(target, f"{name}_128x128_bf16"))
+        assert counts["VALU"] <= most * (1 + name.endswith("both")) * counts["matrix"], name
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx950"])
+def test_cdna_multiplies_fp32_and_fp64_on_its_matrix_units(target):
+    for name, instruction in (("fp32_128", "f32_16x16x4_?f32"), ("fp64_64", "f64_16x16x4_?f64")):
+        assert re.search(f"v_mfma_{instruction}", "\n".join(loop_of(target, f"general_{name}")))
 
 
 def test_gfx1250_multiplies_between_the_halves_of_its_barrier_and_prefetches_code():

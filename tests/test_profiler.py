@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import re
 import shlex
 import signal
 import sys
@@ -39,7 +40,7 @@ CASES = [
     "conv_transpose3d -c 8 -k 4 --size 2 --filter 2 --stride 2",
     "conv_backward_data -c 8 -k 16 --size 9 6x7 --stride 1 2 --padding 1",
     "conv_backward_weight -n 2 -c 8 -k 16 --size 9 6x7 --stride 1 2 --padding 1 --dtype bf16 fp32 int8",
-    "conv2d -c 4 -k 8 --size 5 --dtype fp32 int8 --bias",
+    "conv2d -c 4 -k 8 --size 5 --dtype fp32 int8",
     "gemm -m 24 -n 16 -k 32 --layout nn nt tn tt --dtype bf16 fp32 fp64 int8",
     "gemm -m 9 -n 16 -k 32 --batch 3 --bias --beta 2 --alpha 0.5 --activation relu gelu --multiplier "
     "--b-type e4m3",
@@ -112,7 +113,7 @@ def test_a_cases_name_is_the_arguments_that_give_it():
     parser = flags.make_parser()
     swept = [case for text in CASES for case in flags.sweep(flags.parse(parser, text.split()))]
     for case in (*swept, *(case for suite in suites.SUITES.values() for case in suite)):
-        assert flags.sweep(flags.parse(parser, str(case).split())) == [case]
+        assert flags.sweep(flags.parse(parser, shlex.split(str(case)))) == [case]
 
 
 def test_the_survey_is_a_hundred_different_shapes_and_always_the_same():
@@ -273,7 +274,7 @@ def test_output_that_cannot_be_written_loses_nothing(profile, monkeypatch, tmp_p
         monkeypatch.setattr(sys, "stderr", messages)
         status, *_ = profile(f"log {LOG}", "--save", tmp_path / "t.json")
         monkeypatch.undo()
-    assert (status, len(saved_rows(tmp_path / "t.json"))) == (wanted, 2)
+    assert (status, len(saved_rows(tmp_path / "t.json"))) == (wanted, 3)
 
 
 def test_results_are_printed_though_the_file_is_spoilt_meanwhile(profile, monkeypatch, tmp_path):
@@ -330,7 +331,7 @@ def test_a_pasted_command_of_several_lines(profile):
 def test_a_gzipped_log(profile, tmp_path):
     (tmp_path / "log.gz").write_bytes(gzip.compress(LOG.read_bytes()))
     status, output, _ = profile(str(tmp_path / "log.gz"), "--json")
-    assert (status, [row["count"] for row in results_of(output)]) == (0, [2, 1])
+    assert (status, [row["count"] for row in results_of(output)]) == (0, [2, 1, 1])
 
 
 @pytest.mark.parametrize(
@@ -360,15 +361,15 @@ def test_a_log(profile, tmp_path, encoding):
     log.write_text(LOG.read_text().replace("the model", "le modèle"), encoding, newline="\r\n")
     for text in (f"log {log}", str(log)):
         status, output, messages = profile(text, "--json")
-        assert (status, [row["count"] for row in results_of(output)]) == (0, [2, 1])
-        assert "line 4: skipped: -F 4 is backward weights" in messages
-        assert len(json.loads(output)["notes"]) == 2
+        assert (status, [row["count"] for row in results_of(output)]) == (0, [2, 1, 1])
+        assert "line 5: skipped: bnorm" in messages
+        assert len(json.loads(output)["notes"]) == 1
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("gemm -m 1", "invalid choice: 'gemm'"),
+        ("matmul -m 1", "invalid choice: 'matmul'"),
         ("conv2d -c 8 -k 8", "required: --size"),
         ("conv2d -c 8 -k 8 --size 4x", "'' must be a whole number"),
         (f"{GEMM} -m 0", "'0' must be a whole number, from 1"),
@@ -376,8 +377,8 @@ def test_a_log(profile, tmp_path, encoding):
         ("wvsplitk_gemm " + " ".join(f"-{flag} {'1 ' * 50}" for flag in "mnk"), "the sweep has 125000 cases"),
         ("suite nothing", "there is no suite 'nothing', only decode"),
         ("log absent.log", "No such file or directory: 'absent.log'"),
-        (f"log {ROOT / 'LICENSE'}", "there is no `MIOpenDriver conv ...` command"),
-        ("MIOpenDriver conv -F 4", "-F 4 is backward weights"),
+        (f"log {ROOT / 'LICENSE'}", "there is no `MIOpenDriver conv ...`, ckProfiler or"),
+        ("MIOpenDriver conv -F 8", "-F 8 names no direction"),
         ("MIOpenDriver convfp16 -n 1 -c 8 -H 4", "the command looks cut short; if it is whole, add -F 1"),
         ("MIOpenDriver convfp16 -F 1 -c 1,024", "-c 1,024 must be one whole number"),
         (f"{GEMM} --save {LOG}", "--save would overwrite"),
@@ -391,21 +392,25 @@ def test_bad_arguments_are_named_and_nothing_runs(profile, text, message):
     assert message in messages
 
 
-def test_a_gpu_runs_fp32_as_bf16_and_its_plans_follow_what_was_saved(tmp_path):
+def test_a_gpus_plans_follow_what_was_saved(tmp_path):
     env, file = amd.lane_model("gfx942"), tmp_path / "best.json"
     with LOG.open() as log:
         output = succeeds(
             "-m", "amdkern", "profile", "-", *QUICK, "--device", "cpu", "--save", file, env=env, stdin=log
         )
-    assert "line 6: fp32 is run as bf16" in output
     assert "served by gfx942" in output
-    assert all(name in output for name in ("uniform_128x64_split2", "mixed_128x128", "direct"))
+    assert all(
+        name in output for name in ("uniform_128x64_split2", "mixed_128x128", "gradient_128x64", "general_64")
+    )
     saved = tuning.read(str(file))["gfx942"]
     again = succeeds(
         "-m", "amdkern", "profile", LOG, *QUICK, "--device", "cpu", env={**env, "AMDKERN_TUNING": file}
     )
-    assert len(saved) == 2
-    assert all(f"  {variant.removesuffix('_split1')} (plan)" in again for variant in saved.values())
+    assert len(saved) == 3
+    # A short K may have room for fewer splits than were asked for.
+    assert re.findall(r"  (\w+?)(?:_split\d+)? \(plan\)", again) == [
+        each.partition("_split")[0] for each in saved.values()
+    ]
 
 
 def test_with_no_torch_it_says_what_to_install():

@@ -27,6 +27,7 @@ def meta(*shape, dtype=torch.bfloat16):
 def test_the_calls_cover_every_operation():
     assert {function for function, *_ in calls_on("meta").values()} == {*OPERATIONS.values(), amdkern.linear}
     others = {"device_info", "explain", "launches", "linear", "workspace_size"}
+    others |= {"set_batch_invariant", "is_batch_invariant"}
     functions = {name for name in amdkern.__all__ if name.islower() and not name.startswith("on_")}
     assert functions - others == set(OPERATIONS)
 

@@ -48,13 +48,6 @@ def model_of(kind, device, dtype, **changes):
     return model.to(device, dtype).eval()
 
 
-def store_along_k(module):
-    """gpt-oss keeps its experts as [E, K, N]."""
-    for name, parameter in module.named_parameters():
-        if name.endswith(("gate_up_proj", "down_proj")):
-            parameter.data = parameter.data.mT.contiguous().mT
-
-
 def logits_of(model, tokens, implementation):
     model.set_experts_implementation(implementation)
     return model(tokens).logits
@@ -68,8 +61,6 @@ def test_logits_are_those_of_the_eager_experts(backend, kind, length, calls):
         model_of(kind, backend.device, dtype),
         torch.randint(50, (1, length), device=backend.device),
     )
-    if kind == "gpt_oss":
-        store_along_k(model)
     with torch.inference_mode():
         wanted, result = (logits_of(model, tokens, each).double() for each in ("eager", "amdkern"))
     assert calls == {SERVED: 2}
@@ -92,9 +83,9 @@ def test_parameters_are_never_touched(kind, compiles, calls, tmp_path):
     routed = torch.randn(3, 64).bfloat16(), ROUTES, torch.rand(3, 2).bfloat16()
     assert run(*routed).any()
     if compiles:
-        assert ("amdkern.moe_gemm" in "".join(graphs)) == (kind != "gpt_oss")
+        assert "amdkern.moe_gemm" in "".join(graphs)
     else:
-        assert calls == {"the weights are not stored along K" if kind == "gpt_oss" else SERVED: 1}
+        assert calls == {SERVED: 1}
     safetensors.torch.save_file(experts.state_dict(), tmp_path / "experts.safetensors")
     for tensor in state.values():
         tensor.zero_()
@@ -114,8 +105,6 @@ def test_transformers_serves_what_amdkern_cannot(calls):
 @torch.no_grad()
 def test_the_experts_compile_into_one_operator(kind, calls):
     graphs, experts = [], model_of(kind, "cpu", torch.float32).model.layers[0].mlp.experts
-    if kind == "gpt_oss":
-        store_along_k(experts)
     compiled = torch.compile(experts, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
     routed = torch.randn(3, 64), ROUTES, torch.rand(3, 2)
     torch.testing.assert_close(compiled(*routed), experts(*routed))

@@ -173,3 +173,20 @@ def test_the_variable_names_the_file_that_calls_follow(tmp_path):
     missing = run_script(script, env={"AMDKERN_TUNING": tmp_path / "absent"})
     assert "absent is ignored" in missing
     assert "[[8.]]" in missing
+
+
+def test_the_environment_can_turn_batch_invariance_on():
+    script = "import amdkern; print(amdkern.is_batch_invariant())"
+    for value, wanted in (("1", "True"), ("0", "False")):
+        assert wanted in run_script(script, env={"AMDKERN_BATCH_INVARIANT": value})
+
+
+def test_a_file_cannot_break_batch_invariance():
+    amdkern.set_batch_invariant(True)
+    try:
+        untuned = plans("gfx942")
+        tuning.follow(str(VERSION_1))
+        assert plans("gfx942") == untuned
+    finally:
+        amdkern.set_batch_invariant(False)
+    assert plans("gfx942") != untuned

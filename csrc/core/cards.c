@@ -81,6 +81,7 @@ bool named_device(const char *name, Device *device, Error *error) {
     const Card *card = target ? NULL : card_named(name);
     if (card) target = target_named(card->chip);
     if (!target) return refuse_name(name, error);
-    *device = (Device){target, card ? card->units : target->typical_units, MAX_GRID, BUFFER_REACH, false};
+    *device =
+        (Device){target, card ? card->units : target->typical_units, MAX_GRID, BUFFER_REACH, false, false};
     return true;
 }

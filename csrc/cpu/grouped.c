@@ -24,8 +24,8 @@ bool cpu_expert_gemm(const ExpertGemms *gemms, int expert, ExpertRows rows, CpuP
 
     const MatrixView weight = {(void *)gemm.b.codes.data, gemm.b.codes.row_stride / bytes,
                                gemm.b.codes.item_stride / bytes};
-    const Gemm plain = {rows.a,    weight, gemm.bias,   gemm.out,       gemm.tokens,
-                        gemm.rows, gemm.k, rows.a_type, gemm.bias_type, gemm.out_type};
+    const Gemm plain = {rows.a, weight,      gemm.bias,      gemm.out,      gemm.tokens, gemm.rows,
+                        gemm.k, rows.a_type, gemm.bias_type, gemm.out_type, gemm.finish};
     return (gemm.tokens > MAX_SKINNY_TOKENS && gemm.k && !plan.is_batch_invariant
                 ? cpu_dense_gemm
                 : cpu_skinny_gemm)(&plain, plan, error);

@@ -93,9 +93,10 @@ static void pack_line(const Work *work, int term, const Position *row, const Pos
 // Whether the micro-kernels can read the operand along K, and with what stride.
 static bool has_float_runs(const Work *work, int term, int64_t *stride) {
     const GeneralProduct *product = work->product;
-    const ProductAxis *last = &product->axes[larger(product->count - 1, 0)];
-    if (!product->count || last->kind != SUMMED || last->size != work->extents[SUMMED] ||
-        !product->data[term] || product->types[term] > AS_FP32 || (term == TERM_A && product->has_windows))
+    if (product->count < 1 || product->count > MAX_PRODUCT_AXES) return false;
+    const ProductAxis *last = &product->axes[product->count - 1];
+    if (last->kind != SUMMED || last->size != work->extents[SUMMED] || !product->data[term] ||
+        product->types[term] > AS_FP32 || (term == TERM_A && product->has_windows))
         return false;
     *stride = last->bytes[term] / scalar_bytes(product->types[term]);
     return true;
@@ -106,7 +107,7 @@ static void pack_columns(const Work *work, Block block, Memory *memory) {
     int64_t stride = 0;
     const bool has_runs = has_float_runs(work, TERM_B, &stride);
     for (int i = 0; i < round_up(block.columns, PANEL_COLUMNS); i++) {
-        const Position *column = &memory->of_columns[smaller(i, block.columns - 1)];
+        const Position *column = &memory->of_columns[i < block.columns ? i : 0];
         if (has_runs)
             work->kernels->widen((ElementType)product->types[TERM_B],
                                  product->data[TERM_B] +

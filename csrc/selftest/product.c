@@ -26,7 +26,10 @@ static void fill(const Trial *trial, char *block) {
         else if (layout->type == INT8)
             block[at] = (char)value;
         else
-            write_element((ElementType)layout->type, block + at, (float)value);
+            write_element(layout->type == AS_FP32   ? FP32
+                          : layout->type == AS_FP16 ? FP16
+                                                    : BF16,
+                          block + at, (float)value);
     }
 }
 

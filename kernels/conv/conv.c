@@ -17,7 +17,7 @@ INLINE Gather gather_of(const ConvArgs *args, Tile tile, int first_tap, const Ld
     for (int i = 0; i < A_LOADS; i++) {
         gather.origin.of[i] += loaded_piece(OF_A) * PIECE_BYTES;
         // Or gfx1250 keeps the mask in another bank of registers than the offsets, and switches at each load.
-        HOLD(gather.padding[i]);
+        FORGET(gather.padding[i]);
     }
     return gather;
 }

@@ -15,7 +15,7 @@ INLINE Source gathered_source(const Steps *steps, Side side, int step) {
 }
 
 #if PERSISTENT
-INLINE void tma_load_gathered(TmaCopy copy, const Steps *steps, int step) {} // A never has a tensor map
+#include "conv/sm90/gradient.h"
 #endif
 
 INLINE uint32_t offset_of_row(const GradientArgs *args, int row) {

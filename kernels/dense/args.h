@@ -3,7 +3,7 @@
 
 #include "tile/args.h"
 
-// The strides count bytes, or for the TMA rows.
+// The strides count bytes, or rows in a persistent kernel.
 typedef struct {
     Divisor size;
     int64_t a, b;

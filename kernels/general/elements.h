@@ -91,7 +91,7 @@ INLINE Real real_term(const GeneralArgs *args, int term, const int64_t *offsets)
     return double_from_bits(bits);
 #else
     return args->types[term] == AS_FP32 ? float_from_bits(bits)
-                                        : widen((ElementType)args->types[term], (uint16_t)bits);
+                                        : widen(args->types[term] == AS_FP16 ? FP16 : BF16, (uint16_t)bits);
 #endif
 }
 

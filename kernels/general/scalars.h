@@ -8,7 +8,12 @@ typedef int32_t Scalar;
 enum { AS_FP64 = 16, AS_INT32 };
 
 HOST_DEVICE int scalar_bytes(Scalar type) {
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the others are formats
     return type == AS_FP64 ? 8 : type == AS_INT32 ? 4 : format_bits((Format)type) / 8;
+}
+
+HOST_DEVICE bool is_fp8_scalar(Scalar type) {
+    return type == E4M3 || type == E5M2 || type == E4M3_FNUZ || type == E5M2_FNUZ;
 }
 
 HOST_DEVICE bool is_integer(Scalar type) { return type == INT8 || type == AS_INT32; }

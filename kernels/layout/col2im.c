@@ -42,6 +42,17 @@ INLINE void add_line(float *sums, const PatchArgs *args, const char *from, int t
     }
 }
 
+INLINE void add_window(float *sums, const PatchArgs *args, const char *from, const Meetings *along,
+                       int channels, ElementType type) {
+    NO_UNROLL
+    for (int z = 0; z < along[DEPTH].count; z++, from += args->axes[DEPTH].period_bytes) {
+        NO_UNROLL
+        for (int y = 0; y < along[HEIGHT].count; y++)
+            add_line(sums, args, from + y * args->axes[HEIGHT].period_bytes, along[WIDTH].count, channels,
+                     type);
+    }
+}
+
 // `type` is a constant.
 INLINE void sum_pixel(const PatchArgs *args, uint32_t rest, ElementType type) {
     Meetings along[CONV_AXES];
@@ -55,13 +66,10 @@ INLINE void sum_pixel(const PatchArgs *args, uint32_t rest, ElementType type) {
     }
     const Channels channels = channels_at(args, rest);
     float sums[PATCH_CHANNELS] = {0};
-    NO_UNROLL
-    for (int z = 0; z < along[DEPTH].count; z++, from += args->axes[DEPTH].period_bytes) {
-        NO_UNROLL
-        for (int y = 0; y < along[HEIGHT].count; y++)
-            add_line(sums, args, channels.columns + from + y * args->axes[HEIGHT].period_bytes,
-                     along[WIDTH].count, channels.count, type);
-    }
+    if (channels.count >= PATCH_CHANNELS) // a constant count spares each load a select
+        add_window(sums, args, channels.columns + from, along, PATCH_CHANNELS, type);
+    else
+        add_window(sums, args, channels.columns + from, along, channels.count, type);
     Piece items[PATCH_CHANNELS] = {{0}};
     UNROLL
     for (int i = 0; i < PATCH_CHANNELS; i++)

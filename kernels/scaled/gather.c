@@ -3,10 +3,11 @@
 #include "tile/fallback.h"
 
 KERNEL(KERNEL_NAME, GATHER_WAVES *WAVE_SIZE, TileArgs) {
-    const Tile tile = find_tile(&args, group_x(), GATHER_ROWS, GATHER_COLUMNS);
+    const TileArgs *given = READ_AFRESH(args); // or clang copies them to scratch
+    const Tile tile = find_tile(given, group_x(), GATHER_ROWS, GATHER_COLUMNS);
     await_previous_kernel();
-    if (args.redoes_flagged_rows &&
-        !wave_ballot(lane_id() < tile.rows && args.flagged_rows[tile.first_row + lane_id()]))
+    if (given->redoes_flagged_rows &&
+        !wave_ballot(lane_id() < tile.rows && given->flagged_rows[tile.first_row + lane_id()]))
         return;
-    fallback_tile(&args, tile, wave_id(), GATHER_WAVES);
+    fallback_tile(given, tile, wave_id(), GATHER_WAVES);
 }

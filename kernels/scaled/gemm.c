@@ -17,6 +17,7 @@ INLINE void compute_tile(const TileArgs *args, Tile tile, Lds *lds) {
     for (int parts = splits_a(&steps) ? 2 : 1; parts; parts--) {
         if (PRODUCT == DEQUANTIZED) { // or what follows from these is computed once, and waits in registers
             HOLD_SCALAR(steps.remainder_k);
+            HOLD_SCALAR(steps.count);
             HOLD_SCALAR(steps.tile.rows);
             HOLD_SCALAR(steps.tile.columns);
             if (PROMOTES) steps.args = READ_AFRESH(*args);

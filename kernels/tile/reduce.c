@@ -2,7 +2,7 @@
 #include "tile/epilogue/fused.h"
 #include "tile/pass_args.h"
 
-enum { IN_FLIGHT = 4 };
+enum { IN_FLIGHT = 8 };
 
 INLINE Octet load_partial(const float *from, bool whole) {
     if (whole) return octet_of(((const Piece *)from)[0], ((const Piece *)from)[1]);

@@ -100,7 +100,7 @@ _NEVER_GATED = {
 def linear_fields(activation: str | Activation | None) -> tuple[Any, ...] | None:
     """For the extension, from a linear layer's activation."""
     if activation is None or isinstance(activation, Activation):
-        return activation and activation._fields
+        return None if activation is None else activation._fields
     if isinstance(activation, str) and activation in _NEVER_GATED:
         return _NEVER_GATED[activation]
     error = ValueError if isinstance(activation, str) else TypeError

@@ -147,3 +147,13 @@ def test_layers_serve_every_size_and_stay_accurate(backend, invariant):
 def test_only_a_bool_sets_the_mode():
     with pytest.raises(TypeError, match="enabled is '0', but must be True or False"):
         amdkern.set_batch_invariant("0")
+
+
+@torch.no_grad()
+def test_quantised_layers_and_tokens_in_runs(backend, invariant):
+    linear = torch.nn.Linear(128, 8, device=backend.device, dtype=BF16)
+    layer = amdkern.nn.QuantLinear.from_linear(linear, "fp8_block", quantize_activations=True)
+    x = backend.normal(4, 30, 128)
+    for call in (layer, amdkern.nn.replace(linear)):
+        assert torch.equal(call(x[1:3, 5:8]), call(x)[1:3, 5:8])
+        assert list(call.calls) == [amdkern.nn.SERVED]

@@ -348,7 +348,8 @@ def test_sparse_routes_are_sorted_by_the_gemms_themselves(backend, format, token
     """One expert has more rows than a tile, and some routes have no expert."""
     case = layer(backend, tokens, count, top_k, format=format, biases=True)
     case.ids[:, 0], case.ids[1, 1], case.ids[2, 1] = 5, -1, 5
-    assert not backend.is_gpu or "sorted in the GEMMs" in explain(moe_gemm, **case.arguments())
+    if backend.is_gpu and (backend.name != "sm_90a" or format == "plain"):  # its own kernels need the pass
+        assert "sorted in the GEMMs" in explain(moe_gemm, **case.arguments())
     case.assert_exact(case())
 
 

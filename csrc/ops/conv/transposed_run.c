@@ -132,7 +132,6 @@ static bool run_forward(const Conv *conv, const char *variant, char *scratch, in
 
 static bool run_family(const Conv *staged, const PhaseFamily *family, const TransposedPlan *plan,
                        char *workspace, const Queue *queue, Error *error) {
-    if (!run_permutation(sorting_of(staged, family, workspace), queue, error)) return false;
     Conv phase;
     for (int64_t index = 0; index < family->phases; index++)
         if (find_phase(staged, family, index, workspace, &phase) &&
@@ -157,6 +156,9 @@ bool transposed_run(const Conv *whole, const TransposedPlan *plan, char *workspa
         return false;
     PhaseFamily families[PHASE_FAMILIES];
     const int count = find_families(whole, families);
+    // The short passes go first, so that each phase's launch can follow hard on the last.
+    for (int i = 0; i < count; i++)
+        if (!run_permutation(sorting_of(&staged, &families[i], workspace), queue, error)) return false;
     for (int i = 0; i < count; i++)
         if (!run_family(&staged, &families[i], plan, workspace, queue, error)) return false;
     return !plan->stages_out ||

@@ -7,6 +7,7 @@
 
 DLDataType dtype_of_scalar(Scalar type) {
     if (type == AS_FP64) return (DLDataType){kDLFloat, 64, 1};
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the others are formats
     return type == AS_INT32 ? (DLDataType){kDLInt, 32, 1} : dtype_of_format((Format)type);
 }
 
@@ -20,8 +21,6 @@ bool scalar_of(DLDataType dtype, Scalar *type) {
     return false;
 }
 
-static bool is_fp8(Scalar type) { return type < AS_FP64 && codec_of((Format)type) == FP8; }
-
 // Gives the type of one that is not fp8, or else bfloat16.
 static bool check_operand_types(const Tensor *a, const Tensor *b, Scalar *type, Error *error) {
     Scalar of_b = AS_BF16;
@@ -29,14 +28,15 @@ static bool check_operand_types(const Tensor *a, const Tensor *b, Scalar *type, 
         return FAIL(error, TYPE_ERROR,
                     "a is %s, but must be bfloat16, float16, float32, float64, int8 or a float8 type",
                     dtype_text(a->dtype).chars);
-    const bool is_known = scalar_of(b->dtype, &of_b), a_mixes = *type <= AS_FP32 || is_fp8(*type);
-    if (!is_known || (of_b != *type && !(a_mixes && is_fp8(of_b)) && !(is_fp8(*type) && of_b <= AS_FP32)))
+    const bool is_known = scalar_of(b->dtype, &of_b), a_mixes = *type <= AS_FP32 || is_fp8_scalar(*type);
+    if (!is_known ||
+        (of_b != *type && !(a_mixes && is_fp8_scalar(of_b)) && !(is_fp8_scalar(*type) && of_b <= AS_FP32)))
         return FAIL(error, TYPE_ERROR, "b is %s, but must be %s like a%s", dtype_text(b->dtype).chars,
                     dtype_text(a->dtype).chars,
-                    is_fp8(*type) ? ", another float8 type, bfloat16, float16 or float32"
-                    : a_mixes     ? ", or a float8 type"
-                                  : "");
-    if (is_fp8(*type)) *type = is_fp8(of_b) ? AS_BF16 : of_b;
+                    is_fp8_scalar(*type) ? ", another float8 type, bfloat16, float16 or float32"
+                    : a_mixes            ? ", or a float8 type"
+                                         : "");
+    if (is_fp8_scalar(*type)) *type = is_fp8_scalar(of_b) ? AS_BF16 : of_b;
     return true;
 }
 

@@ -16,7 +16,7 @@ static AxisKind rows_of(int term) { return term == TERM_A ? ROW : COLUMN; }
 // What the matrix instructions take.
 static Scalar engine_type(const GeneralProduct *product) {
     const Scalar a = product->types[TERM_A], b = product->types[TERM_B];
-    return codec_of((Format)a) != FP8 ? a : codec_of((Format)b) != FP8 ? b : (Scalar)AS_BF16;
+    return !is_fp8_scalar(a) ? a : !is_fp8_scalar(b) ? b : (Scalar)AS_BF16;
 }
 
 static bool has_engine_types(const GeneralProduct *product) {

@@ -65,8 +65,8 @@ Runner for_pass(Runner runner);
 void note_choice(const Runner *runner, const char *words);
 
 bool run_product(const GeneralProduct *whole, Runner runner);
-Text product_key(const GeneralProduct *product);
-void describe_product(Text *text, const GeneralProduct *product);
+Text product_key(const GeneralProduct *whole);
+void describe_product(Text *text, const GeneralProduct *whole);
 
 // With no terms and no axes.
 void begin_product(GeneralProduct *product);

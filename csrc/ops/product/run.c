@@ -153,7 +153,8 @@ static char layout_letter(const GeneralProduct *product, int term) {
         return 'k';
     const bool is_transposed = has_one_stride(product, term == TERM_A ? ROW : COLUMN, term, &bytes) &&
                                bytes == scalar_bytes(product->types[term]);
-    return is_transposed ? (term == TERM_A ? 'm' : 'n') : 's';
+    if (!is_transposed) return 's';
+    return "mn"[term];
 }
 
 // An operand's letter is its innermost axis, or s if it is strided otherwise.

@@ -54,7 +54,7 @@ static const ScaledVariant *cheapest(const Candidates *all, const ScaledProblem 
     for (int i = 0; i < all->count; i++)
         top[all->of[i]->kind] = (int)larger(top[all->of[i]->kind], rank_of(all->of[i]));
     const ScaledVariant *best = &scaled_variants[scaled_variant_count - 1];
-    const bool streams = problem->must_stream && all->of[0]->kind == STREAMED;
+    const bool streams = problem->must_stream && all->count && all->of[0]->kind == STREAMED;
     TilePlan least = {0};
     for (int i = 0; i < all->count; i++) {
         const ScaledVariant *variant = all->of[i];

@@ -34,6 +34,7 @@ static bool dequantize_tokens(const ScaledGemm *gemm, bool is_aligned, const Sca
     const int64_t row_pieces = round_up(gemm->k, MX_BLOCK) / PIECE_ELEMENTS;
     DequantizeArgs pass = {.from = gemm->a,
                            .to = workspace,
+                           // NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): the plan asked for one
                            .flagged_rows = (uint32_t *)(workspace + plan->flags_offset),
                            .rows = (int32_t)gemm->tokens,
                            .k = (int32_t)gemm->k,
@@ -121,8 +122,9 @@ static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan
             return false;
         for (int64_t row = 0; row < gemm->rows; row += plan->launch_rows) {
             const ScaledGemm part = rows_from(tokens, row, plan->launch_rows);
-            if (!(plan->redoes_flagged_rows ? multiply_and_redo(&part, plan, workspace, args, queue, error)
-                                            : multiply(&part, plan, workspace, &args, queue, error)))
+            if (!(plan->redoes_flagged_rows && args.flagged_rows
+                      ? multiply_and_redo(&part, plan, workspace, args, queue, error)
+                      : multiply(&part, plan, workspace, &args, queue, error)))
                 return false;
         }
     }

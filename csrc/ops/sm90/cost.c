@@ -104,12 +104,15 @@ double persistent_cycles(TileProblem problem, const Device *device, TilePlan pla
 }
 
 // A persistent tile of few rows also reads each weight once, and overlaps the ends of K, where a streaming
-// kernel idles. That does not outweigh a pass over the tokens, and no tile of 16-bit weights has so few rows.
+// kernel idles. That does not outweigh a pass over the tokens or its slower dequantising of fp4, and no tile
+// of 16-bit weights has so few rows. Experts that few routes share need no sort if they stream.
 bool persistent_beats_streaming(TileProblem problem, TilePlan plan) {
     const bool prepares_tokens =
         plan.token_work == SPLITS_TOKENS || (plan.token_work == DEQUANTIZES_TOKENS && !plan.has_mx_rows);
-    const bool is_too_tall = plan.variant->work == MULTIPLIES && problem.groups == 1;
-    return problem.rows > (prepares_tokens || is_too_tall ? 16 : 1);
+    const bool is_plain = plan.variant->work == MULTIPLIES, is_grouped = problem.groups > 1;
+    if (prepares_tokens || (!is_grouped && (is_plain || plan.variant->weight_bits == 4)))
+        return problem.rows > 16;
+    return problem.rows > (is_plain ? 2 : 1);
 }
 
 // Finding a tile takes as long as some 2048 of K, but each workgroup needs several runs to even out their

@@ -43,10 +43,13 @@ static inline double modelled_cycles(const Grid *grid, const Rates *rates) {
 
     const double products =
         fmax(grid->tile_rows, LONE_TOKEN_ROWS) * grid->tile_columns * grid->product_bits / 16 / rates->macs;
+    // A unit's only decoding workgroup has no other to dequantise while it waits.
+    const int is_alone = grid->streams && grid->tile_rows <= 16 && workgroups <= grid->units;
+    const double dequantize = rates->dequantize * (is_alone ? 1.6 : 1);
     const double arithmetic = rounds * k *
                               (products * (rates->matrix_cost * (grid->streams ? rates->stream_cost : 1) +
                                            grid->promotes * rates->promotion_cost) +
-                               grid->dequantized_rows * rates->dequantize);
+                               grid->dequantized_rows * dequantize);
     const double tile_bits = rows * grid->a_bits + fmin(grid->tile_columns, grid->columns) * grid->b_bits;
     const double loads = rounds * grid->split_k * tile_bits / 8 / FEED_BYTES * rates->feed_cost +
                          ceil(grid->split_k / grid->k_in_flight) * rates->latency;

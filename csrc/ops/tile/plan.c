@@ -152,6 +152,8 @@ TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan) {
 // the model knows nothing of the cache that must hold them meanwhile.
 static int64_t misfit_of(TileProblem problem, TilePlan plan) {
     const int most_tiles_down = problem.groups > 1 ? 4 : 16, rows = plan.shape->rows;
+    // The model prices both alike, but a lone token's own tile dequantises with less arithmetic.
+    if (problem.rows == 1 && rows == 8 && plan.variant->work != MULTIPLIES) return rows - 1;
     const int64_t least_rows = plan.variant->streams ? ceil_div(problem.rows, most_tiles_down) : 0;
     return larger(least_rows - rows, plan.most_rows ? larger(rows - plan.most_rows, 0) : 0);
 }

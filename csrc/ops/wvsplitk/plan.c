@@ -141,7 +141,8 @@ static bool finishes_itself(const Gemm *gemm, const WvsplitkPlan *plan) {
     const Finish *finish = &gemm->finish;
     if (plan->cpu.kernels) return !has_finish(finish);
     const TilePlan *tiles = &plan->dense.tiles;
-    if (!plan->is_dense || !tiles->variant->streams || tiles->splits > 1) return is_simple_finish(finish);
+    if (!plan->is_dense || !tiles->variant || !tiles->variant->streams || tiles->splits > 1)
+        return is_simple_finish(finish);
     return !finish->activation.up_rows || (plan->launch_rows >= gemm->rows &&
                                            gate_is_in_reach(finish->activation, 2 * gemm->weight.row_stride));
 }

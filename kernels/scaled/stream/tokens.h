@@ -123,7 +123,10 @@ INLINE int place_of_piece(uint32_t piece) {
     return product_place((int)(piece / SLICE * GROWTH + piece % GROWTH)) ^ (int)(piece % SLICE / GROWTH);
 }
 
-INLINE int token_slot(int row, int place) { return row * TOKEN_PITCH + fragment_swizzle(row, place); }
+// CDNA reads two columns of a fragment at once. Eight rows that repeat must leave the other its banks.
+INLINE int token_slot(int row, int place) {
+    return row * TOKEN_PITCH + fragment_swizzle(TILE_M == 8 && WAVE_SIZE == 64 ? 2 * row : row, place);
+}
 
 INLINE void write_token_part(Piece *stage, int i, int part, Piece piece) {
     if (has_item(i, STAGED_PIECES))

@@ -240,8 +240,11 @@ def _is_from(kind: type, module: str, base: str) -> bool:
 
 
 def speaks_torch(kind: type) -> bool:
-    """A torch tensor, or something that stands in for one, such as a tracer's proxy."""
-    return hasattr(kind, "__torch_function__")
+    """A torch tensor, or something that stands in for one, such as a tracer's proxy.
+
+    torch 2.11's compiler can follow only the first test.
+    """
+    return _is_from(kind, "torch", "Tensor") or hasattr(kind, "__torch_function__")
 
 
 def library_of(kind: type, argument: str) -> Library:

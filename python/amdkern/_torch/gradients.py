@@ -42,7 +42,8 @@ def _before(activation: Any, sums: Tensor, gradient: Tensor) -> Tensor:
 
 def _summed_to(gradient: Tensor, like: Tensor) -> Tensor:
     """Either may have been broadcast to the other."""
-    return gradient.expand(torch.broadcast_shapes(gradient.shape, like.shape)).sum_to_size(like.shape)
+    both = torch.broadcast_shapes(gradient.shape, like.shape)  # type: ignore[no-untyped-call]
+    return gradient.expand(both).sum_to_size(like.shape)
 
 
 def _subscripts(equation: str | None, a: Tensor, b: Tensor) -> list[str] | None:

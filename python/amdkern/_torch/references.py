@@ -98,15 +98,23 @@ def conv_weight(
     gradient: Tensor,
     stride: Sequence[int],
     padding: Sequence[Sequence[int]],
-    *rest: Any,
+    dilation: Sequence[int],
+    groups: int,
 ) -> Tensor:
-    """conv_backward_weight. `rest` is the dilation and the groups."""
+    """conv_backward_weight, as a convolution over the batch: torch's own cannot be differentiated with
+    symbolic sizes.
+    """
     dtype, rank = torch.float64 if input.dtype is torch.int8 else torch.float32, len(shape) - 2
-    input, gradient = (each.to(dtype).reshape(-1, *each.shape[-rank - 1 :]) for each in (input, gradient))
-    sums: Tensor = getattr(torch.nn.grad, f"conv{rank}d_weight")(
-        padded(input, padding), shape, gradient, stride, 0, *rest
+    input, gradient = (
+        each.to(dtype) if each.dim() > rank + 1 else each.to(dtype)[None] for each in (input, gradient)
     )
-    return sums
+    if not input.shape[0]:
+        return (input.sum() + gradient.sum()).expand(*shape)
+    images = padded(input, padding).unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+    sums = (F.conv1d, F.conv2d, F.conv3d)[rank - 1](
+        images, gradient.transpose(0, 1), None, dilation, 0, stride, groups
+    )
+    return sums.transpose(0, 1)[(..., *map(slice, shape[2:]))].contiguous()
 
 
 def activate(rows: Tensor, activation: Activation) -> Tensor:

@@ -70,9 +70,8 @@ def _copy(value: Any) -> Any:
     """Of the whole storage, as the strides may have gaps or overlap."""
     if not isinstance(value, Tensor):
         return value
-    return value.new_empty(0).set_(
-        value.untyped_storage().clone(), int(value.storage_offset()), value.shape, value.stride()
-    )  # type: ignore[no-untyped-call]
+    storage = value.untyped_storage().clone()  # type: ignore[no-untyped-call]
+    return value.new_empty(0).set_(storage, int(value.storage_offset()), value.shape, value.stride())
 
 
 @dataclass(frozen=True, kw_only=True)

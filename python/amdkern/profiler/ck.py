@@ -113,7 +113,7 @@ def _universal_gemm(given: _Arguments) -> Case:
         ({"dtype": "bf16", "a_type": "e4m3", "b_type": "e4m3"}, ""),
         *(({"dtype": each, "format": "int4"}, as_int4) for each in ("fp16", "bf16")),
     )
-    fields = _matrices(given, types) | {"split_k": given.splits()}
+    fields: dict[str, Any] = _matrices(given, types) | {"split_k": given.splits()}
     given.wholes("count of runs or megabytes", min(given.left(), 3), 0)
     if "format" in fields:
         return Wvsplitk(
@@ -136,7 +136,7 @@ def _contraction(given: _Arguments) -> Case:
         given.refuse(f"its number of dimensions is {rank}, but may be 8 at most")
     layout = given.choice("layout", *_LAYOUTS)
     given.skip_controls()
-    factors = {"alpha": given.real("alpha"), "beta": given.real("beta")}
+    factors: dict[str, Any] = {"alpha": given.real("alpha"), "beta": given.real("beta")}
     sizes = given.wholes("length", 3 * rank)
     m, n, k = ("abcdefghijklmnopqrstuvwx"[first : first + rank] for first in range(0, 3 * rank, rank))
     # Strides that are given follow [m, k] and [n, k], whatever the layout.
@@ -149,7 +149,7 @@ def _contraction(given: _Arguments) -> Case:
     return Contract(dtype=dtype, equation=f"{a},{b}->{m}{n}", sizes=sizes, **factors, **strides)
 
 
-def _windows(given: _Arguments, rank: int) -> dict[str, Axes]:
+def _windows(given: _Arguments, rank: int) -> dict[str, Any]:
     axes = {name: given.wholes(name, rank) for name in ("filter", "size", "stride", "dilation")}
     near, far = given.wholes("left padding", rank, 0), given.wholes("right padding", rank, 0)
     size = axes.pop("size")  # whose values tell the rank

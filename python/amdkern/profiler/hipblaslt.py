@@ -131,7 +131,7 @@ def interpret(words: Sequence[str]) -> tuple[Case, list[str]]:
     for name in ("grouped_gemm", "gradient"):
         if flags.is_set(name):
             raise ValueError(f"amdkern's profiler has nothing like --{name}")
-    fields = _types(flags, notes) | {
+    fields: dict[str, Any] = _types(flags, notes) | {
         "m": flags.whole("sizen"),
         "n": flags.whole("sizem"),
         "k": flags.whole("sizek"),

@@ -131,12 +131,13 @@ class _Command:
         if min(outputs) < 1 or any(extra >= step for extra, step in zip(more, axes["stride"], strict=True)):
             raise ValueError("the padding must leave a result, and the output's must be less than the stride")
         swapped = common | {"channels": common["filters"], "filters": common["channels"]}
+        of_gradient: dict[str, Any] = brief(**axes) | {"size": outputs}
         return [
             (ConvTranspose2d, ConvTranspose3d)[rank - 2](
                 **common, **brief(**axes, output_padding=more), bias=self._has_bias()
             ),
             (Conv2d, Conv3d)[rank - 2](**swapped, **brief(**axes | {"size": outputs})),
-            BackwardWeight(**swapped, **brief(**axes) | {"size": outputs}),
+            BackwardWeight(**swapped, **of_gradient),
         ]
 
     def _has_bias(self) -> bool:
@@ -172,7 +173,7 @@ class _Command:
             raise ValueError("an output padding needs -m trans")
         else:
             forward = (Conv2d, Conv3d)[rank - 2](**common, **brief(**axes), bias=self._has_bias())
-            backward = common | brief(**axes) | {"size": size}  # whose values tell the rank
+            backward: dict[str, Any] = common | brief(**axes) | {"size": size}  # whose values tell the rank
             each = [forward, BackwardData(**backward), BackwardWeight(**backward)]
         return [
             case

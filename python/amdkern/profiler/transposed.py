@@ -8,7 +8,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn import grad
 
 from amdkern._torch import references
 from amdkern.profiler.case import DTYPES, Call, Data, Operands, option
@@ -90,7 +89,22 @@ class BackwardData(Scattering):
         return 2 * self.batch * math.prod(self._outputs()) * self.filters * self._fan_in()
 
     def peer(self, operands: Operands) -> Call:
-        return partial(getattr(grad, f"conv{len(self.size)}d_input"), *operands.values())
+        """torch.nn.grad stands in a scalar for the input, and so would give an NCHW result."""
+        shape, weight, gradient, *_ = operands.values()
+        order = torch.contiguous_format
+        if self.layout == "nhwc" and len(shape) > 3:
+            order = (torch.channels_last, torch.channels_last_3d)[len(shape) - 4]
+        input = torch.empty(shape, dtype=gradient.dtype, device=gradient.device, memory_format=order)
+        geometry = (
+            *map(self._each, ("stride", "padding", "dilation")),
+            False,
+            [0] * len(self.size),
+            self.groups,
+        )
+        wanted = [True, False, False]
+        return lambda: torch.ops.aten.convolution_backward(gradient, input, weight, None, *geometry, wanted)[
+            0
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
