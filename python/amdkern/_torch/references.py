@@ -110,11 +110,11 @@ def conv_weight(
     )
     if not input.shape[0]:
         return (input.sum() + gradient.sum()).expand(*shape)
-    images = padded(input, padding).unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+    images = torch.unflatten(padded(input, padding), 1, (groups, -1)).transpose(0, 2).flatten(1, 2)
     sums = (F.conv1d, F.conv2d, F.conv3d)[rank - 1](
         images, gradient.transpose(0, 1), None, dilation, 0, stride, groups
     )
-    return sums.transpose(0, 1)[(..., *map(slice, shape[2:]))].contiguous()
+    return sums.transpose(0, 1)[tuple(slice(size) for size in shape)].contiguous()
 
 
 def activate(rows: Tensor, activation: Activation) -> Tensor:
