@@ -65,7 +65,7 @@ def test_the_host_code_is_clean_on_the_cpu(sanitized, package):
 def test_the_host_code_is_clean_on_the_lane_model(sanitized, package):
     on_model = {**sanitized, **amd.lane_model("gfx942")}
     # A tiny grid makes the products run in parts. A quantiser has no parts, as any real grid holds it.
-    quantisers = "tests/ops/test_quantize.py", "tests/ops/test_quantize_weights.py"
+    quantisers = [f"tests/ops/test_{name}.py" for name in ("quantize", "quantize_weights", "invariance")]
     others = "tests/ops", *(f"--ignore={each}" for each in quantisers)
     run_suite(*others, env={**on_model, "STANDIN_MAX_GRID": 3}, package=package)
     run_suite(*quantisers, env=on_model, package=package)

@@ -40,6 +40,11 @@ static int64_t count_tiles(const GeneralProduct *product, int side) {
            ceil_div(extent_of(product, COLUMN), side);
 }
 
+bool fits_general(const GeneralProduct *product, const Runner *runner) {
+    const int64_t grid = runner->queue->device.max_grid;
+    return count_tiles(product, SMALL_TILE) <= grid * grid;
+}
+
 // Both tiles add in one order, and the dots in another.
 static int choose_side(const GeneralProduct *product, const Device *device) {
     enum { LEAST_SIDE = 4, LEAST_OUTPUTS = 128 };
@@ -167,8 +172,10 @@ bool run_general(GeneralProduct *product, Runner runner) {
     const int64_t asked = runner.wishes.splits
                               ? runner.wishes.splits
                               : choose_splits(product, side, !args.along_rows[TERM_A], device);
-    const int64_t splits =
-        larger(smaller(asked, MAX_PARTIAL_BYTES / scalar_bytes(sum_type(product)) / outputs), 1);
+    const int64_t in_grid =
+        side == DOTS ? asked : (int64_t)device->max_grid * device->max_grid / count_tiles(product, side);
+    const int64_t splits = larger(
+        smaller(smaller(asked, in_grid), MAX_PARTIAL_BYTES / scalar_bytes(sum_type(product)) / outputs), 1);
     args.split_k = (int32_t)round_up(ceil_div(larger(k, 1), splits), side == DOTS ? 1 : GENERAL_STEP);
     args.splits = (int32_t)ceil_div(larger(k, 1), args.split_k);
     note_general(&runner, side, args.splits);

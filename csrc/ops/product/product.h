@@ -88,6 +88,7 @@ int64_t defer_epilogue(GeneralProduct *product, int64_t splits, Runner *runner, 
 bool suits_engine(const GeneralProduct *product, const Runner *runner);
 bool fits_engine(const GeneralProduct *product, const Runner *runner); // in one launch
 bool run_on_engine(GeneralProduct *product, Runner runner);
+bool fits_general(const GeneralProduct *product, const Runner *runner);
 bool run_general(GeneralProduct *product, Runner runner);
 
 bool is_general_variant(const char *name);

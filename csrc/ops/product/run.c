@@ -99,19 +99,22 @@ static void advance_along(GeneralProduct *product, const ProductAxis *axis, int6
     }
 }
 
-// Halves the longest axis of the result until a launch can take the rest. A cut keeps to whole tiles if it
-// can.
+// Halves the longest axis of the result until a launch can take the rest. A cut keeps to whole tiles, or else
+// pieces, if it can.
 static bool run_on_gpu(const GeneralProduct *product, bool takes_engine, Runner runner) {
     GeneralProduct part = *product;
     ProductAxis *longest = NULL;
     for (ProductAxis *axis = part.axes; axis < part.axes + part.count; axis++)
         if (axis->kind != SUMMED && (!longest || axis->size > longest->size)) longest = axis;
     const bool fits = product_outputs(product) <= MAX_GENERAL_INDEX && product->count <= GENERAL_AXES &&
-                      (!takes_engine || fits_engine(product, &runner));
+                      (takes_engine ? fits_engine : fits_general)(product, &runner);
     if (fits || !longest) return takes_engine ? run_on_engine(&part, runner) : run_general(&part, runner);
 
     const ProductAxis whole = *longest;
-    const int64_t half = round_up(whole.size / 2, whole.size > LARGEST_TILE_SIDE ? LARGEST_TILE_SIDE : 1);
+    const int64_t unit = whole.size > LARGEST_TILE_SIDE ? LARGEST_TILE_SIDE
+                         : whole.size > PIECE_ELEMENTS  ? PIECE_ELEMENTS
+                                                        : 1;
+    const int64_t half = round_up(whole.size / 2, unit);
     for (int64_t first = 0; first < whole.size; first = first ? whole.size : half) {
         part = *product;
         advance_along(&part, &whole, first);
