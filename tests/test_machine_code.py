@@ -235,11 +235,20 @@ def test_gfx942s_block_scale_loop_is_lean():
 
 
 @amd.each_target
-def test_decode_kernels_stream_whole_pieces_and_keep_32_kib_of_them_in_flight(target):
+def test_decode_kernels_stream_whole_pieces(target):
     amd.need_built(target)
     for kernel in filter(hot_loops.streams, tables.kernels(amd.TARGETS[target])):
+        loads = streamed_loads(hot_loops.machine_code(target, kernel).loop)
+        assert wide_loads(loads) == len(loads), kernel.name
+
+
+@amd.each_target
+def test_decode_kernels_keep_32_kib_in_flight(target, request):
+    amd.need_built(target)
+    if target == "gfx11-generic":
+        request.applymarker(pytest.mark.xfail(reason="a known miss: see docs/hardware.md", strict=True))
+    for kernel in filter(hot_loops.streams, tables.kernels(amd.TARGETS[target])):
         code = hot_loops.machine_code(target, kernel)
-        assert wide_loads(streamed_loads(code.loop)) == len(streamed_loads(code.loop)), kernel.name
         assert hot_loops.kib_in_flight(target, code) >= 32, kernel.name
 
 

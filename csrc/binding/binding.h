@@ -11,6 +11,7 @@
 PyObject *py_ask(PyObject *module, PyObject *arguments);
 PyObject *py_wvsplitk_variants(PyObject *module, PyObject *unused);
 PyObject *py_set_tuning(PyObject *module, PyObject *object);
+PyObject *py_set_recorder(PyObject *module, PyObject *object);
 PyObject *py_target_named(PyObject *module, PyObject *target);
 PyObject *py_built_targets(PyObject *module, PyObject *unused);
 PyObject *py_set_pip_hip_library(PyObject *module, PyObject *path);

@@ -14,6 +14,15 @@ PyObject *py_set_tuning(PyObject *module, PyObject *object) {
     Py_RETURN_NONE;
 }
 
+static PyObject *recorder; // a function of an operation's name and arguments, or null
+
+PyObject *py_set_recorder(PyObject *module, PyObject *object) {
+    PyObject *old = recorder;
+    recorder = object == Py_None ? NULL : Py_NewRef(object);
+    Py_XDECREF(old);
+    Py_RETURN_NONE;
+}
+
 // False if Python raised. A saved variant that cannot take the call leaves it to the plan.
 static bool try_tuning(const Operation *operation, Call *call, bool *is_planned) {
     const Text key = operation->key(call);
@@ -96,11 +105,28 @@ static PyObject *answer(const Operation *operation, Call *call) {
     return call->out || provide_result(operation, call) ? launch(operation, call) : NULL;
 }
 
+static PyObject *list_of(PyObject *const *args, Py_ssize_t count) {
+    PyObject *list = PyList_New(count);
+    for (Py_ssize_t i = 0; list && i < count; i++) PyList_SetItem(list, i, Py_NewRef(args[i]));
+    return list;
+}
+
+// False if Python raised.
+static bool tell_recorder(const Operation *operation, const Call *call, PyObject *const *args,
+                          Py_ssize_t count) {
+    if (!recorder || call->operands.question || call->operands.is_watched) return true;
+    PyObject *list = list_of(args, count), *function = Py_NewRef(recorder);
+    PyObject *result = list ? PyObject_CallFunction(function, "sO", operation->name, list) : NULL;
+    Py_XDECREF(result);
+    Py_DECREF(function);
+    Py_XDECREF(list);
+    return result != NULL;
+}
+
 // Python puts the call into autograd's graph, and makes it again with tensors that are not watched.
 static PyObject *run_with_autograd(const Operation *operation, PyObject *const *args, Py_ssize_t count) {
     PyObject *module = PyImport_ImportModule("amdkern._torch.autograd"),
-             *list = module ? PyList_New(count) : NULL;
-    for (Py_ssize_t i = 0; list && i < count; i++) PyList_SetItem(list, i, Py_NewRef(args[i]));
+             *list = module ? list_of(args, count) : NULL;
     PyObject *result = list ? PyObject_CallMethod(module, "record", "sO", operation->name, list) : NULL;
     Py_XDECREF(list);
     Py_XDECREF(module);
@@ -110,7 +136,7 @@ static PyObject *run_with_autograd(const Operation *operation, PyObject *const *
 PyObject *run_operation(const Operation *operation, Call *state, PyObject *const *args, Py_ssize_t count) {
     if (!expect_arguments(count, operation->own_arguments + OPTION_COUNT)) return NULL;
     PyObject *result = NULL;
-    if (prepare(operation, state, args))
+    if (prepare(operation, state, args) && tell_recorder(operation, state, args, count))
         result = state->operands.question     ? answer(operation, state)
                  : state->operands.is_watched ? run_with_autograd(operation, args, count)
                                               : run(operation, state);

@@ -39,6 +39,7 @@ static PyMethodDef functions[] = {
     {"wvsplitk_variants", py_wvsplitk_variants, METH_NOARGS, NULL},
     {"weight_formats", py_weight_formats, METH_NOARGS, NULL},
     {"set_tuning", py_set_tuning, METH_O, NULL},
+    {"set_recorder", py_set_recorder, METH_O, NULL},
     {"set_batch_invariant", py_set_batch_invariant, METH_O, NULL},
     {"is_batch_invariant", py_is_batch_invariant, METH_NOARGS, NULL},
     {"target_named", py_target_named, METH_O, NULL},

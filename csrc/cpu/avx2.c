@@ -157,7 +157,39 @@ AVX2 static void multiply_panel(const float *panel, const float *columns, int64_
     for (int64_t i = 0; i < 2L * PANEL_COLUMNS; i++) _mm256_store_ps(sums + i * LANES, own[i]);
 }
 
+AVX2_INLINE void add_lines_of(ElementType type, int count, const Lines *lines,
+                              float sums[DOT_TOKENS][LINE_COLUMNS]) {
+    for (int column = 0; column < lines->columns; column += LINE_RUN) {
+        __m256 weights[CALL_LINES];
+#pragma GCC unroll 8
+        for (int line = 0; line < count; line++) {
+            const char *from = lines->lines[line] + (int64_t)column * element_bytes(type);
+            if (column * element_bytes(type) % CACHE_LINE == 0)
+                _mm_prefetch(from + lines->ahead, _MM_HINT_T0);
+            weights[line] = widen_vector(type, from);
+        }
+        for (int token = 0; token < lines->tokens; token++) {
+            __m256 sum = _mm256_load_ps(&sums[token][column]);
+#pragma GCC unroll 8
+            for (int line = 0; line < count; line++)
+                sum = _mm256_fmadd_ps(weights[line], _mm256_set1_ps(lines->factors[token][line]), sum);
+            _mm256_store_ps(&sums[token][column], sum);
+        }
+    }
+}
+
+AVX2 static void add_lines(const Lines *lines, float sums[DOT_TOKENS][LINE_COLUMNS]) {
+    if (lines->count < CALL_LINES)
+        add_lines_of(lines->type, lines->count, lines, sums);
+    else if (lines->type == BF16)
+        add_lines_of(BF16, CALL_LINES, lines, sums);
+    else if (lines->type == FP16)
+        add_lines_of(FP16, CALL_LINES, lines, sums);
+    else
+        add_lines_of(FP32, CALL_LINES, lines, sums);
+}
+
 const CpuKernels avx2_kernels = {
-    "avx2",           is_available,     pack,         multiply, widen, gather_panel, multiply_panel,
-    avx2_widen_codes, avx2_dot_nibbles, avx2_dot_int8};
+    "avx2",           is_available,     pack,          multiply, widen, gather_panel, multiply_panel,
+    avx2_widen_codes, avx2_dot_nibbles, avx2_dot_int8, add_lines};
 #endif

@@ -24,6 +24,10 @@ void describe_cpu(Text *text, CpuPlan plan);
 // For a few tokens. Weights are read where they lie.
 bool cpu_skinny_gemm(const Gemm *gemm, CpuPlan plan, Error *error);
 
+// What that does with a weight that is stored as [K, N], if it has whole lines.
+bool has_whole_lines(const Gemm *gemm);
+void cpu_lines_gemm(const Gemm *gemm, CpuPlan plan);
+
 // On the packed GEMM of cpu/packed.h.
 bool cpu_dense_gemm(const Gemm *gemm, CpuPlan plan, Error *error);
 bool cpu_scaled_gemm(const ScaledGemm *gemm, CpuPlan plan, Error *error);

@@ -15,6 +15,17 @@ typedef struct {
     int64_t next_tile; // bytes from each row to its counterpart in the next tile, for prefetching
 } Dots;
 
+// The same for a weight that is stored as [K, N]: a few of its lines, each times one element of every token.
+enum { CALL_LINES = 8, LINE_COLUMNS = 512, LINE_RUN = 8 };
+
+typedef struct {
+    ElementType type;
+    const char *lines[CALL_LINES];
+    int64_t ahead;              // bytes from each to its counterpart in the next call
+    int count, tokens, columns; // the last are whole runs
+    float factors[DOT_TOKENS][CALL_LINES];
+} Lines;
+
 // For the packed GEMM: a panel of A by a few columns of B, with rows along the vectors.
 enum { PANEL_ROWS = 16, PANEL_COLUMNS = 6, CACHE_LINE = 64 };
 
@@ -70,6 +81,8 @@ typedef struct {
     // The sum of each of DOT_ROWS rows with a token, for up to MAX_INT8_K elements of unit stride.
     void (*dot_int8)(const int8_t *const rows[DOT_ROWS], const int8_t *token, int64_t count,
                      int32_t sums[DOT_ROWS]);
+    // Adds to each sum in the order of the lines. The sums are 32-byte aligned.
+    void (*add_lines)(const Lines *lines, float sums[DOT_TOKENS][LINE_COLUMNS]);
 } CpuKernels;
 
 extern const CpuKernels portable_kernels;

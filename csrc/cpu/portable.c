@@ -58,5 +58,15 @@ static void dot_int8(const int8_t *const rows[DOT_ROWS], const int8_t *token, in
     }
 }
 
-const CpuKernels portable_kernels = {"portable",   is_available,   pack,        multiply, widen,
-                                     gather_panel, multiply_panel, widen_codes, NULL,     dot_int8};
+static void add_lines(const Lines *lines, float sums[DOT_TOKENS][LINE_COLUMNS]) {
+    for (int line = 0; line < lines->count; line++) {
+        float weights[LINE_COLUMNS];
+        widen(lines->type, lines->lines[line], 1, lines->columns, weights);
+        for (int token = 0; token < lines->tokens; token++)
+            for (int i = 0; i < lines->columns; i++)
+                sums[token][i] += lines->factors[token][line] * weights[i];
+    }
+}
+
+const CpuKernels portable_kernels = {"portable",     is_available, pack, multiply, widen,    gather_panel,
+                                     multiply_panel, widen_codes,  NULL, dot_int8, add_lines};

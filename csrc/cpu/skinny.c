@@ -75,6 +75,10 @@ static void multiply_share(const void *context, int thread) {
 }
 
 bool cpu_skinny_gemm(const Gemm *gemm, CpuPlan plan, Error *error) {
+    if (has_whole_lines(gemm)) {
+        cpu_lines_gemm(gemm, plan);
+        return true;
+    }
     const int64_t spare_rows =
         gemm->weight.column_stride != 1 ? smaller(DOT_ROWS, gemm->rows) : gemm->x.column_stride != 1;
     // Neither can overflow: each is at most twice the size of an operand, which was checked.

@@ -13,6 +13,7 @@ enum { TOP_K = 2, SIDE = 32, OUT_PITCH = SIDE + PIECE_ELEMENTS };
 typedef struct {
     int tokens, experts;
     Format format; // of the weights and the activations
+    ElementType type;
     size_t codes, scales, weights, ids, ends, workspace, out, end;
 } Layout;
 
@@ -23,9 +24,10 @@ static size_t reserve(Layout *layout, int count, size_t bytes) {
 }
 
 static Layout lay_out(int tokens, int experts, Format format) {
-    Layout layout = {.tokens = tokens, .experts = experts, .format = format};
+    Layout layout = {
+        .tokens = tokens, .experts = experts, .format = format, .type = format == AS_FP16 ? FP16 : BF16};
     reserve(&layout, tokens * SIDE, sizeof(uint16_t));
-    layout.codes = reserve(&layout, experts * SIDE, SIDE);
+    layout.codes = reserve(&layout, experts * SIDE * SIDE, is_quantized(format) ? 1 : 2);
     layout.scales = reserve(&layout, experts, SIDE);
     layout.weights = reserve(&layout, tokens * TOP_K, sizeof(float));
     layout.ids = reserve(&layout, tokens * TOP_K, sizeof(int32_t));
@@ -41,14 +43,17 @@ static void fill(const Trial *trial, char *block) {
     const int tokens = layout->tokens, experts = layout->experts;
     int32_t *ids = (int32_t *)(block + layout->ids), *ends = (int32_t *)(block + layout->ends);
     uint64_t seed = trial->end;
-    fill_with_integers(BF16, (MatrixView){block, SIDE, 1}, tokens, SIDE, &seed);
+    fill_with_integers(layout->type, (MatrixView){block, SIDE, 1}, tokens, SIDE, &seed);
     for (int i = 0; i < tokens && layout->format == INT8; i++)
         write_element(BF16, (uint16_t *)block + (ptrdiff_t)i * SIDE, INT8_MAX);
     fill_with_integers(FP32, (MatrixView){block + layout->weights, TOP_K, 1}, tokens, TOP_K, &seed);
     for (int i = 0; i < experts * SIDE * SIDE; i++) {
         const float value = (float)(next_random(&seed) % 3) - 1;
-        block[layout->codes + (size_t)i] =
-            (char)(layout->format == INT8 ? encode_int8(value) : encode(E4M3, value));
+        if (!is_quantized(layout->format))
+            write_element(layout->type, (uint16_t *)(block + layout->codes) + i, value);
+        else
+            block[layout->codes + (size_t)i] =
+                (char)(layout->format == INT8 ? encode_int8(value) : encode(E4M3, value));
     }
     memset(block + layout->scales, UNIT_SCALE, (size_t)experts * SIDE);
     for (int i = 0; i < tokens * TOP_K; i++) ids[i] = (int)(next_random(&seed) % (uint32_t)(experts + 2)) - 1;
@@ -61,11 +66,13 @@ static ExpertGemms gemms_in(char *block, const Layout *layout) {
                  .format = layout->format,
                  .scale_format = E8M0,
                  .scaling = layout->format == INT8 ? UNSCALED : MX_SCALED};
-    b.codes.batch_stride = (int64_t)SIDE * SIDE;
+    if (!is_quantized(layout->format))
+        b = rows_as_operand((MatrixView){block + layout->codes, SIDE, 1}, layout->type);
+    b.codes.batch_stride = SIDE * b.codes.row_stride;
     b.scales.batch_stride = SIDE;
-    return (ExpertGemms){.gemm = {.b = b, .rows = SIDE, .k = SIDE},
+    return (ExpertGemms){.gemm = {.b = b, .rows = SIDE, .k = SIDE, .out_type = layout->type},
                          .experts = layout->experts,
-                         .quantizes_to = layout->format};
+                         .quantizes_to = is_quantized(layout->format) ? layout->format : AS_BF16};
 }
 
 static bool run_layer(const Trial *trial, char *block, const char *variant, const Queue *queue,
@@ -74,6 +81,7 @@ static bool run_layer(const Trial *trial, char *block, const char *variant, cons
     ExpertLayer layer = {.x = {block, SIDE, 1},
                          .out = {block + layout->out, OUT_PITCH, 1},
                          .tokens = layout->tokens,
+                         .type = layout->type,
                          .routes = {.ids.view = {block + layout->ids, TOP_K, 1},
                                     .weights = {block + layout->weights, TOP_K, 1},
                                     .weight_type = FP32,
@@ -102,16 +110,23 @@ static bool run_grouped(const Trial *trial, char *block, const char *variant, co
            grouped_run(&grouped, &plan, queue, error);
 }
 
-bool selftest_moe(const Tester *tester) {
-    const bool clears = strcmp(tester->variant.chars, "clear") == 0;
+static Layout layout_for(const Tester *tester) {
+    const char *variant = tester->variant.chars;
+    // So few tokens among so many experts are not sorted.
+    if (strcmp(variant, "down") == 0) return lay_out(4, 16 * TOP_K, (Format)tester->type);
     // The sort has a workgroup for each expert, and the other passes one for each token or route.
     const int groups = (int)grid_size(tester);
-    const Layout layout = lay_out(20 + groups, (int)smaller(2 + groups, MAX_EXPERTS),
-                                  strcmp(tester->variant.chars, "int8_rows") == 0 ? INT8 : E4M3);
+    return lay_out(20 + groups, (int)smaller(2 + groups, MAX_EXPERTS),
+                   strcmp(variant, "int8_rows") == 0 ? INT8 : E4M3);
+}
+
+bool selftest_moe(const Tester *tester) {
+    const bool clears = strcmp(tester->variant.chars, "clear") == 0;
+    const Layout layout = layout_for(tester);
     Trial trial = {.layout = &layout,
                    .out = layout.out,
                    .end = layout.end,
-                   .out_type = BF16,
+                   .out_type = layout.type,
                    .out_pitch = OUT_PITCH,
                    .fill = fill,
                    .run = clears ? run_grouped : run_layer};

@@ -1,12 +1,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "dense/columns_args.h"
 #include "ops/wvsplitk/wvsplitk.h"
 #include "selftest/trial.h"
 
 typedef struct {
     int64_t tokens, rows, k;
-    bool fp32_out;
+    bool fp32_out, is_transposed; // the second is of the weight
 } Case;
 
 // Where a case's operands lie in one block of memory, which has the same layout on host and device.
@@ -30,7 +31,9 @@ static Layout lay_out(Case shape, ElementType type) {
 
 static Gemm gemm_in(char *block, const Layout *layout) {
     return (Gemm){.x = {block, layout->k_pitch, 1},
-                  .weight = {block + layout->weight, layout->k_pitch, 1},
+                  .weight = layout->shape.is_transposed
+                                ? (MatrixView){block + layout->weight, 1, layout->shape.rows}
+                                : (MatrixView){block + layout->weight, layout->k_pitch, 1},
                   .bias = {block + layout->bias, 0, 1},
                   .out = {block + layout->out, layout->out_pitch, 1},
                   .tokens = layout->shape.tokens,
@@ -81,10 +84,10 @@ bool selftest_skinny(const Tester *tester) {
         variant++;
     const int64_t tokens = variant->tokens, rows = variant->rows, chunk = variant->chunk;
     const Case cases[] = {
-        {1, 1, 1, false},
-        {tokens, rows, chunk, false}, // exactly one tile
-        {tokens + 1, rows * grid_size(tester) + 3, 2 * chunk + PIECE_ELEMENTS + 3,
-         true}, // past it on every axis
+        {1, 1, 1, false, false},
+        {tokens, rows, chunk, false, false}, // exactly one tile
+        {tokens + 1, rows * grid_size(tester) + 3, 2 * chunk + PIECE_ELEMENTS + 3, true,
+         false}, // past it on every axis
     };
     return try_cases(tester, cases, sizeof cases / sizeof *cases);
 }
@@ -92,8 +95,17 @@ bool selftest_skinny(const Tester *tester) {
 bool selftest_dense(const Tester *tester) {
     const Case cases[] = {
         {tester->tile_rows * tester->down, tester->tile_columns * tester->across,
-         PIPELINE_STEPS * STEP_ELEMENTS, false},
-        {tester->tile_rows + 1, 3, STEP_ELEMENTS + PIECE_ELEMENTS + 3, true},
+         PIPELINE_STEPS * STEP_ELEMENTS, false, false},
+        {tester->tile_rows + 1, 3, STEP_ELEMENTS + PIECE_ELEMENTS + 3, true, false},
+    };
+    return try_cases(tester, cases, sizeof cases / sizeof *cases);
+}
+
+bool selftest_columns(const Tester *tester) {
+    const Case cases[] = {
+        {COLUMNS_TOKENS + 1, COLUMNS_WIDTH * grid_size(tester) + PIECE_ELEMENTS,
+         2 * COLUMNS_THREADS + PIECE_ELEMENTS, true, true},
+        {1, PIECE_ELEMENTS, PIECE_ELEMENTS, false, true},
     };
     return try_cases(tester, cases, sizeof cases / sizeof *cases);
 }
@@ -116,7 +128,7 @@ static void fill_sums(const Trial *trial, char *block) {
 
 bool selftest_activate(const Tester *tester) {
     enum { COLUMNS = PASS_THREADS + 5 };
-    const Layout layout = lay_out((Case){2 + grid_size(tester), COLUMNS, 2L * COLUMNS, true}, FP32);
+    const Layout layout = lay_out((Case){2 + grid_size(tester), COLUMNS, 2L * COLUMNS, true, false}, FP32);
     const Trial trial = {.name = {"gated"},
                          .layout = &layout,
                          .out = layout.out,

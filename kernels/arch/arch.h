@@ -91,6 +91,9 @@
 //   slice_piece_of(fragment, i)    the ith piece of the slices that a fragment makes, in that form too
 //   raise_priority(), lower_priority()
 //
+// With FRAGMENTS_PERMUTE_K, a fragment's instructions sum other parts of K than a slice's do, unless its
+// pieces have been through in_order_of_slices(piece).
+//
 // With HAS_COPY_TO_LDS:
 //
 //   copy_to_lds(first, base, offset)

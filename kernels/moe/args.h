@@ -47,6 +47,20 @@ typedef struct {
     int32_t is_weighted, in_pieces;
 } CombineArgs;
 
+enum { DOWN_ROWS = 8, MOST_DOWN_WAVES = 16 };
+
+// The second GEMM and the combination in one. K is whole pieces, and strides count bytes.
+typedef struct {
+    Routes routes;
+    const char *rows, *weights; // a row for each route
+    int64_t row_stride, weight_stride, expert_stride, bias_stride;
+    MatrixView bias, out;
+    ElementType bias_type;
+    int32_t columns, is_weighted;
+    int32_t pieces, team_pieces; // of K, and of each wave that shares a route's
+    Divisor teams;
+} DownArgs;
+
 // Zeroes the rows that follow the last expert's.
 typedef struct {
     Groups groups;

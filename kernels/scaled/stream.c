@@ -22,20 +22,35 @@ INLINE void fetch_staged(Tokens *tokens, Scales *scales, Wave *own, Step step) {
     keep_order();
 }
 
-// K is walked from its end, so that the one step that may be partial meets registers that hold zeros. Returns
-// the fallback flags.
+#if defined(FRAGMENTS_PERMUTE_K) && PRODUCT == PLAIN
+INLINE void order_as_slices(Tokens *tokens, Weights *weights) {
+    UNROLL
+    for (int i = 0; i < TOKEN_LOADS; i++) tokens->piece[i] = in_order_of_slices(tokens->piece[i]);
+    UNROLL
+    for (int each = 0; each < SLICES * BLOCKS * FRAGMENT_PIECES; each++) {
+        Piece *piece =
+            &weights->slice[each % SLICES].codes[each / SLICES % BLOCKS].piece[each / SLICES / BLOCKS];
+        *piece = in_order_of_slices(*piece);
+    }
+}
+#else
+INLINE void order_as_slices(Tokens *tokens, Weights *weights) {}
+#endif
+
+// Returns the fallback flags.
 INLINE uint32_t stream_k(Accumulators *acc, const TileArgs *args, Tile tile, int whole_k, Lds *lds) {
     const int wave = wave_id();
-    Wave own = {weights_of(args, tile, wave), wave, splits_tokens(args->a.format, B_FORMAT), 0,
+    const Walk walk = walk_of(args, tile, whole_k);
+    Wave own = {weights_of(args, tile, &walk, wave), wave, splits_tokens(args->a.format, B_FORMAT), 0,
                 groups_of(args, tile, wave)};
-    int k = tile.first_k + (whole_k - tile.first_k - 1) / STEP_K * STEP_K, stage = 0;
-    const Step remainder = {k, whole_k - k, true};
+    const Step remainder = walk.remainder;
+    int k = remainder.k, stage = 0;
 
     // The weights have furthest to come, so they start before the tokens.
     await_previous_kernel();
     const OwnRoutes routes = fetch_routes(args, tile);
     fetch_slices(&own.weights, 0, SLICES, remainder);
-    Tokens tokens = tokens_of(args, tile, &routes);
+    Tokens tokens = tokens_of(args, tile, &walk, &routes);
     Scales scales = scales_of(args, tile);
     fetch_staged(&tokens, &scales, &own, remainder);
     UNROLL
@@ -44,9 +59,10 @@ INLINE uint32_t stream_k(Accumulators *acc, const TileArgs *args, Tile tile, int
 
     NO_UNROLL
     do {
-        const bool is_last = k == tile.first_k;
-        const Step next = {is_last ? k : k - STEP_K, !is_last, false};
+        const bool is_last = k == walk.last_k;
+        const Step next = {is_last ? k : k + walk.advance, !is_last, false, 0, 0};
         if (STAGES == 1) lds_barrier(); // every wave has read the last step
+        if (args->schedule.in_order) order_as_slices(&tokens, &own.weights);
         write_scales(&scales, &tokens.a, &own.weights.b, staged_scales(&lds->stages[stage]));
         write_tokens(&tokens, lds->stages[stage].tokens, &own.flags);
         write_token_sums(&tokens, staged_scales(&lds->stages[stage]));
@@ -63,8 +79,8 @@ INLINE uint32_t stream_k(Accumulators *acc, const TileArgs *args, Tile tile, int
             multiply_step(acc, &own, &lds->stages[stage], false, next);
         if (!LOADS_RETURN_IN_ORDER) own.weights = ahead;
         stage = STAGES - 1 - stage;
-        k -= STEP_K;
-    } while (k >= tile.first_k);
+        k += walk.advance;
+    } while (k != walk.last_k + walk.advance);
     lds_barrier(); // every wave has done with the stages
     return own.flags | flags_of_sums(acc);
 }

@@ -84,6 +84,7 @@ typedef struct {
     int32_t raster_rows;  // see tile_in_order()
     Divisor tiles_down;   // for a streaming kernel, which has no time for divisions
     int32_t tiles;        // of one batch and split
+    int32_t in_order;     // a streaming kernel adds as the tile engine does: see scaled/stream/walk.h
     // The rest is for a persistent kernel, whose grid is narrower.
     int32_t run;       // of tiles side by side that are taken as one
     uint32_t *counter; // null, or a zero by which workgroups take tiles of unequal cost; they leave it zero

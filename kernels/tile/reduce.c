@@ -1,4 +1,4 @@
-// Ends a split-K product. The splits are added in their own order, so the same inputs give the same bits.
+// Ends a split-K product. The splits are added in a fixed order, so the same inputs give the same bits.
 #include "tile/epilogue/fused.h"
 #include "tile/pass_args.h"
 
@@ -20,8 +20,7 @@ INLINE Octet add_splits(const ReduceArgs *args, int index, bool whole) {
         for (int j = 0; j < IN_FLIGHT; j++)
             if (first + j < args->splits)
                 partials[j] = load_partial(args->partial + (int64_t)(first + j) * args->count + index, whole);
-        UNROLL
-        for (int j = 0; j < IN_FLIGHT; j++) sums = add_octets(sums, partials[j]);
+        sums = add_octets(sums, octets_in_pairs(partials, IN_FLIGHT));
     }
     return sums;
 }

@@ -70,3 +70,18 @@ INLINE void store_octet(ElementType type, void *data, int64_t offset, Octet valu
             type == FP16 ? narrowed(FP16, values.value) : narrowed(BF16, values.value);
     }
 }
+
+// Neighbours are added first, and then their sums, in place. So a kernel may add some neighbouring splits of
+// K itself and leave the rest to another, and the bits stay the same. `count` is 1, 2, 4 or 8.
+INLINE float sum_in_pairs(float *terms, int count) {
+    UNROLL
+    for (int i = 0; i < count - 1; i++) terms[i] = terms[2 * i % count] + terms[(2 * i + 1) % count];
+    return terms[count > 1 ? count - 2 : 0];
+}
+
+INLINE Octet octets_in_pairs(Octet *terms, int count) {
+    UNROLL
+    for (int i = 0; i < count - 1; i++)
+        terms[i] = add_octets(terms[2 * i % count], terms[(2 * i + 1) % count]);
+    return terms[count > 1 ? count - 2 : 0];
+}

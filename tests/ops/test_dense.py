@@ -99,6 +99,21 @@ def stored_by_k(backend, weight):
     return backend.place_aligned(weight.T).T
 
 
+@pytest.mark.parametrize(("tokens", "features", "k"), [(1, 8, 8), (3, 40, 136), (5, 72, 1032), (16, 552, 24)])
+def test_few_tokens_read_a_transposed_weight_where_it_lies(backend, dtype, tokens, features, k):
+    x, stored, bias = (
+        backend.place(integers(*shape, dtype=dtype))
+        for shape in ((tokens, k), (k, features + 8), (features,))
+    )
+    weight = stored[:, :features].T
+    assert not backend.is_gpu or "variant columns" in explain(wvsplitk_gemm, x, weight)
+    for variant in (None,) if backend.is_gpu else backend.variants("variant"):
+        assert_exact(wvsplitk_gemm(x, weight, bias, variant=variant), x, weight, bias)
+    sums = wvsplitk_gemm(x, weight, bias, out_dtype=torch.float32)
+    fused = wvsplitk_gemm(x, weight, bias, residual=sums, activation="relu", out_dtype=torch.float32)
+    assert torch.equal(fused, (2 * sums).relu())
+
+
 def test_a_transposed_weight_is_exact_at_the_edges_of_its_tile(backend, dtype):
     for tokens, features, k, splits in [
         (129, 4, 8, 1),

@@ -1,5 +1,7 @@
 """With set_batch_invariant, a row has the same bits in any batch. Sums here are far from exact."""
 
+import os
+
 import amdkern
 import pytest
 import torch
@@ -25,10 +27,9 @@ def batches_that_differ(backend, call, total=TOKENS, batches=BATCHES):
     assert whole.isfinite().all()
     assert whole.any()
     for size in batches:
-        # A simulated GPU takes a whole tile's time for one row, and so runs only some batches.
-        for rows in (
-            torch.randperm(total).to(backend.device).split(size)[: 2 if backend.is_simulated else None]
-        ):
+        # A simulated GPU takes a whole tile's time for one row, and so by default runs only some batches.
+        count = 2 if backend.is_simulated and not os.environ.get("EVERY_BATCH") else None
+        for rows in torch.randperm(total).to(backend.device).split(size)[:count]:
             if not torch.equal(call(rows), whole[rows]):
                 differing.add(size)
     return differing
@@ -44,6 +45,46 @@ def linear_of(backend, format, k=1024, **options):
 def test_linear_layers(backend, invariant, format):
     k = 1024 if format in ("bf16", "int4") or not backend.is_simulated else 256
     assert not batches_that_differ(backend, linear_of(backend, format, k))
+
+
+def streams(op, *args, **options):
+    return any("stream" in launch.kernel for launch in amdkern.launches(op, *args, **options))
+
+
+# Odd and even counts of steps, a partial one, and splits that are alike or not.
+@pytest.mark.parametrize("k", [136, 192, 512, 648, 1160, 2048, 2304, 2312, 8192])
+def test_few_tokens_stream_and_keep_the_tiles_order(backend, invariant, dtype, k):
+    x, weight, bias = (backend.normal(*shape, dtype=dtype) for shape in ((65, k), (40, k), (40,)))
+    assert backend.name in ("cpu", "sm_90a") or (
+        streams(wvsplitk_gemm, x[:1], weight) and not streams(wvsplitk_gemm, x, weight)
+    )
+    whole = wvsplitk_gemm(x, weight, bias, out_dtype=FP32)
+    assert_close(whole, x, weight, bias)
+    for tokens in (1, 8, 16, 32, 64):
+        assert torch.equal(wvsplitk_gemm(x[:tokens], weight, bias, out_dtype=FP32), whole[:tokens])
+
+
+@pytest.mark.parametrize("activation", ["silu", "gelu", "gelu_tanh", "relu2"])
+@pytest.mark.parametrize("k", [192, 648])
+def test_each_kernels_epilogue_rounds_alike(backend, invariant, dtype, activation, k):
+    x, weight, bias, residual = (
+        backend.normal(*shape, dtype=dtype) / 4 for shape in ((65, k), (64, k), (64,), (65, 64))
+    )
+    for out_dtype in (FP32, dtype):
+        options = {"activation": activation, "out_dtype": out_dtype}
+        few, whole = (wvsplitk_gemm(x[:n], weight, bias, residual=residual[:n], **options) for n in (32, 65))
+        assert torch.equal(few, whole[:32])
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_experts_stream_and_keep_the_tiles_order(backend, invariant, dtype, is_shuffled):
+    w1, w2 = backend.normal(4, 144, 256, dtype=dtype) / 8, backend.normal(4, 256, 72, dtype=dtype)
+    w1, w2 = (amdkern.preshuffle(each) if is_shuffled else each for each in (w1, w2))
+    x, weights = backend.normal(600, 256, dtype=dtype), torch.rand(600, 2, device=backend.device)
+    ids = torch.randint(4, (600, 2), device=backend.device)
+    whole = moe_gemm(x, w1, w2, weights, ids)
+    for tokens in (1, 3, 20, 50):
+        assert torch.equal(moe_gemm(x[:tokens], w1, w2, weights[:tokens], ids[:tokens]), whole[:tokens])
 
 
 def test_a_gated_layer(backend, invariant):
@@ -125,7 +166,7 @@ def test_grouped_gemm_whatever_the_other_groups(backend, invariant):
     ],
 )
 def test_convolution_over_its_batch(backend, invariant, layout, channels, taps, groups, type):
-    total = 100 if backend.is_simulated else TOKENS
+    total = 100 if backend.is_simulated and not os.environ.get("EVERY_BATCH") else TOKENS
     x = torch.randn(total, channels, 2 if taps == 1 else 3, 4, device=backend.device).to(type)
     weight = laid_out(backend, torch.randn(8, channels // groups, taps, taps).to(type), layout)
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from amdkern import Activation, explain, moe_gemm, workspace_size
+from amdkern import Activation, explain, launches, moe_gemm, workspace_size
 from support.moe import FORMATS, layer
 from support.scaled import PLAIN, Operand, put
 from support.tensors import assert_nothing_else_written, random_strides
@@ -63,6 +63,26 @@ def test_every_kernel_gathers_and_gates(backend, scaled_variant):
         case.ids.fill_(2)[0] = 0 if tokens == 2 else 2
         result = case(variant.shuffled or shuffled, variant=variant.name)
         case.assert_close(result, 2**-5) if "fp8" in variant.name else case.assert_exact(result)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "top_k", "intermediate", "options"),
+    [
+        (1, 1, 3080, {}),
+        (1, 2, 1544, {"biases": True}),
+        (2, 3, 776, {"apply_router_weight_on_input": True}),
+        (4, 2, 8, {"biases": True}),
+        (1, 16, 392, {}),
+    ],
+)
+def test_a_16_bit_layer_of_few_tokens_is_two_launches(backend, dtype, tokens, top_k, intermediate, options):
+    """With waves that share a route's K, and routes that are skipped."""
+    count = 4 * tokens * top_k if tokens > 1 else 3
+    case = layer(backend, tokens, count, top_k, 16, intermediate, dtype=dtype, **options)
+    case.ids[-1, 1:2] = -1
+    case.assert_exact(case())
+    if backend.is_gpu:
+        assert len(launches(moe_gemm, **case.arguments(), target=backend.name)) == 2
 
 
 @one_and_many

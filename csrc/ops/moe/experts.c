@@ -48,6 +48,22 @@ static int most_rows_of(const ScaledGemm *gemm, double mean_rows, const Device *
                      is_light || (family != CDNA3 && family != CDNA4) ? 128 : 64);
 }
 
+// 16-bit weights can stream and still give the tile engine's bits.
+static void consider_streaming(ScaledProblem problem, TileProblem typical, const Device *device,
+                               ExpertsPlan *plan) {
+    if (is_quantized(problem.gemm.b.format) || plan->variant->kind != TILED) return;
+    Device unconstrained = *device;
+    unconstrained.is_batch_invariant = false;
+    problem.must_stream = true;
+    TilePlan any;
+    Error unused;
+    const ScaledVariant *streamed =
+        choose_scaled_variant(&problem, typical, &unconstrained, NULL, &any, &unused);
+    if (streamed->kind != STREAMED) return;
+    plan->tiles = best_in_same_order(typical, device, plan->tiles, &streamed->tile);
+    if (plan->tiles.in_order) plan->variant = streamed;
+}
+
 bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device, const char *variant,
                   ExpertsPlan *plan, Error *error) {
     const ScaledGemm *gemm = &gemms->gemm;
@@ -64,6 +80,7 @@ bool plan_experts(const ExpertGemms *gemms, bool is_sorted, const Device *device
         return FAIL(error, VALUE_ERROR, "variant is '%.64s', but a grouped GEMM does not split K", variant);
     plan->tiles.splits = 1;
     plan->tiles = plan_tiles(typical, device, plan->tiles);
+    if (device->is_batch_invariant && !variant) consider_streaming(problem, typical, device, plan);
     const TileShape *shape = plan->tiles.shape;
     if (shape->persistent && !seam_of(gemms)) plan->tiles.run = tile_run(typical, shape, device);
     return true;

@@ -33,6 +33,7 @@ typedef struct {
     CpuPlan cpu;
     StagePlan first, second;
     Sorting sorting;
+    bool ends_in_one_launch; // of moe_down, in place of the second GEMM and the combination
     int64_t chunk_tokens;
     int64_t hidden_offset, intermediate_offset, scales_offset, workspace_bytes;
 } MoePlan;

@@ -103,6 +103,17 @@ static bool gemms_can_sort(const ExpertLayer *layer, const MoePlan *plan) {
            routes <= smaller(2L * layer->routes.experts, MAX_SELF_SORTED_ROUTES);
 }
 
+// A workgroup of moe_down reads a token's experts for it alone, as those of an unsorted layer do anyway.
+static bool can_end_in_one_launch(const ExpertLayer *layer, const Device *device, const MoePlan *plan) {
+    const ScaledGemm *second = &layer->second.gemm;
+    const ScaledProblem problem = {.gemm = *second};
+    return plan->sorting == UNSORTED && !device->is_batch_invariant && !is_quantized(second->b.format) &&
+           !second->is_shuffled && has_loadable_codes(&problem, &second->b) &&
+           second->b.codes.batch_stride % PIECE_BYTES == 0 && second->k % PIECE_ELEMENTS == 0 &&
+           layer->routes.top_k.value <= MOST_DOWN_WAVES &&
+           ceil_div(second->rows, DOWN_ROWS) <= device->max_grid;
+}
+
 bool moe_plan(const ExpertLayer *layer, const Device *device, const char *variant, MoePlan *plan,
               Error *error) {
     const ScaledGemm *first = &layer->first.gemm;
@@ -115,6 +126,7 @@ bool moe_plan(const ExpertLayer *layer, const Device *device, const char *varian
         !plan_stage(layer, false, device, variant, plan, error))
         return false;
     if (plan->sorting && gemms_can_sort(layer, plan)) plan->sorting = SORTED_BY_GEMMS;
+    plan->ends_in_one_launch = !variant && can_end_in_one_launch(layer, device, plan);
     plan->workspace_bytes = workspace_bytes(layer, plan);
     return true;
 }
@@ -143,7 +155,10 @@ Text moe_plan_text(const ExpertLayer *layer, const Device *device, const MoePlan
     append(&text, "%s, ", sortings[plan->sorting]);
     describe_stage(&text, &plan->first);
     append(&text, " and then ");
-    describe_stage(&text, &plan->second);
+    if (plan->ends_in_one_launch)
+        append(&text, "one launch for the rest");
+    else
+        describe_stage(&text, &plan->second);
     if (plan->chunk_tokens < layer->tokens)
         append(&text, ", %" PRId64 " tokens at a time", plan->chunk_tokens);
     return text;

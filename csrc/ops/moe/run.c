@@ -78,6 +78,35 @@ static bool combine(const ExpertLayer *layer, const int32_t *rows, const char *h
     return queue_launch(queue, &launch, error);
 }
 
+// Waves share a route's K where there are few routes, if that leaves each some loads to keep in flight.
+static bool down(const ExpertLayer *layer, MatrixView rows, const Queue *queue, Error *error) {
+    enum { ENOUGH_WAVES = MOST_DOWN_WAVES / 2, LEAST_PIECES = 48, LINE_PIECES = 8 };
+    const ScaledGemm *gemm = &layer->second.gemm;
+    const int64_t top_k = layer->routes.top_k.value, pieces = gemm->k / PIECE_ELEMENTS;
+    const int64_t teams = larger(smaller(ENOUGH_WAVES / top_k, pieces / LEAST_PIECES), 1);
+    DownArgs args = {.routes = layer->routes,
+                     .rows = rows.data,
+                     .weights = gemm->b.codes.data,
+                     .row_stride = 2 * rows.row_stride,
+                     .weight_stride = gemm->b.codes.row_stride,
+                     .expert_stride = gemm->b.codes.batch_stride,
+                     .bias_stride = layer->second.bias_stride,
+                     .bias = gemm->bias,
+                     .out = layer->out,
+                     .bias_type = gemm->bias_type,
+                     .columns = (int32_t)gemm->rows,
+                     .is_weighted = !layer->weighs_input,
+                     .pieces = (int32_t)pieces,
+                     .team_pieces = (int32_t)round_up(ceil_div(pieces, teams), LINE_PIECES),
+                     .teams = divisor_of(teams)};
+    const Launch launch = {.kernel = layer->type == FP16 ? "moe_down_fp16" : "moe_down_bf16",
+                           .grid = {(unsigned)layer->tokens, (unsigned)ceil_div(gemm->rows, DOWN_ROWS)},
+                           .threads = (unsigned)(top_k * teams * queue->device.target->wave_size),
+                           .args = &args,
+                           .args_bytes = sizeof args};
+    return queue_launch(queue, &launch, error);
+}
+
 static bool run_chunk(const ExpertLayer *layer, const MoePlan *plan, char *workspace, const Queue *queue,
                       Error *error) {
     const Routes *routes = &layer->routes;
@@ -101,10 +130,11 @@ static bool run_chunk(const ExpertLayer *layer, const MoePlan *plan, char *works
     Groups of_tokens = groups;
     of_tokens.gathers = true;
     of_tokens.weighs_rows = layer->weighs_input;
-    return run_stage(first, &plan->first,
-                     (Inputs){layer->x, layer->tokens, layer->type, {hidden.data, scales}}, intermediate,
-                     of_tokens, queue, error) &&
-           run_stage(second, &plan->second,
+    if (!run_stage(first, &plan->first, (Inputs){layer->x, layer->tokens, layer->type, {hidden.data, scales}},
+                   intermediate, of_tokens, queue, error))
+        return false;
+    if (plan->ends_in_one_launch) return down(layer, intermediate, queue, error);
+    return run_stage(second, &plan->second,
                      (Inputs){intermediate, groups.rows, layer->type, {intermediate.data, scales}}, hidden,
                      groups, queue, error) &&
            combine(layer, rows, hidden.data, queue, error);

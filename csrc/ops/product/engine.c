@@ -183,7 +183,7 @@ static bool view_of_term(const GeneralProduct *product, int term, PixelView *vie
 static bool describe_epilogue(const GeneralProduct *product, Output *out) {
     char *const *data = product->data;
     *out =
-        (Output){.activation.kind = product->activation,
+        (Output){.activation = {product->activation, 1, 0, __builtin_inff(), 0, 0},
                  .has_factors = product->alpha != 1 || product->beta != 1,
                  .alpha = (float)product->alpha,
                  .beta = (float)product->beta,
@@ -239,7 +239,7 @@ static bool as_linear_layer(const DenseBatch *batch, Gemm *gemm) {
         out->view.width.value != batch->size.rows ||
         (out->residual.data && out->residual.width.value != batch->size.rows))
         return false;
-    const Finish finish = {{out->activation.kind, 1, 0, __builtin_inff(), 0, 0},
+    const Finish finish = {out->activation,
                            {out->residual.data, out->residual.pixel_stride, out->residual.column_stride},
                            out->residual_type};
     *gemm = (Gemm){batch->a,
@@ -284,10 +284,12 @@ static bool run_batch(const DenseBatch *batch, DenseKind kind, Runner runner) {
     }
     if (!batch->size.groups || !batch->size.rows || !batch->size.columns) return true;
     Gemm gemm;
-    if (kind == BOTH_K_MAJOR && !*name && !tiles.splits && as_linear_layer(batch, &gemm))
-        return run_linear_layer(&gemm, runner);
+    const bool is_linear = kind == BOTH_K_MAJOR && !*name && as_linear_layer(batch, &gemm);
+    if (is_linear && !tiles.splits) return run_linear_layer(&gemm, runner);
     if (kind == BOTH_INT8) tiles.splits = 1; // partial sums are floats, and exact sums have no order to keep
     tiles = plan_tiles(batch->size, device, tiles);
+    if (is_linear && device->is_batch_invariant)
+        tiles = best_in_same_order(batch->size, device, tiles, &streamed_dense_variant);
     Text words = {""};
     if (runner.text) describe_tiles(&words, batch->size, tiles);
     note_choice(&runner, words.chars);

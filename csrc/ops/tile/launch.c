@@ -106,6 +106,7 @@ bool launch_tiles(const TileLaunch *product, const Queue *queue, Error *error) {
                                 .raster_rows = RASTER_ROWS,
                                 .tiles_down = divisor_of(ceil_div(problem.rows, tile_rows(product))),
                                 .tiles = (int32_t)tiles,
+                                .in_order = plan.in_order,
                                 .run = (int32_t)run,
                                 .counter = product->counter};
 

@@ -37,6 +37,12 @@ const TileShape *smallest_tile(const TileVariant *variant, const Device *device)
     return NULL;
 }
 
+const TileShape *next_tile(const TileVariant *variant, const TileShape *shape) {
+    for (const TileShape *next = shape + 1; next < shapes_end; next++)
+        if (is_in_set(next, shape->family, variant)) return next;
+    return NULL;
+}
+
 static bool parse_splits(const char *suffix, int *splits) {
     *splits = 0;
     if (!*suffix) return true;

@@ -58,6 +58,7 @@ typedef struct {
     int most_rows;    // of a tile, where the variant has one so low; zero for any
     int run;          // see Schedule; zero stands for one
     bool has_mx_rows; // that a producer could dequantise, in place of a pass
+    bool in_order;    // see Schedule
     TokenWork token_work;
     double cycles; // that plan_tiles() expects, if it had a choice
 } TilePlan;
@@ -86,6 +87,8 @@ void list_tile_variants(Text *names, const TileVariant *variant, const Device *d
 
 // Null if the device has none.
 const TileShape *smallest_tile(const TileVariant *variant, const Device *device);
+// Null after the last.
+const TileShape *next_tile(const TileVariant *variant, const TileShape *shape);
 
 // A pure function, which completes `plan`.
 TilePlan plan_tiles(TileProblem problem, const Device *device, TilePlan plan);
@@ -97,6 +100,9 @@ bool is_better(TileProblem problem, TilePlan plan, TilePlan other);
 extern const TileProblem invariant_reference;
 int invariant_splits(int64_t columns, int64_t k, const Device *device);
 bool adds_in_same_order(const TileVariant *variant, const TileShape *shape, const TileShape *other);
+// Of a complete plan for K-major 16-bit operands, and those of `streamed` that give its bits, the best.
+TilePlan best_in_same_order(TileProblem problem, const Device *device, TilePlan tiled,
+                            const TileVariant *streamed);
 
 int64_t partial_sums_bytes(TileProblem problem, TilePlan plan);
 void describe_tiles(Text *text, TileProblem problem, TilePlan plan);

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "dense/columns_args.h"
 #include "ops/wvsplitk/wvsplitk.h"
 
 enum {
@@ -70,6 +71,12 @@ static bool find_variant(const WvsplitkProblem *problem, const Device *device, c
                         name);
         append(&names, "%s%s", *names.chars ? ", " : "", variant->name);
     }
+    if (strcmp(name, "columns") == 0)
+        return FAIL(
+            error, VALUE_ERROR,
+            "variant 'columns' needs a weight stored as [K, N], N and K multiples of 8, and rows of that "
+            "and of x with unit stride, 16-byte-aligned and at most 4 MiB apart");
+    append(&names, ", columns");
     TilePlan *tiles = &plan->dense.tiles;
     plan->is_dense = parse_dense_variant(name, device, tiles, &names);
     if (plan->is_dense) return check_dense_variant(name, tiles->variant, fitting, error);
@@ -124,6 +131,13 @@ static bool plan_gemm(const WvsplitkProblem *problem, const Device *device, cons
     plan->dense.tiles.variant = fitting;
     plan->is_dense = gemm->tokens > DECODE_TOKENS && fitting;
     plan->variant = &wvsplitk_variants[choose_variant(problem, device)];
+    const bool suits_columns = fitting == &dense_variants[B_TRANSPOSED] && gemm->rows % PIECE_ELEMENTS == 0;
+    if (suits_columns && (variant ? strcmp(variant, "columns") == 0 : !plan->is_dense)) {
+        *plan = (WvsplitkPlan){.takes_columns = true,
+                               .launch_tokens = (int64_t)device->max_grid * COLUMNS_TOKENS,
+                               .launch_rows = (int64_t)device->max_grid * COLUMNS_WIDTH};
+        return true;
+    }
     if (variant && !find_variant(problem, device, variant, fitting, plan, error)) return false;
     // Of the decode kernels, only the streaming one has a gate.
     if (!variant && !is_simple_finish(&gemm->finish) && gemm->tokens <= DECODE_TOKENS &&
@@ -187,6 +201,9 @@ void describe_wvsplitk_plan(Text *text, const Gemm *gemm, const Device *device, 
         int64_t bytes = 0;
         Error unused;
         run_as_product(&own, dry_runner(&queue, wishes_of(NULL, 0), &bytes, text, &unused));
+    } else if (plan->takes_columns) {
+        append(text, "variant columns, %" PRId64 " x %" PRId64 " workgroups of %d threads",
+               ceil_div(gemm->rows, COLUMNS_WIDTH), ceil_div(gemm->tokens, COLUMNS_TOKENS), COLUMNS_THREADS);
     } else if (plan->is_dense) {
         describe_tiles(text, dense_launch(gemm, &plan->dense), plan->dense.tiles);
     } else {

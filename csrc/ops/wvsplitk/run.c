@@ -1,6 +1,6 @@
 #include "core/log.h"
+#include "dense/columns_args.h"
 #include "ops/wvsplitk/wvsplitk.h"
-#include "wvsplitk/args.h"
 
 static void advance_tokens(Gemm *gemm, TokenAxis axis, int64_t steps) {
     advance(&gemm->x, gemm->type, steps * axis.x);
@@ -26,6 +26,18 @@ static Gemm slice(Gemm gemm, int64_t token, int64_t tokens, int64_t row, int64_t
     return gemm;
 }
 
+static bool launch_columns(const WvsplitkArgs *gemm, ElementType type, const Queue *queue, Error *error) {
+    ColumnsArgs args = {*gemm, (int32_t)ceil_div(gemm->rows, COLUMNS_WIDTH)};
+    const Launch launch = {.kernel = type == FP16 ? "dense_columns_fp16" : "dense_columns_bf16",
+                           .grid = {(unsigned)args.runs, (unsigned)ceil_div(gemm->tokens, COLUMNS_TOKENS)},
+                           .threads = COLUMNS_THREADS,
+                           .tile = {COLUMNS_TOKENS, COLUMNS_WIDTH, 2 * COLUMNS_THREADS},
+                           .splits = 1,
+                           .args = &args,
+                           .args_bytes = sizeof args};
+    return queue_launch(queue, &launch, error);
+}
+
 static bool launch_skinny(Gemm gemm, const WvsplitkPlan *plan, const Queue *queue, Error *error) {
     WvsplitkArgs args = {gemm.x,
                          gemm.weight,
@@ -42,6 +54,7 @@ static bool launch_skinny(Gemm gemm, const WvsplitkPlan *plan, const Queue *queu
                          gemm.finish.residual_type,
                          gemm.out_type,
                          gemm.finish.activation.kind};
+    if (plan->takes_columns) return launch_columns(&args, gemm.type, queue, error);
     const Launch launch = {.kernel = plan->variant->kernels[gemm.type == FP16],
                            .grid = {(unsigned)ceil_div(gemm.tokens, plan->variant->tokens),
                                     (unsigned)ceil_div(gemm.rows, plan->group_rows)},

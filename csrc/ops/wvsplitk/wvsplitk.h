@@ -35,9 +35,9 @@ typedef struct {
 extern const WvsplitkVariant wvsplitk_variants[];
 extern const int wvsplitk_variant_count;
 
-// On a GPU, a few tokens have a `variant` and many are `dense`.
+// On a GPU, a few tokens have a `variant` or take the `columns` of a transposed weight, and many are `dense`.
 typedef struct {
-    bool is_dense;
+    bool is_dense, takes_columns;
     CpuPlan cpu;
     const WvsplitkVariant *variant;
     int group_rows, early_workgroups, early_pieces; // as in WvsplitkArgs

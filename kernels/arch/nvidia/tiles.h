@@ -110,3 +110,13 @@ INLINE void copy_row_at_cursor(Piece *first, Cursor from, const uint32_t *offset
     copy_to_lds(first, from, *offset);
 }
 INLINE void copy_barrier(void) { lds_barrier(); }
+
+// A fragment's two instructions each take half of every piece, and a slice's take two whole pieces. Once the
+// four lanes of a row have traded halves, a fragment is summed as a slice is.
+#define FRAGMENTS_PERMUTE_K
+INLINE Piece in_order_of_slices(Piece piece) {
+    uint32_t low[] = {piece.x, piece.y}, high[] = {piece.z, piece.w};
+    trade_across_columns(low, high, 2);
+    const Piece traded = {low[0], low[1], high[0], high[1]};
+    return traded;
+}

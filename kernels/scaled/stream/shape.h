@@ -58,18 +58,6 @@ INLINE int row_of_piece(const TileArgs *args, Tile tile, int wave, int block, in
         .row;
 }
 
-// The step that starts at `k`. Only the remainder, which a constant marks, has a `length` between none and
-// all.
-typedef struct {
-    int k, length;
-    bool is_remainder;
-} Step;
-
-// For the offset of what starts so far into the step.
-INLINE uint32_t mask_in(Step step, int k) {
-    return (step.is_remainder ? k < step.length : step.length) ? 0 : BUFFER_REACH;
-}
-
 // Of so many items that the workgroup's threads share, how many each takes, and which is its ith.
 #define SHARE_OF(count) (((count) + THREADS - 1) / THREADS)
 INLINE int own_item(int i) { return i * THREADS + thread_id(); }

@@ -54,9 +54,11 @@ INLINE float sum_at(const TileArgs *args, Tile tile, const uint32_t *lds, int to
     float sum = 0;
     NO_UNROLL
     for (int part = 0; part < parts_of_token(args); part++) {
+        float teams[WAVES_K];
         UNROLL
         for (int team = 0; team < WAVES_K; team++)
-            sum += float_from_bits(lds[sum_slot(team, token + part * PLACES / 2, column)]);
+            teams[team] = float_from_bits(lds[sum_slot(team, token + part * PLACES / 2, column)]);
+        sum += sum_in_pairs(teams, WAVES_K);
     }
     return sum;
 }
@@ -71,12 +73,13 @@ INLINE Octet sums_at(const TileArgs *args, Tile tile, const uint32_t *lds, int t
     }
     NO_UNROLL
     for (int part = 0; part < parts_of_token(args); part++) {
+        const int place = token + part * PLACES / 2;
+        Octet teams[WAVES_K];
         UNROLL
-        for (int team = 0; team < WAVES_K; team++) {
-            const int place = token + part * PLACES / 2;
-            sums = add_octets(sums, octet_of(*(const Piece *)(lds + sum_slot(team, place, column)),
-                                             *(const Piece *)(lds + sum_slot(team, place, column + 4))));
-        }
+        for (int team = 0; team < WAVES_K; team++)
+            teams[team] = octet_of(*(const Piece *)(lds + sum_slot(team, place, column)),
+                                   *(const Piece *)(lds + sum_slot(team, place, column + 4)));
+        sums = add_octets(sums, octets_in_pairs(teams, WAVES_K));
     }
     return sums;
 }

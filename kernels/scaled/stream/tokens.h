@@ -4,7 +4,7 @@
 
 #include "formats/dequantize.h"
 #include "formats/fp16_parts.h"
-#include "scaled/stream/shape.h"
+#include "scaled/stream/walk.h"
 #include "tile/amd/recode.h"
 
 enum {
@@ -66,7 +66,7 @@ INLINE OwnRoutes fetch_routes(const TileArgs *args, Tile tile) {
     return routes;
 }
 
-INLINE Tokens tokens_of(const TileArgs *args, Tile tile, const OwnRoutes *routes) {
+INLINE Tokens tokens_of(const TileArgs *args, Tile tile, const Walk *walk, const OwnRoutes *routes) {
     Tokens tokens = {a_from_corner(args, tile),
                      CONVERTS_A ? format_bits(args->a.format) : (int)A_BITS,
                      {0},
@@ -80,7 +80,8 @@ INLINE Tokens tokens_of(const TileArgs *args, Tile tile, const OwnRoutes *routes
         const int token = own_token(args, i),
                   route = (int)routes->of[i] + (groups->order ? 0 : tile.first_row + token);
         const uint32_t row = (uint32_t)(groups->gathers ? route_of(&groups->routes, route).token : token),
-                       piece = (uint32_t)(own_k(i) * tokens.bits) / (8 * PIECE_BYTES);
+                       piece = (uint32_t)in_memory(walk, own_k(i)) / PIECE_ELEMENTS * (uint32_t)tokens.bits /
+                               PIECE_BYTES;
         // Tokens are never preshuffled.
         tokens.offset[i] =
             offset_if(token < tile.rows, row * (uint32_t)a->codes.row_stride + piece * PIECE_BYTES);
@@ -97,7 +98,8 @@ INLINE Tokens tokens_of(const TileArgs *args, Tile tile, const OwnRoutes *routes
 
 INLINE void fetch_tokens(Tokens *tokens, Step step) {
     const int span = (int)((uint32_t)step.k / SCALE_BLOCK);
-    const Buffer codes = buffer_at(piece_base(&tokens->a.codes, span * tokens->bits));
+    const Buffer codes = buffer_at(PRODUCT == PLAIN ? plain_step_base(&tokens->a.codes, step, 0)
+                                                    : piece_base(&tokens->a.codes, span * tokens->bits));
     UNROLL
     for (int i = 0; i < TOKEN_SCALE_LOADS; i++)
         tokens->scale[i] =
@@ -105,7 +107,8 @@ INLINE void fetch_tokens(Tokens *tokens, Step step) {
                                      tokens->scale_offset[i] | mask_in(step, own_k(own_scale_load(i))), 1);
     UNROLL
     for (int i = 0; i < TOKEN_LOADS; i++) {
-        const uint32_t offset = tokens->offset[i] | mask_in(step, own_k(i));
+        const uint32_t offset = (tokens->offset[i] + (uint32_t)wrapped_pieces(step, own_k(i)) * PIECE_BYTES) |
+                                mask_in(step, own_k(i));
         buffer_load_masked(&tokens->piece[i], codes, offset);
     }
 }

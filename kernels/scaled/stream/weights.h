@@ -2,7 +2,7 @@
 #pragma once
 
 #include "formats/dequantize.h"
-#include "scaled/stream/shape.h"
+#include "scaled/stream/walk.h"
 #include "tile/amd/recode.h"
 
 #define WIDENING_CODEC (IS_NATIVE ? NO_CODEC : B_CODEC)
@@ -29,7 +29,7 @@ typedef struct {
 // Of a lane's ith piece of the first slice, from the step's start.
 INLINE int lane_k(int wave_k, int i) { return wave_k + fragment_column(lane_id(), i) * PIECE_K; }
 
-INLINE Weights weights_of(const TileArgs *args, Tile tile, int wave) {
+INLINE Weights weights_of(const TileArgs *args, Tile tile, const Walk *walk, int wave) {
     Weights weights = {
         b_from_corner(args, tile), k_team(wave) * WAVE_K, {{0}}, {{0}}, {{{{{{0}}}}, {{0}}, {{0}}}}};
     UNROLL
@@ -37,7 +37,7 @@ INLINE Weights weights_of(const TileArgs *args, Tile tile, int wave) {
         const int block = each / FRAGMENT_PIECES, i = each % FRAGMENT_PIECES, k = lane_k(weights.wave_k, i);
         const int row = row_of_piece(args, tile, wave, block, i);
         weights.offset[block][i] =
-            opaque_offset(piece_offset(&weights.b.codes, row, (int)((uint32_t)k / PIECE_K)));
+            opaque_offset(piece_offset(&weights.b.codes, row, (int)((uint32_t)in_memory(walk, k) / PIECE_K)));
         weights.scale_offset[block][i] =
             opaque_offset(scale_offset(&weights.b.scales, row, (int)((uint32_t)k / PIECE_SCALE_K)));
     }
@@ -47,8 +47,9 @@ INLINE Weights weights_of(const TileArgs *args, Tile tile, int wave) {
 INLINE void fetch_slice(Weights *weights, int index, Step step) {
     Slice *slice = &weights->slice[index];
     const ItemView *codes = &weights->b.codes, *scales = &weights->b.scales;
-    const Buffer from = buffer_at(piece_base(codes, (int)((uint32_t)step.k / PIECE_K)) +
-                                  piece_offset(codes, 0, index * MATRIX_STEP_PIECES));
+    const char *base = PRODUCT == PLAIN ? plain_step_base(codes, step, wrapped_pieces(step, index * SLICE_K))
+                                        : piece_base(codes, (int)((uint32_t)step.k / PIECE_K));
+    const Buffer from = buffer_at(base + piece_offset(codes, 0, index * MATRIX_STEP_PIECES));
     const char *scales_from =
         scale_base(scales, (int)((uint32_t)step.k / SCALE_BLOCK) * (SCALE_BLOCK / PIECE_SCALE_K)) +
         scale_offset(scales, 0, index * SLICE_K / PIECE_SCALE_K);
