@@ -12,7 +12,7 @@ TARGETS := distinct,native
 export AMDKERN_TARGETS ?= $(TARGETS)
 export AMDKERN_BUILD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/amdkern
 
-.PHONY: demo test test-isa wheel bench lint build compilers headers clean
+.PHONY: demo test test-isa wheel bench lint build compilers headers peers clean
 
 demo: TARGETS := native
 demo: build .venv/has-demo
@@ -25,7 +25,7 @@ demo: build .venv/has-demo
 # OpenMP's idle threads would spin on the cores that the other test processes need.
 test test-isa: export OMP_WAIT_POLICY = passive
 
-test: compilers .venv/has-test headers build/torchao build/vllm build/wheels
+test: compilers .venv/has-test headers peers build/wheels
 	$(MAKE) --no-print-directory build
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=load --maxschedchunk=1
 
@@ -68,7 +68,12 @@ build/headers/triton: | .venv/has-build
 	  wheel.extractall('build/headers', [name for name in wheel.namelist() if name.endswith('.h')])"
 	rm -f build/headers/*.whl
 
-# Outside .venv, where transformers would import it into the demo.
+# Outside .venv, where transformers would import them into the demo.
+peers: build/torchao build/compressed-tensors build/vllm build/vllm-previous
+
+build/compressed-tensors: | .venv/has-build
+	-$(PIP) --no-deps --target $@ compressed-tensors==0.21.0
+
 build/torchao: | .venv/has-build
 	-$(PIP) --no-deps --target $@ torchao==0.18.0
 
@@ -80,6 +85,9 @@ build/wheels: buildlib/zig.py | .venv/has-build
 build/vllm: tests/vllm/requirements.txt | .venv/has-build
 	rm -rf $@
 	-$(PIP) --no-compile --no-deps --target $@ --requirement $<
+
+build/vllm-previous: | .venv/has-build
+	-$(PIP) --no-compile --no-deps --target $@ vllm==0.35.0
 
 $(HIP_RUNTIME):
 	command -v micromamba >/dev/null || { echo "make test-isa needs HIP_RUNTIME=/path/to/libamdhip64.so, or micromamba to fetch one"; exit 2; }
@@ -100,16 +108,18 @@ $(HIP_RUNTIME):
 	touch $@
 
 .venv/has-demo: .venv/has-torch
-	$(PIP) "transformers>=5" pillow scikit-image
+	$(PIP) "transformers>=5.27" accelerate pillow scikit-image
 	touch $@
 
+# timm asks for torchvision, which would bring another torch. The tests need none of it.
 .venv/has-test: .venv/has-torch
-	$(PIP) pytest pytest-xdist pytest-benchmark expecttest matplotlib tqdm "transformers>=5" diffusers accelerate
+	$(PIP) pytest pytest-xdist pytest-benchmark expecttest matplotlib tqdm "transformers>=5.27" diffusers accelerate peft
+	$(PIP) --no-deps --target build/timm --upgrade timm
 	touch $@
 
 # mypy reads the libraries that the package imports.
 .venv/has-lint: .venv/has-torch
-	$(PIP) ruff==0.17.8 mypy==2.5.0 "transformers>=5"
+	$(PIP) ruff==0.17.8 mypy==2.5.0 "transformers>=5.27"
 	touch $@
 
 clean:

@@ -34,11 +34,12 @@ def compare(race: Callable, model: torch.nn.Module, step: Step, mode: str, devic
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
         ours, theirs = (Timer([step(each)], mode, device) for each in (replaced, model))
         race(ours, theirs)
+    assert_alike(replaced, ours, theirs)
+
+
+def assert_alike(replaced: torch.nn.Module, *timers: Timer) -> None:
     assert amdkern.nn.calls(replaced)[amdkern.nn.SERVED]
-    assert (
-        torch.cosine_similarity(*(timer.results[0].double().flatten() for timer in (ours, theirs)), dim=0)
-        > 0.99
-    )
+    assert torch.cosine_similarity(*(timer.results[0].double().flatten() for timer in timers), dim=0) > 0.99
 
 
 @pytest.fixture(scope="module")
@@ -72,18 +73,35 @@ class FixedCache:
         return keys, values
 
 
+def decoding_step(model: Any) -> Callable[[], torch.Tensor]:
+    token = torch.full((1, 1), CONTEXT - 1, device=model.device)
+    state = {"position_ids": token, "attention_mask": {"full_attention": None}}
+    call = partial(model, token, past_key_values=FixedCache(model.config, model.device), **state)
+    return lambda: call().logits
+
+
 @pytest.mark.parametrize("mode", ["graph", "eager"])
 def test_qwen3_4b_decodes_a_token(
     race: Callable, device: torch.device, language_model: Any, mode: str
 ) -> None:
-    token = torch.full((1, 1), CONTEXT - 1, device=device)
+    compare(race, language_model, decoding_step, mode, device)
 
-    def step(model: Any) -> Callable[[], torch.Tensor]:
-        state = {"position_ids": token, "attention_mask": {"full_attention": None}}
-        call = partial(model, token, past_key_values=FixedCache(model.config, device), **state)
-        return lambda: call().logits
 
-    compare(race, language_model, step, mode, device)
+@pytest.mark.parametrize("mode", ["graph", "eager"])
+def test_qwen3_4b_decodes_in_int4(
+    race: Callable, device: torch.device, language_model: Any, mode: str
+) -> None:
+    """torch runs the same values in bf16."""
+    quantized, plain = (
+        amdkern.nn.replace(copy.deepcopy(language_model.eval()), quantize="int4"),
+        copy.deepcopy(language_model),
+    )
+    for name, layer in plain.named_modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.weight.copy_(quantized.get_submodule(name).weight)
+    ours, theirs = (Timer([decoding_step(each)], mode, device) for each in (quantized, plain))
+    race(ours, theirs)
+    assert_alike(quantized, ours, theirs)
 
 
 @pytest.mark.parametrize("mode", ["graph", "eager"])

@@ -1,10 +1,10 @@
-"""Generates text with a small language model, first on torch and then with its linear layers on amdkern."""
+"""Generates text with a small language model, on torch, on amdkern, and on amdkern in int4."""
 
 import argparse
 import time
 from typing import Any
 
-import amdkern
+import amdkern.transformers
 import torch
 import transformers
 
@@ -60,6 +60,10 @@ def follow(model: Any, inputs: Any, tokens: list[int]) -> tuple[torch.Tensor, fl
     return runs[0][1], min(milliseconds for *_, milliseconds in runs)
 
 
+def megabytes(model: Any) -> float:
+    return sum(each.nbytes for each in (*model.parameters(), *model.buffers())) / 1e6
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -86,24 +90,23 @@ def main() -> None:
 
     torch_tokens = generate(model, inputs, arguments.tokens)[0].tolist()
     torch_logits, torch_time = follow(model, inputs, torch_tokens)
+    rows = [f"| torch, bf16 | {megabytes(model):.0f} | {torch_time:.1f} | | |"]
 
-    amdkern.nn.replace(model)
+    in_int4 = amdkern.transformers.load(name, quantize="int4", dtype=torch.bfloat16, device_map=device)
+    for kind, ours in (("bf16", amdkern.nn.replace(model)), ("int4", in_int4)):
+        text = tokenizer.decode(generate(ours, inputs, arguments.tokens)[0], skip_special_tokens=True)
+        print(f"{kind}: {text}\n  {amdkern.nn.report(ours).summary}\n", flush=True)
+        logits, milliseconds = follow(ours, inputs, torch_tokens)
+        same = int((logits.argmax(1) == torch_logits.argmax(1)).sum())
+        cosine = torch.cosine_similarity(logits.double(), torch_logits.double()).min()
+        rows.append(
+            f"| amdkern, {kind} | {megabytes(ours):.0f} | {milliseconds:.1f} | {same} of {len(logits)} | "
+            f"{cosine:.5f} |"
+        )
 
-    tokens = generate(model, inputs, arguments.tokens)[0]
-    calls = amdkern.nn.calls(model)
-    logits, amdkern_time = follow(model, inputs, torch_tokens)
-
-    print(tokenizer.decode(tokens, skip_special_tokens=True))
-    print(f"\nLinear calls served by amdkern: {calls.pop(amdkern.nn.SERVED, 0)}")
-    for reason, count in calls.most_common():
-        print(f"  handed to torch: {count} ({reason})")
-    same = int((logits.argmax(1) == torch_logits.argmax(1)).sum())
-    cosine = torch.cosine_similarity(logits.double(), torch_logits.double()).min()
-    print(
-        f"Agreement with unmodified torch, on its text: the same top token at {same} of {len(logits)} steps;"
-    )
-    print(f"  the lowest cosine between their logits is {cosine:.5f}")
-    print(f"Time per token, prompt included: torch {torch_time:.1f} ms, amdkern {amdkern_time:.1f} ms")
+    print("On torch's text, with the prompt's time included. The embedding stays in bf16.\n")
+    print("| Model | MB | ms a token | torch's top token | Lowest cosine with its logits |")
+    print("|---|---|---|---|---|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

@@ -7,13 +7,13 @@ import pytest
 import torch
 from amdkern import Quantized, dequantize, quantize
 from amdkern.nn import SERVED, QuantLinear
+from support.checkpoints import AWQ_ORDER, words_of
 from support.formats import E4M3
 from support.processes import need, succeeds
 
 from buildlib.tables import ROOT
 
 ROWS, K = 24, 256
-AWQ_ORDER = (0, 2, 4, 6, 1, 3, 5, 7)
 
 WRITE_WITH_COMPRESSED_TENSORS = """
 import sys, torch
@@ -100,13 +100,6 @@ def test_compressed_tensors_own_layers_have_its_own_values(written):
         exact = torch.nn.functional.linear(x.float(), wanted.float(), tensors["bias"].float())
         assert (layer(x) - exact).norm() < 0.04 * exact.norm(), scheme
         assert (layer.input_scale is not None) == (scheme == "FP8")
-
-
-def words_of(codes, bits=4, order=None):
-    """Along the last axis, the first in the lowest bits."""
-    count = 32 // bits
-    runs = (codes.long() % 2**bits).unflatten(-1, (-1, count))[..., order or range(count)]
-    return (runs << torch.arange(count) * bits).sum(-1).int()
 
 
 def integers_of(group, bits=4, is_symmetric=False):

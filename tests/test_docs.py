@@ -26,11 +26,12 @@ def test_a_pages_examples(page):
     assert not results.failed
 
 
-def test_the_readme_example():
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1], names)
-    assert names["y"].shape == (1, 11008)
-    assert amdkern.nn.calls(names["model"]) == {amdkern.nn.SERVED: 1}
+def test_the_pages_links_lead_somewhere():
+    for page in (*PAGES, ROOT / "CHANGELOG.md"):
+        for path, anchor in re.findall(r"\]\((?!http)([\w./]*)#?([\w-]*)\)", page.read_text()):
+            titles = re.findall(r"^#+ (.*)", (page.parent / (path or page.name)).read_text(), re.M)
+            anchors = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+            assert not anchor or anchor in anchors, f"{page.name}: {path}#{anchor}"
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,10 @@
 """replace() on layers whose forward another library has already wrapped."""
 
-import importlib.util
-
 import amdkern
 import pytest
 import torch
 from amdkern.nn import SERVED, QuantLinear
-from support.processes import need
-
-
-def library(name):
-    need(importlib.util.find_spec(name.partition(".")[0]), name)
-    return importlib.import_module(name)
+from support.processes import library
 
 
 def dispatch(model):

@@ -22,6 +22,7 @@ from support.processes import (
     with_only,
     write_program,
 )
+from support.readme import assert_examples_run
 
 from buildlib import tables
 
@@ -65,6 +66,7 @@ def test_a_wheel_has_every_target_and_needs_no_compiler(tree, tmp_path):
     succeeds(*PIP, "install", *OFFLINE, "--target", site, wheel, env=bare)
     assert_runs(site, bare)
     assert_runs(site, {**amd.lane_model("gfx942"), **bare})
+    assert_examples_run(tmp_path, package=site, cwd=tmp_path, env=bare)
     info = succeeds(site / "bin" / "amdkern", "info", package=site, env=bare)
     assert set(amd.TARGETS) <= set(re.split(r"[\s,]+", info))
     plugins = "import importlib.metadata as m; print(m.entry_points(group='vllm.general_plugins'))"
@@ -130,6 +132,7 @@ def test_a_git_url_installs(tmp_path):
     site, bare = tmp_path / "site", with_only(tmp_path, "git", "sh", *C_TOOLS) | {"AMDKERN_TARGETS": "cpu"}
     succeeds(*PIP, "install", *OFFLINE, "--target", site, f"git+{tree.as_uri()}", env=bare)
     assert_runs(site, bare)
+    assert_examples_run(tmp_path, package=site, cwd=tmp_path, env=bare | {"CUDA_VISIBLE_DEVICES": ""})
 
 
 def test_importing_is_quick_and_brings_no_framework():

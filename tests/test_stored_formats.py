@@ -29,7 +29,7 @@ def calls():
 def _untuned_and_without_gradients():
     with torch.no_grad():
         yield
-    _C.set_tuning(None)
+    tuning.use(None)
 
 
 def ask(question, call, **more):

@@ -6,7 +6,6 @@ import os
 import amdkern
 import pytest
 import torch
-from amdkern import _C
 from amdkern._api import tuning
 from support.processes import run_script
 
@@ -36,7 +35,7 @@ def plans(target):
 @pytest.fixture(autouse=True)
 def _untuned_afterwards():
     yield
-    _C.set_tuning(None)
+    tuning.use(None)
 
 
 @pytest.mark.filterwarnings("error")
@@ -80,7 +79,8 @@ DAMAGES = {
     "deep": (lambda text: "[" * 100_000, "not JSON"),
     "a list": (lambda text: "[1]", "did not write it"),
     "another program's": (lambda text: '{"version": 1, "variants": {}}', "did not write it"),
-    "newer": (lambda text: text.replace('"version": 1', '"version": 2'), "its version is 2"),
+    "newer": (lambda text: text.replace('"version": 1', '"version": 3'), "its version is 3"),
+    "no times": (lambda text: text.replace('"version": 1', '"version": 2'), 'its "times" must give'),
     "no name": (lambda text: text.replace('"matrix_wide"', "7"), "the name of a variant"),
     "a null in a name": (lambda text: text.replace("matrix_wide", "a\\u0000"), "the name of a variant"),
 }

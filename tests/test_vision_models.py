@@ -1,17 +1,11 @@
 """Whole models, with random weights, before and after `replace`."""
 
 import copy
-import importlib.util
 
 import amdkern
 import pytest
 import torch
-from support.processes import need
-
-
-def library(name):
-    need(importlib.util.find_spec(name), name)
-    return importlib.import_module(name)
+from support.processes import library
 
 
 def vae_decoder():

@@ -55,7 +55,15 @@ def test_the_skinny_gemms_compile(backend):
 
 @pytest.mark.long
 @pytest.mark.parametrize("suite", ["test_plugin.py", "test_engine.py"])
-def test_the_plugin_in_vllm(suite):
-    folder = ROOT / "build" / "vllm"
-    need((folder / "vllm").is_dir(), "vLLM")
-    assert " passed" in run_suite(f"tests/vllm/{suite}", "-o", f"pythonpath=. tests tests/vllm {folder}")
+@pytest.mark.parametrize("release", ["newest", "previous"])
+def test_the_plugin_in_vllm(suite, release):
+    """The previous release borrows the newest one's dependencies, and runs only the engine's main cases."""
+    folders = [ROOT / "build" / name for name in ("vllm-previous", "vllm")[release == "newest" :]]
+    need(all((folder / "vllm").is_dir() for folder in folders), "vLLM")
+    chosen = (
+        ("-k", "expert_model and eager or wins and none")
+        if (release, suite) == ("previous", "test_engine.py")
+        else ()
+    )
+    paths = f"pythonpath=. tests tests/vllm {' '.join(map(str, folders))}"
+    assert " passed" in run_suite(f"tests/vllm/{suite}", *chosen, "-o", paths)

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from types import ModuleType
+from typing import Any
 
 from amdkern import _devices
 from amdkern._activation import Activation
@@ -75,9 +75,15 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name in ("nn", "torch_ops", "vllm"):  # on first use, because they import torch
+_LAZY_FUNCTIONS = {"tune": "amdkern.profiler.tuner"}
+
+
+def __getattr__(name: str) -> Any:
+    """These come on first use, because they import torch."""
+    if name in ("nn", "torch_ops", "transformers", "vllm"):
         return importlib.import_module(f"amdkern.{name}")
+    if name in _LAZY_FUNCTIONS:
+        return getattr(importlib.import_module(_LAZY_FUNCTIONS[name]), name)
     raise AttributeError(f"module 'amdkern' has no attribute {name!r}")
 
 

@@ -5,11 +5,16 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
+from torch.nn.utils.parametrize import is_parametrized
 
-from amdkern import _C, torch_ops  # noqa: F401  (it defines the operators)
-from amdkern._api.layouts import gives_channels_last
-from amdkern._torch import gate, hooks, transposed
-from amdkern._torch.layer import SERVED, Layer, why_not_forward
+from amdkern import torch_ops  # noqa: F401  (it defines the operators)
+from amdkern._torch import convolving, gate, holders, interception
+from amdkern._torch import report as reporting
+from amdkern._torch.conv import listed
+from amdkern._torch.convolving import Convolution
+from amdkern._torch.derived import change_class, derived
+from amdkern._torch.experts import Experts, has_experts
+from amdkern._torch.layer import SERVED, Layer, count, why_not_forward
 from amdkern._torch.quant_linear import QuantLinear
 
 __all__ = [
@@ -23,7 +28,9 @@ __all__ = [
     "Linear",
     "QuantLinear",
     "calls",
+    "intercept",
     "replace",
+    "report",
 ]
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -37,8 +44,13 @@ def _why_not_methods(*methods: Any) -> str | None:
     return None
 
 
-def _why_not_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> str | None:
-    return gate.why_not_linear(x, weight, bias) or _why_not_methods(torch.nn.Linear.forward)
+def _by_patch(
+    layer: Layer, reason: str, forward: Callable[..., torch.Tensor], *arguments: Any
+) -> torch.Tensor:
+    gate.log_fallback("a layer", reason)
+    if not torch.compiler.is_compiling():
+        count(layer, reason, None, 0)
+    return forward(layer, *arguments)
 
 
 class Linear(Layer, torch.nn.Linear):
@@ -46,63 +58,48 @@ class Linear(Layer, torch.nn.Linear):
 
     def why_not(self, input: torch.Tensor) -> str | None:
         """Why torch would serve this input, or None if amdkern would."""
-        return why_not_forward(self) or _why_not_linear(input, self.weight, self.bias)
+        patched = why_not_forward(self) or _why_not_methods(torch.nn.Linear.forward)
+        return patched or gate.why_not_linear(input, self.weight, self.bias)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        weight, bias = self.weight, self.bias
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
-            return torch.nn.functional.linear(input, weight, bias)
+            return torch.nn.functional.linear(input, self.weight, self.bias)
         else:  # TorchScript compiles whatever is not in this branch
-            reason = _why_not_linear(input, weight, bias)
+            reason = _why_not_methods(torch.nn.Linear.forward)
             if reason:
-                gate.log_fallback("linear", reason)
-                result: torch.Tensor = torch.nn.Linear.forward(self, input)
-            else:
-                result = gate.serve_linear(input, weight, bias)
-            if not torch.compiler.is_compiling():
-                self.calls[reason or SERVED] += 1
+                return _by_patch(self, reason, torch.nn.Linear.forward, input)
+            result: torch.Tensor = interception.linear(self, input, self.weight, self.bias)
             return result
 
 
 class _Conv(Layer, torch.nn.modules.conv._ConvNd):
-    """What the three convolutions share. The weight is read afresh on every call."""
+    """What the three convolutions share. The weight is read afresh on every call, and only once."""
 
     def _torchs_forward(self) -> Callable[[Any, torch.Tensor], torch.Tensor]:
         return (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)[len(self.kernel_size) - 1].forward
 
     def why_not(self, input: torch.Tensor) -> str | None:
         """Why torch would serve this input, or None if amdkern would."""
-        return why_not_forward(self) or self._why_not_call(input)
+        patched = why_not_forward(self) or _why_not_methods(self._torchs_forward(), self._conv_forward)
+        return patched or convolving.why_not(self._convolution(input))
 
-    def _why_not_call(self, input: torch.Tensor) -> str | None:
-        reason = gate.why_not_conv(input, self.weight, self.bias, self.groups, self.stride)
-        return reason or _why_not_methods(self._torchs_forward(), self._conv_forward)
-
-    def _convolve(self, input: torch.Tensor) -> torch.Tensor:
-        weight, padding, rank = self.weight, self.padding, len(self.kernel_size)
+    def _convolution(self, input: torch.Tensor) -> Convolution:
+        padding, rank = self.padding, len(self.kernel_size)
         if self.padding_mode != "zeros":
             input = torch.nn.functional.pad(input, self._reversed_padding_repeated_twice, self.padding_mode)
-            padding = (0,)
-        geometry = self.stride, padding, self.dilation, self.groups
-        if torch.compiler.is_compiling():
-            result: torch.Tensor = getattr(torch.ops.amdkern, f"conv{rank}d")(
-                input, weight, self.bias, *geometry
-            )
-        else:
-            tail = None, None, None, None, None, gives_channels_last(input, weight, rank)
-            result = _C.conv(rank, input, weight, self.bias, *geometry, *tail, None, None, None, None)
-        return result
+            padding = (0,) * rank
+        return Convolution(
+            input, self.weight, self.bias, listed(self.stride, rank), padding, self.dilation, self.groups
+        )
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             return self._conv_forward(input, self.weight, self.bias)
         else:
-            reason = self._why_not_call(input)
+            reason = _why_not_methods(self._torchs_forward(), self._conv_forward)
             if reason:
-                gate.log_fallback("convolution", reason)
-            result = self._torchs_forward()(self, input) if reason else self._convolve(input)
-            if not torch.compiler.is_compiling():
-                self.calls[reason or SERVED] += 1
+                return _by_patch(self, reason, self._torchs_forward(), input)
+            result: torch.Tensor = convolving.convolve(self._convolution(input), self)
             return result
 
 
@@ -127,33 +124,33 @@ class _ConvTranspose(Layer, torch.nn.modules.conv._ConvTransposeNd):
 
     def why_not(self, input: torch.Tensor) -> str | None:
         """Why torch would serve this input, or None if amdkern would."""
-        return why_not_forward(self) or self._why_not_call(input)
+        patched = why_not_forward(self) or self._why_not_layer()
+        return patched or convolving.why_not(self._convolution(input, self.output_padding))
 
-    def _why_not_call(self, input: torch.Tensor) -> str | None:
-        if self.padding_mode != "zeros":
-            return "its padding is not zeros"
-        reason = gate.why_not_transposed(input, self.weight, self.bias, self.groups, self.stride)
-        return reason or _why_not_methods(self._torchs_forward())
+    def _why_not_layer(self) -> str | None:
+        return (
+            "its padding is not zeros"
+            if self.padding_mode != "zeros"
+            else _why_not_methods(self._torchs_forward())
+        )
+
+    def _convolution(self, input: torch.Tensor, output_padding: Any) -> Convolution:
+        geometry = listed(self.stride, len(self.kernel_size)), self.padding, self.dilation
+        return Convolution(input, self.weight, self.bias, *geometry, self.groups, output_padding)
 
     def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
         rank, stride, padding, dilation = len(self.kernel_size), self.stride, self.padding, self.dilation
         more = self._output_padding(input, output_size, stride, padding, self.kernel_size, rank, dilation)  # type: ignore[arg-type]
-        call = input, self.weight, self.bias, stride, padding, more, self.groups, dilation
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            call = input, self.weight, self.bias, stride, padding, more, self.groups, dilation
             if rank == 1:
                 return torch.conv_transpose1d(*call)  # type: ignore[arg-type]
             return torch.conv_transpose2d(*call) if rank == 2 else torch.conv_transpose3d(*call)  # type: ignore[arg-type]
         else:
-            reason = self._why_not_call(input)
+            reason = self._why_not_layer()
             if reason:
-                gate.log_fallback("transposed convolution", reason)
-                result = self._torchs_forward()(self, input, output_size)
-            elif torch.compiler.is_compiling():
-                result = getattr(torch.ops.amdkern, f"conv_transpose{rank}d")(*call)
-            else:
-                result = transposed.kernel(rank, *call)
-            if not torch.compiler.is_compiling():
-                self.calls[reason or SERVED] += 1
+                return _by_patch(self, reason, self._torchs_forward(), input, output_size)
+            result: torch.Tensor = convolving.convolve(self._convolution(input, more), self)
             return result
 
 
@@ -180,25 +177,68 @@ _REPLACEMENTS = {
 }
 
 
-def _modules(model: torch.nn.Module) -> list[torch.nn.Module]:
+def _replacement_of(kind: Any) -> type | None:
+    """None for a class that amdkern does not serve."""
+    theirs = next((each for each in _REPLACEMENTS if issubclass(kind, each)), None)
+    if theirs is None or kind is theirs:
+        return interception.intercepted(kind) if holders.is_gpt2_conv1d(kind) else _REPLACEMENTS.get(kind)
+    if issubclass(kind, torch.nn.modules.lazy.LazyModuleMixin):  # its first call changes its class
+        return None
+    is_plain = all(
+        getattr(kind, name, None) is getattr(theirs, name, None) for name in ("forward", "_conv_forward")
+    )
+    return derived(kind, _REPLACEMENTS[theirs]) if is_plain else interception.intercepted(kind)
+
+
+def _replace_layer(module: torch.nn.Module) -> None:
+    kind: Any = type(module)
+    if hasattr(module, "calls"):  # it is amdkern's already, or would lose an attribute
+        return
+    if has_experts(module):
+        change_class(module, derived(Experts, kind))
+    elif not is_parametrized(module):
+        if replacement := _replacement_of(kind):
+            change_class(module, replacement)
+    elif replacement := _replacement_of(kind.__bases__[0]):
+        # torch made that class for this layer and its copies, and goes back to its base when it is done.
+        change_class(module, type(kind.__name__, (replacement,), dict(vars(kind))))
+
+
+def _modules(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model is a {type(model).__name__}, but must be a torch.nn.Module")
-    return list(model.modules())
+    return dict(model.named_modules())
 
 
-def replace(model: Model) -> Model:
-    """Turn each of torch's linear and convolution layers into amdkern's, in place, and return the model.
+def replace(model: Model, *, quantize: str | None = None) -> Model:
+    """Put a model's linear, convolution and expert layers on amdkern, in place, and return the model.
 
-    The layers stay the same objects, so parameters, ties and hooks stay too. Subclasses are left alone,
-    since they may compute something else.
+    The layers stay the same objects, so parameters, ties and hooks stay too, and a subclass still runs its
+    own forward. `quantize` is a format such as "int4", for the weights of the linear and expert layers.
     """
-    for module in _modules(model):
-        if replacement := _REPLACEMENTS.get(type(module)):
-            theirs, module.__class__ = type(module).forward, replacement
-            hooks.rebind(module, theirs)
+    modules = _modules(model)
+    if quantize is not None:  # only this needs tqdm
+        from amdkern._quantize_model import quantize_model
+
+        quantize_model(model, quantize)
+    for module in modules.values():
+        _replace_layer(module)
     return model
+
+
+def intercept() -> interception.Interception:
+    """A context in which amdkern serves this thread's calls of F.linear and F.conv2d and their kin.
+
+    It decides as the layers do, and counts in `calls` as they do.
+    """
+    return interception.Interception()
 
 
 def calls(model: torch.nn.Module) -> Counter[str]:
     """The sum of `calls` over the model's amdkern layers."""
-    return sum((module.calls for module in _modules(model) if isinstance(module, Layer)), Counter())
+    return sum((module.calls for module in _modules(model).values() if isinstance(module, Layer)), Counter())
+
+
+def report(model: torch.nn.Module) -> reporting.Report:
+    """A table of who has served each layer's eager calls and why, and of the layers that amdkern skipped."""
+    return reporting.report(_modules(model))

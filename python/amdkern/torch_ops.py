@@ -172,8 +172,8 @@ def _define_gradients() -> None:
     )
     define(
         "conv_backward_weight(Tensor input, SymInt[] weight_shape, Tensor grad_output, int[1] stride=1, "
-        "int[1] padding=0, "
-        "int[1] dilation=1, int groups=1, ScalarType? out_dtype=None, int? split_k=None) -> Tensor",
+        "int[1] padding=0, int[1] dilation=1, int groups=1, ScalarType? out_dtype=None, int? split_k=None) "
+        "-> Tensor",
         conv.weight_kernel,
         conv.fake_weight,
         lambda input, *rest: conv.differentiable_weight(input, *rest).to(rest[-2] or input.dtype),

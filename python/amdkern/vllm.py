@@ -12,6 +12,7 @@ import amdkern
 from amdkern import torch_ops  # noqa: F401  (it defines the operators)
 from amdkern._activation import Activation, as_activation
 from amdkern._torch import gate
+from amdkern._torch.weights import Weight
 
 __all__ = ["LLMM1", "fused_experts", "wvSplitK", "wvSplitKQ", "wvSplitKrc"]
 
@@ -80,20 +81,18 @@ def activation_for(
     return Activation(name, limit=limit) if is_limited else as_activation(name)
 
 
-def _options_of(config: Any, w1: Tensor) -> dict[str, Any]:
-    options = {"w1_bias": config.w1_bias, "w2_bias": config.w2_bias}
-    if config.weight_quant_dtype is None and config.quant_dtype is None:
-        return options
+def _operands_of(config: Any, w1: Tensor, w2: Tensor) -> tuple[Weight, Weight, dict[str, Any]]:
+    options = {} if config is None else {"w1_bias": config.w1_bias, "w2_bias": config.w2_bias}
+    if config is None or (config.weight_quant_dtype is None and config.quant_dtype is None):
+        return Weight(w1), Weight(w2), options
     if not (config.use_fp8_w8a8 or config.use_fp8_w8a16) or config.block_shape not in (None, [128, 128]):
         raise ValueError(
             f"quant_config has {config.weight_quant_dtype} weights, {config.quant_dtype} activations and "
             f"blocks of {config.block_shape}, but must be unquantised, or fp8 with no blocks or [128, 128]"
         )
     # vLLM scales row n by block n // 128, gate or up. With 16-bit activations, its block_shape is None.
-    if config.w1_scale.dim() == 3:
-        options["w1_parts"] = [w1.shape[1]]
-    scales = {"w1_scale": config.w1_scale, "w2_scale": config.w2_scale}
-    return {**options, **scales, "quantize_activations": bool(config.use_fp8_w8a8)}
+    first = Weight(w1, config.w1_scale, [w1.shape[1]] if config.w1_scale.dim() == 3 else None)
+    return first, Weight(w2, config.w2_scale), {**options, "quantize_activations": bool(config.use_fp8_w8a8)}
 
 
 def fused_experts(
@@ -110,11 +109,12 @@ def fused_experts(
 ) -> Tensor:
     """moe_gemm. Activations are quantised by each 128 of a token, so a static scale of theirs goes unused."""
     parameters = (getattr(quant_config, f"gemm1_{name}", None) for name in ("clamp_limit", "alpha", "beta"))
+    first, second, options = _operands_of(quant_config, w1, w2)
     result: Tensor = gate.serve_experts(
-        *(hidden_states, w1, w2, topk_weights, topk_ids),
+        *(hidden_states, first, second, topk_weights, topk_ids),
         activation=activation_for(activation, *parameters),
         expert_map=expert_map,
         apply_router_weight_on_input=apply_router_weight_on_input,
-        **({} if quant_config is None else _options_of(quant_config, w1)),
+        **options,
     )
     return result

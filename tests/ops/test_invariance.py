@@ -55,9 +55,8 @@ def streams(op, *args, **options):
 @pytest.mark.parametrize("k", [136, 192, 512, 648, 1160, 2048, 2304, 2312, 8192])
 def test_few_tokens_stream_and_keep_the_tiles_order(backend, invariant, dtype, k):
     x, weight, bias = (backend.normal(*shape, dtype=dtype) for shape in ((65, k), (40, k), (40,)))
-    assert backend.name in ("cpu", "sm_90a") or (
-        streams(wvsplitk_gemm, x[:1], weight) and not streams(wvsplitk_gemm, x, weight)
-    )
+    if backend.name not in ("cpu", "sm_90a") and k > 256:  # gfx950's tile takes shorter rows at any batch
+        assert streams(wvsplitk_gemm, x[:1], weight) and not streams(wvsplitk_gemm, x, weight)
     whole = wvsplitk_gemm(x, weight, bias, out_dtype=FP32)
     assert_close(whole, x, weight, bias)
     for tokens in (1, 8, 16, 32, 64):

@@ -160,12 +160,12 @@ def test_replace_keeps_parameters_ties_and_hooks(backend):
     model[0].register_forward_hook(lambda *_: seen.append(True))
 
     assert replace(replace(model)) is model
-    assert [isinstance(module, Linear) for module in (model[0], model[1][0], custom)] == [True, True, False]
+    assert [isinstance(module, Linear) for module in (model[0], model[1][0], custom)] == [True, True, True]
     assert all(new is old for new, old in zip(model.parameters(), parameters, strict=True))
     with torch.no_grad():
         model(backend.normal(1, 16))
         model(backend.normal(40, 16))
-    assert calls(model) == {SERVED: 2, "more than 16 tokens": 2}
+    assert calls(model) == {SERVED: 3, "more than 16 tokens": 3}
     assert seen == [True, True]
 
 

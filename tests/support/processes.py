@@ -1,5 +1,6 @@
 """Running Python in a fresh process, since a process chooses its runtime once."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -24,6 +25,11 @@ def need(present, what):
     if os.environ.get("REQUIRE_ALL_TOOLS"):
         pytest.fail(f"REQUIRE_ALL_TOOLS is set, but this needs {what}")
     pytest.skip(f"needs {what}")
+
+
+def library(name):
+    need(importlib.util.find_spec(name.partition(".")[0]), name)
+    return importlib.import_module(name)
 
 
 def run_python(*arguments, env=None, prefix=(), package=None, cwd=ROOT, timeout=900, stdin=None):

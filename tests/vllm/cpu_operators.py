@@ -1,6 +1,7 @@
 """vLLM's compiled CPU operators, in torch, under their own names. Its wheel on PyPI has only CUDA's.
 
-They cover greedy decoding with no drafts, causal attention, and SwiGLU experts with no bias.
+They cover greedy decoding with no drafts, causal attention with sinks but no window, and SwiGLU experts with
+no bias.
 """
 
 import torch
@@ -76,7 +77,7 @@ def cpu_attn_reshape_and_cache(key, value, key_cache, value_cache, mapping, isa,
 
 
 def cpu_attention_with_kv_cache(
-    query, key_cache, value_cache, output, query_start_loc, seq_lens, scale, block_table, **unused
+    query, key_cache, value_cache, output, query_start_loc, seq_lens, scale, block_table, s_aux, **unused
 ):
     for place, length, start, end in _spans(seq_lens[: len(query_start_loc) - 1], query_start_loc):
         blocks = block_table[place, : -(-length // key_cache.shape[2])].long()
@@ -84,9 +85,14 @@ def cpu_attention_with_kv_cache(
             cache[blocks].transpose(0, 1).flatten(1, 2)[:, :length] for cache in (key_cache, value_cache)
         )
         visible = torch.ones(end - start, length, dtype=torch.bool).tril(length - (end - start))
-        output[start:end] = F.scaled_dot_product_attention(
-            query[start:end].transpose(0, 1), keys, values, visible, scale=scale, enable_gqa=True
-        ).transpose(0, 1)
+        queries = query[start:end].transpose(0, 1).float()
+        keys, values = (
+            each.float().repeat_interleave(len(queries) // len(each), 0) for each in (keys, values)
+        )
+        scores = (scale * queries @ keys.mT).masked_fill(~visible, -torch.inf)
+        if s_aux is not None:
+            scores = torch.cat((scores, s_aux.float()[:, None, None].expand(-1, end - start, 1)), -1)
+        output[start:end] = (scores.softmax(-1)[..., :length] @ values).transpose(0, 1)
 
 
 def topk_softmax(weights, ids, rows, logits, renormalize=False, *unused, **more):

@@ -10,11 +10,14 @@ import cpu_operators
 import torch
 from vllm import ModelRegistry, _cpu_ops, _custom_ops
 from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
+from vllm.model_executor.determinism import batch_invariant
 from vllm.model_executor.layers.fused_moe.experts import cpu_moe
 from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
+from vllm.model_executor.models.gpt_oss import GptOssForCausalLM
 from vllm.model_executor.models.qwen3_moe import Qwen3MoeForCausalLM
 from vllm.platforms import CpuArchEnum
 from vllm.platforms.cpu import CpuPlatform
+from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 
 SLOW_IMPORTS = (
     "compressed_tensors",
@@ -32,6 +35,10 @@ def _supply_operators():
             if getattr(function, "__module__", None) == cpu_operators.__name__ and hasattr(module, name):
                 setattr(module, name, function)
     torch.ops._C.init_cpu_memory_env = lambda nodes: None
+    CPUAttentionBackend.supports_batch_invariance = classmethod(
+        lambda cls: True
+    )  # it takes a request at a time
+    batch_invariant.init_batch_invariance = lambda: None  # which would give torch's operators Triton kernels
     CpuPlatform.get_cpu_architecture = classmethod(lambda cls: CpuArchEnum.OTHER)  # x86 would need Triton
 
 
@@ -52,7 +59,8 @@ def _compile_as_on_a_gpu():
 
 _supply_operators()
 _compile_as_on_a_gpu()
-ModelRegistry.register_model("Qwen3MoeForCausalLM", Qwen3MoeForCausalLM)  # or a new process would inspect it
+for model in (Qwen3MoeForCausalLM, GptOssForCausalLM):
+    ModelRegistry.register_model(model.__name__, model)  # or a new process would inspect it
 for name in SLOW_IMPORTS:
     importlib.import_module(name)
 gc.freeze()  # vLLM collects often

@@ -1,15 +1,18 @@
 """The plugin in vLLM's engine, on its CPU platform. Every run must give transformers' greedy tokens."""
 
+import json
 import multiprocessing.forkserver
 import os
 import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import engine
 import pytest
 import torch
 import transformers
+from support.checkpoints import write_checkpoint
 
 from buildlib.tables import ROOT
 
@@ -19,6 +22,9 @@ ENVIRONMENT = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",  # threads would not survive a fork
     "TORCHINDUCTOR_VEC_ISA_OK": "0",  # spares probing the C++ compiler
+    # The first two need the CPU extension. Without the others, vLLM has no kernel for fp8.
+    "VLLM_DISABLED_KERNELS": "CPUWNA16LinearKernel,CPUInt8LinearKernel,"
+    "PerTensorTorchFp8LinearKernel,ChannelWiseTorchFp8LinearKernel",
     # Offline, and on loopback.
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -98,14 +104,14 @@ def forks(tmp_path_factory):
 @pytest.fixture
 def run(forks, model, entry_points, tmp_path):
     """A test's runs share a compile cache."""
-    folder, wanted = model
 
-    def run(options, *, installed=True, prepare=None, **environment):
+    def run(options, *, installed=True, prepare=None, model=model, function=engine.generate, **environment):
+        folder, wanted = model
         environment |= dict.fromkeys(("VLLM_CACHE_ROOT", "TORCHINDUCTOR_CACHE_DIR"), str(tmp_path))
         with ProcessPoolExecutor(1, forks) as process:
             arguments = folder, entry_points if installed else None, environment, prepare
-            done = process.submit(engine.generate, *arguments, **options).result()
-        assert done.tokens == wanted
+            done = process.submit(function, *arguments, **options).result()
+        assert function is not engine.generate or done.tokens == wanted
         return done
 
     return run
@@ -150,3 +156,108 @@ def test_the_users_choice_wins(run, options, environment, served):
 def test_mori_v1_is_declined(run):
     """One rank sends nothing, but the engine chooses its experts as it would for several."""
     assert run(EAGER | {"all2all_backend": "mori_high_throughput"}).served == LINEAR
+
+
+def test_batch_invariance_turns_amdkerns_on(run):
+    """So that the first step's linear layers are served too."""
+    served = run(EAGER, VLLM_BATCH_INVARIANT="1").served
+    assert served == EVERYTHING | {"linear": 7 * engine.NEW_TOKENS}
+
+
+def clearest_prompts(twin):
+    """The two of many whose greedy tokens are furthest from a tie, which 16 bits could break either way."""
+    network = transformers.AutoModelForCausalLM.from_pretrained(twin, dtype=torch.float32)
+    prompts = torch.randint(3, 96, (200, 5))
+    done = network.generate(
+        prompts,
+        attention_mask=torch.ones_like(prompts),
+        max_new_tokens=engine.NEW_TOKENS,
+        do_sample=False,
+        eos_token_id=None,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    best = torch.stack(done.logits).topk(2).values
+    chosen = (best[..., 0] - best[..., 1]).amin(0).topk(2).indices
+    return prompts[chosen].tolist(), done.sequences[chosen, 5:].tolist()
+
+
+@pytest.fixture
+def quantised(tmp_path):
+    """The options and the model for `run`."""
+
+    def make(kind, architecture="qwen3_moe", **changes):
+        torch.manual_seed(0)
+        folder, twin = write_checkpoint(tmp_path, kind, architecture, eos_token_id=None, **changes)
+        prompts, wanted = clearest_prompts(twin)
+        return {"prompts": prompts, "dtype": "bfloat16" if kind == "gpt-oss" else "float16"}, (
+            str(folder),
+            wanted,
+        )
+
+    return make
+
+
+def assert_quantised_layers_are_served(done, kind):
+    """A gpt-oss has two expert layers. The others have one, and six linear ones."""
+    steps = engine.NEW_TOKENS
+    wanted = (None, 2 * steps) if kind == "gpt-oss" else (6 * steps, steps)
+    assert (done.served.get("quantised linear"), done.served.get("experts")) == wanted
+
+
+WHOLE_BLOCKS = {"intermediate_size": 256, "moe_intermediate_size": 256, "head_dim": 128}
+
+
+@pytest.mark.parametrize("mode", [EAGER, CACHED], ids=["eager", "compiled"])
+@pytest.mark.parametrize("kind", ["fp8 blocks", "w4a16", "gpt-oss"])
+def test_a_quantised_expert_model(run, quantised, kind, mode):
+    options, model = quantised(kind, **WHOLE_BLOCKS if kind == "fp8 blocks" else {})
+    assert_quantised_layers_are_served(run(mode | options, model=model), kind)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "fp8 tensors",
+        "fp8 rows",
+        "awq",
+        "w4a16 asymmetric",
+        "w8a8",
+        "mxfp8",
+        "mxfp4",
+        "nvfp4",
+        "modelopt nvfp4",
+        "quark mxfp4",
+    ],
+)
+def test_other_formats(run, quantised, kind):
+    options, model = quantised(kind)
+    assert_quantised_layers_are_served(run(EAGER | options, model=model), kind)
+
+
+def test_gptq(run, quantised):
+    """With no dense MLP, which vLLM's Qwen3-MoE does not find among GPTQ's layers."""
+    options, model = quantised("gptq symmetric", mlp_only_layers=[])
+    served, steps = run(EAGER | options, model=model).served, engine.NEW_TOKENS
+    assert (served["quantised linear"], served["experts"]) == (4 * steps, 2 * steps)
+
+
+def test_two_tensor_parallel_ranks(run, quantised):
+    options, model = quantised("w4a16 asymmetric", intermediate_size=256, moe_intermediate_size=128)
+    done = run(EAGER | options | {"tensor_parallel_size": 2}, model=model, prepare=engine.with_forked_ranks)
+    assert_quantised_layers_are_served(done, "w4a16")
+
+
+def test_a_tuning_file_decides_where_vllm_has_a_kernel(run, quantised, tmp_path):
+    (options, model), file = quantised("fp8 rows"), tmp_path / "tuned.json"
+    with_kernel = partial(run, EAGER | options, model=model, prepare=engine.with_a_kernel_of_vllms)
+    summary = with_kernel(function=partial(engine.tune, file))
+    assert "| vLLM CompressedTensorsW8A8Fp8 float16 weight=float8_e4m3fn[256x128]" in summary
+    assert "DIFFER" not in summary and "failed" not in summary
+    stored = json.loads(file.read_text())
+    for rival, served in ((1e9, 6 * engine.NEW_TOKENS), (1e-9, None)):
+        for sizes in stored["times"]["cpu"].values():
+            for times in sizes.values():
+                times["rival"] = rival
+        file.write_text(json.dumps(stored))
+        assert with_kernel(AMDKERN_TUNING=str(file)).served.get("quantised linear") == served

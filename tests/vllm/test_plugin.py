@@ -1,8 +1,10 @@
 """The plugin, inside vLLM's own layers. With no GPU, vLLM has no platform, and its tensors are on the CPU."""
 
+import copy
 import dataclasses
 import inspect
 import logging
+import pickle
 import typing
 
 import amdkern.vllm
@@ -11,16 +13,21 @@ import torch
 import torch.nn.functional as F
 import vllm
 from amdkern import _C
-from amdkern._vllm import compile_cache, plugin
+from amdkern._vllm import compile_cache, parameters, plugin
 from amdkern._vllm import experts as our_experts
+from amdkern._vllm import linear as our_linear
+from amdkern._vllm import quantized as our_quantized
+from support.checkpoints import KINDS
 from vllm import _custom_ops, distributed, envs
 from vllm._aiter_ops import rocm_aiter_ops
 from vllm.config import DeviceConfig, VllmConfig, set_current_vllm_config
 from vllm.config.parallel import All2AllBackend
 from vllm.forward_context import set_forward_context
-from vllm.model_executor.layers import linear, utils, vocab_parallel_embedding
+from vllm.model_executor.kernels import linear as kernels
+from vllm.model_executor.layers import linear, quantization, utils, vocab_parallel_embedding
 from vllm.model_executor.layers.fused_moe import FusedMoEFactory, config, fused_moe
 from vllm.model_executor.layers.fused_moe.activation import MoEActivation
+from vllm.platforms import current_platform
 from vllm.v1.worker.workspace import init_workspace_manager
 
 E, H, I = 4, 128, 64  # noqa: E741
@@ -51,25 +58,46 @@ def served(monkeypatch):
     """The extension's functions that were called."""
     plugin.register()
     names = []
-    for name in ("wvsplitk_gemm", "moe_gemm"):
+    for name in ("wvsplitk_gemm", "moe_gemm", "scaled_gemm"):
         real = getattr(_C, name)
         monkeypatch.setattr(_C, name, lambda *args, name=name, real=real: names.append(name) or real(*args))
     return names
 
 
-def test_an_unknown_release_is_left_alone(monkeypatch, log):
+@pytest.fixture
+def applied(monkeypatch):
+    """The parts that a fresh start of the plugin would install, which it then does not."""
+    parts = []
+    for module in (our_linear, our_experts, our_quantized):
+        real = module.patches
+        monkeypatch.setattr(
+            module, "patches", lambda real=real, module=module: real() and [lambda: parts.append(module)]
+        )
+    monkeypatch.setattr(compile_cache, "patch", lambda: lambda: None)
+    return parts
+
+
+def test_an_older_release_is_left_alone(monkeypatch, log, applied):
+    monkeypatch.setattr(vllm, "__version__", "0.9.2")
+    plugin.register.__wrapped__()
+    assert "amdkern changes nothing: it is for vLLM 0.35 and 0.36 or later, and this is 0.9.2" in log.text
+    assert not applied
+
+
+def test_a_newer_release_is_checked_and_served(monkeypatch, log, applied):
     monkeypatch.setattr(vllm, "__version__", "0.350.1")
     plugin.register.__wrapped__()
-    assert "amdkern changes nothing: it knows vLLM 0.35, and this is 0.350.1" in log.text
-    assert linear.dispatch_unquantized_gemm is utils.dispatch_unquantized_gemm
+    assert "checks what it relies on in 0.350.1" in log.text
+    assert applied == [our_linear, our_experts, our_quantized]
 
 
-def test_a_release_that_lacks_a_name_is_left_alone(monkeypatch, log):
+def test_only_the_part_that_vllm_has_changed_stands_down(monkeypatch, log, applied):
     monkeypatch.delattr(our_experts.unquantized_fused_moe_method, "select_unquantized_moe_backend")
+    monkeypatch.setattr(linear.LinearMethodBase, "apply", lambda self, layer, x, bias, residual: None)
     plugin.register.__wrapped__()
-    assert "amdkern changes nothing" in log.text
-    assert "AMDKERN_PLUGIN" not in envs.environment_variables
-    assert linear.dispatch_unquantized_gemm is utils.dispatch_unquantized_gemm
+    assert "amdkern leaves unquantised expert layers to vLLM" in log.text
+    assert "takes layer, x, bias, residual, and not layer, x, bias" in log.text
+    assert applied == [our_linear]
 
 
 @pytest.mark.parametrize("name", amdkern.vllm.__all__)
@@ -130,9 +158,8 @@ def test_a_layer_chooses_as_it_runs(served, make, mode):
 
 
 @pytest.mark.parametrize("make", [LINEARS["replicated"], head], ids=["linear", "head"])
-@pytest.mark.parametrize("setting", ["VLLM_BATCH_INVARIANT", "VLLM_SKINNY_GEMM_MAX_WEIGHT_BYTES"])
-def test_a_setting_keeps_vllms_gemm(served, monkeypatch, make, setting):
-    monkeypatch.setenv(setting, "1")
+def test_a_setting_keeps_vllms_gemm(served, monkeypatch, make):
+    monkeypatch.setenv("VLLM_SKINNY_GEMM_MAX_WEIGHT_BYTES", "1")
     layer, x = filled(make()), torch.randn(2, H)
     assert torch.equal(layer.quant_method.apply(layer, x), F.linear(x, layer.weight))
     assert not served
@@ -250,9 +277,7 @@ def test_the_all_to_all_back_ends_that_are_served(experts, monkeypatch):
     }
 
 
-@pytest.mark.parametrize(
-    "setting", ["VLLM_BATCH_INVARIANT", "VLLM_TRITON_USE_TD", "VLLM_TUNED_CONFIG_FOLDER"]
-)
+@pytest.mark.parametrize("setting", ["VLLM_TRITON_USE_TD", "VLLM_TUNED_CONFIG_FOLDER"])
 def test_a_setting_keeps_vllms_experts(experts, monkeypatch, setting):
     assert is_ours(experts.moe_config)
     monkeypatch.setenv(setting, "1")
@@ -325,3 +350,57 @@ def test_fused_experts_reads_vllms_quant_configs(mode):
         amdkern.vllm.fused_experts(
             x, q1, q2, weights, ids, quant_config=config.int8_w8a8_moe_quant_config(s1, s2, None, None)
         )
+
+
+def quantized_config(kind):
+    name = KINDS[kind][1]["quant_method"]
+    return pickle.loads(
+        pickle.dumps(quantization.get_quantization_config(name).from_config(copy.deepcopy(KINDS[kind][1])))
+    )
+
+
+@pytest.mark.parametrize("named", ["auto", "emulation"])
+def test_amdkern_takes_the_place_of_rocms_emulation_unless_it_was_asked_for(
+    served, engine, monkeypatch, log, named
+):
+    monkeypatch.setitem(
+        kernels._POSSIBLE_MXFP8_KERNELS, current_platform._enum, [kernels.EmulationMxfp8LinearKernel]
+    )
+    monkeypatch.setattr(engine.kernel_config, "linear_backend", named)
+    layer = linear.MergedColumnParallelLinear(
+        H, [32, 32], quant_config=quantized_config("mxfp8"), params_dtype=torch.bfloat16, prefix="up"
+    )
+    x = torch.randn(40, H).bfloat16()
+    for _ in range(2):  # the second time as when an engine is given new weights
+        weight = amdkern.quantize(torch.randn(64, H), "mxfp8")
+        layer.weight.data, layer.weight_scale.data = weight.data.clone(), weight.scale.clone()
+        layer.bias.data.normal_()
+        layer.quant_method.process_weights_after_loading(layer)
+        if named == "emulation":
+            assert not hasattr(layer.quant_method, "theirs")
+            return
+        assert torch.equal(layer(x)[0], amdkern.linear(x, weight, layer.bias.data))
+    assert "amdkern serves layers of CompressedTensorsW8A8Mxfp8: vLLM would emulate them" in log.text
+    assert served == ["scaled_gemm"] * 4
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+def test_experts_that_vllm_repacks_as_it_loads_them(has_zeros):
+    """AWQ and GPTQ on ROCm, where Marlin takes no layer."""
+    weight = amdkern.quantize(torch.randn(E, 2 * I, H), "int4", block=(1, 32))
+    weight = weight if has_zeros else dataclasses.replace(weight, zero=None)
+    zeros = weight.zero[:, ::2] | weight.zero[:, 1::2] << 4 if has_zeros else torch.empty(0)
+    given = {"qweight": weight.data, "scales": weight.scale, "qzeros": zeros}
+    read = parameters.experts(given, {"quant_method": "compressed-tensors"}, [I, I], H)
+    assert torch.equal(amdkern.dequantize(read), amdkern.dequantize(weight))
+
+
+def test_a_gpus_invariant_linear_layers_come_to_amdkern(served, monkeypatch):
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    for module in (linear, vocab_parallel_embedding):
+        monkeypatch.setattr(module, "dispatch_unquantized_gemm", utils.dispatch_unquantized_gemm)
+    *_, for_layers, _ = our_linear.patches()
+    x, weight = torch.randn(2, H), torch.randn(8, H)
+    assert for_layers.args[:2] == (linear, "linear_batch_invariant")
+    torch.testing.assert_close(for_layers.args[2](x, weight, None), F.linear(x, weight))
+    assert served == ["wvsplitk_gemm"]

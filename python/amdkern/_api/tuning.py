@@ -1,4 +1,4 @@
-"""Tuning files: the variant that `amdkern profile --save` found best for each problem on each target."""
+"""Tuning files: each problem's best variant on each target, and how layers compare with their rivals."""
 
 import fcntl
 import json
@@ -13,10 +13,14 @@ from typing import Any
 
 from amdkern import _C
 
-FORMAT, VERSION = "amdkern-tuning", 1
+FORMAT, VERSIONS = "amdkern-tuning", (1, 2)  # the second adds "times"
 MAX_BYTES = 64 << 20
 
 Variants = dict[str, dict[str, str]]  # by target, and then by the keys of csrc/ops/keys.c
+
+# By target, by layer, and by its tokens or images: microseconds for each of TIMED.
+Times = dict[str, dict[str, dict[str, dict[str, float]]]]
+TIMED = ("amdkern", "plan", "rival")  # with the best variant, with none, and by torch or vLLM
 
 
 def _is_name(value: object) -> bool:
@@ -34,6 +38,15 @@ def _merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return merged
 
 
+def _are_times(value: Any, depth: int = 3) -> bool:
+    if not isinstance(value, dict):
+        return False
+    if not depth:
+        return all(type(value.get(name)) in (int, float) and value[name] > 0 for name in TIMED)
+    has_sizes = depth > 1 or all(re.fullmatch(r"[0-9]{1,18}", size) for size in value)
+    return has_sizes and all(_are_times(each, depth - 1) for each in value.values())
+
+
 def _load(path: str) -> dict[str, Any]:
     with Path(path).open("rb") as file:
         content = file.read(MAX_BYTES + 1)
@@ -44,15 +57,21 @@ def _load(path: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as failure:
         raise ValueError(f"it is not JSON: {failure}") from None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise ValueError("`amdkern profile --save` did not write it")
-    if stored.get("version") != VERSION:
-        raise ValueError(f"its version is {stored.get('version')!r}, but this release reads {VERSION}")
+        raise ValueError("`amdkern tune` or `amdkern profile --save` did not write it")
+    if stored.get("version") not in VERSIONS:
+        raise ValueError(
+            f"its version is {stored.get('version')!r}, but this release reads up to {VERSIONS[-1]}"
+        )
     variants = stored.get("variants")
     if not isinstance(variants, dict) or not all(
         isinstance(of_target, dict) and all(map(_is_name, of_target.values()))
         for of_target in variants.values()
     ):
         raise ValueError('its "variants" must give, for each target, the name of a variant for each problem')
+    if stored["version"] > 1 and not _are_times(stored.get("times")):
+        raise ValueError(
+            f'its "times" must give, for each target, layer and size, those of {", ".join(TIMED)}'
+        )
     return stored
 
 
@@ -64,7 +83,7 @@ def read(path: str) -> Variants:
 
 def load_or_new(path: str) -> dict[str, Any]:
     """The whole file, with any field that its owner added."""
-    return _load(path) if Path(path).exists() else {"format": FORMAT, "version": VERSION, "variants": {}}
+    return _load(path) if Path(path).exists() else {"format": FORMAT, "version": 1, "variants": {}}
 
 
 @contextmanager
@@ -93,13 +112,26 @@ def _replace(path: Path, text: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def save(path: str, target: str, best: Mapping[str, str | None]) -> None:
+def times_in(stored: dict[str, Any]) -> Times:
+    """Makes it a file of version 2."""
+    if stored["version"] == 1 and "times" in stored:
+        raise ValueError('it has a field "times" of its own')
+    stored["version"] = 2
+    times: Times = stored.setdefault("times", {})
+    return times
+
+
+def save(
+    path: str, target: str, best: Mapping[str, str | None], times: Mapping[str, Any] | None = None
+) -> None:
     """Adds to what the file holds, in turn with other processes. None leaves a problem to the plan."""
     real = Path(path).resolve()
     with _locked(real.parent):
         stored = load_or_new(path)
         variants = stored["variants"]
         variants[target] = {key: name for key, name in {**variants.get(target, {}), **best}.items() if name}
+        for layer, sizes in (times or {}).items():
+            times_in(stored).setdefault(target, {}).setdefault(layer, {}).update(sizes)
         text = json.dumps(stored, indent=1) + "\n"
         if len(text) > MAX_BYTES:
             raise ValueError(f"it would be larger than {MAX_BYTES >> 20} MiB")
@@ -107,10 +139,13 @@ def save(path: str, target: str, best: Mapping[str, str | None]) -> None:
 
 
 class Tuning:
-    """What the extension asks before it plans a call."""
+    """What the extension asks before it plans a call, and a layer before it takes one."""
 
     def __init__(self, path: str) -> None:
-        self._path, self._variants = path, read(path)
+        stored = _load(path)
+        self._path = path
+        self._variants: Variants = stored["variants"]
+        self.times: Times = stored["times"] if stored["version"] > 1 else {}
 
     def variant_for(self, target: str, key: str) -> str | None:
         if target not in self._variants:
@@ -123,9 +158,18 @@ class Tuning:
         return self._variants[target].get(key)
 
 
+followed: Tuning | None = None
+
+
+def use(tuning: Tuning | None) -> None:
+    global followed
+    followed = tuning
+    _C.set_tuning(tuning)
+
+
 def follow(path: str) -> None:
     try:
-        _C.set_tuning(Tuning(path))
+        use(Tuning(path))
     except (OSError, ValueError) as failure:
         message = f"AMDKERN_TUNING: {path} is ignored, and plans keep their defaults: {failure}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)

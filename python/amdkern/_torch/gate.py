@@ -1,15 +1,13 @@
 """Decides whether amdkern or torch serves a layer's call. Reasons name no sizes, so they can be counted."""
 
-import math
 import os
-from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.overrides import _get_current_function_mode_stack
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 from amdkern import _C
@@ -17,19 +15,27 @@ from amdkern._activation import Activation
 from amdkern._api.gemm import wvsplitk_gemm
 from amdkern._api.libraries import dtype_name
 from amdkern._api.moe import moe_gemm
-from amdkern._api.weights import WRAPPERS, Quantized, Unpacked, unpack
+from amdkern._api.products import gemm
+from amdkern._api.scaled import mxfp8_gemm
+from amdkern._api.weights import WRAPPERS, Unpacked, dequantize, unpack
 from amdkern._devices import gpus, on_gfx9
-from amdkern._torch import weights
+from amdkern._torch import verdicts, weights
+from amdkern._torch.verdicts import platform_of
+from amdkern._torch.weights import Weight
 
 MAX_TOKENS = 16
-MIN_GROUP_FILTERS = 32  # fewer would leave most of a tile idle
-MAX_PHASES = 16  # each takes a launch
+MAX_TRANSPOSED_TOKENS = 4  # more would read such a weight again. On a GPU even one loses to torch
 
 DISABLED = os.environ.get("AMDKERN_DISABLE", "").lower() not in ("", "0", "false")
 _TRANSFORMED = "torch is tracing or transforming the call"
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _GPU_DTYPES = (torch.bfloat16, torch.float16)
-_TORCH_PLATFORM = "hip" if torch.version.hip else "cuda"
+NEEDS_GRADIENTS = "the call needs gradients"
+FLOAT32 = "x is float32"  # on a GPU; only a tuning file can show that amdkern is the faster there
+
+
+class OwnMode(TorchFunctionMode):
+    """A mode of amdkern's, which misses nothing if a kernel of amdkern's runs."""
 
 
 def _why_not_gpu(platform: str, index: int) -> str | None:
@@ -46,15 +52,19 @@ def _why_not_gpu(platform: str, index: int) -> str | None:
 def _why_not_kind(device: torch.device, dtype: torch.dtype, target: str | None) -> str | None:
     if device.type not in ("cuda", "cpu") and not (target and device.type == "meta"):
         return f"x is on a {device.type} device"
-    platform = target or (_TORCH_PLATFORM if device.type == "cuda" else _C.host_platform())
-    if dtype not in _GPU_DTYPES and not (dtype is torch.float32 and platform == "cpu"):
+    platform = target or platform_of(device)
+    if dtype not in _GPU_DTYPES and dtype is not torch.float32:
         return f"x is {dtype_name(dtype)}"
-    return None if target or platform == "cpu" else _why_not_gpu(platform, device.index or 0)
+    if platform == "cpu":
+        return None
+    problem = None if target else _why_not_gpu(platform, device.index or 0)
+    return problem or (FLOAT32 if dtype is torch.float32 else None)
 
 
 def _has_custom_function_mode() -> bool:
     modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
-    return not all(isinstance(mode, DeviceContext) for mode in modes)  # that one is the default device
+    # A DeviceContext is only the default device.
+    return not all(isinstance(mode, (DeviceContext, OwnMode)) for mode in modes)
 
 
 def is_transformed() -> bool:
@@ -73,7 +83,7 @@ def _why_not_operands(x: torch.Tensor, operands: tuple[Any, ...], trains: bool =
         if type(operand) not in _PLAIN_TYPES or operand.layout is not torch.strided or operand.is_nested:
             return "an operand is not a plain dense tensor"
         if not trains and operand.requires_grad and torch.is_grad_enabled():
-            return "the call needs gradients"
+            return NEEDS_GRADIENTS
     if torch._C._is_any_autocast_enabled() and (x.is_cuda or x.is_cpu):
         kind = "cuda" if x.is_cuda else "cpu"
         if torch.is_autocast_enabled(kind) and any(
@@ -97,22 +107,23 @@ def _has_aligned_rows(*matrices: torch.Tensor) -> bool:
     )
 
 
-def _why_not_shape(
-    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, target: str | None
-) -> str | None:
-    shape = weight.shape
-    if len(shape) != 2:
+def _why_not_ranks(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> str | None:
+    if weight.dim() != 2:
         return "the weight is not a matrix"
-    if bias is not None and bias.dim() > x.dim():
-        return "the bias has more axes than x"
-    if _C.is_batch_invariant():  # the rest are reasons of speed
+    return "the bias has more axes than x" if bias is not None and bias.dim() > x.dim() else None
+
+
+def _why_slow(x: torch.Tensor, weight: torch.Tensor, target: str | None) -> str | None:
+    if _C.is_batch_invariant():
         return None
-    k = shape[1]
+    (rows, k), (row_stride, k_stride) = weight.shape, weight.stride()
     if x.numel() > MAX_TOKENS * k:
         return f"more than {MAX_TOKENS} tokens"
-    row_stride, k_stride = weight.stride()
     if k > 1 and k_stride != 1:
-        return "the weight is not stored along K"
+        is_few_on_cpu = x.numel() <= MAX_TRANSPOSED_TOKENS * k and (target or platform_of(x.device)) == "cpu"
+        if row_stride != 1 or (rows | k | k_stride) % 8 or not is_few_on_cpu:
+            return "the weight is not stored along K"
+        row_stride = k_stride
     if (
         (row_stride | k) % 8
         and (target != "cpu" if target else x.is_cuda)
@@ -134,7 +145,7 @@ why_not_device._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 def has_fnuz(device: torch.device) -> bool:
     """Whether the chip's own e4m3 is FNUZ. It is for a device that amdkern serves."""
-    platform = _TORCH_PLATFORM if device.type == "cuda" else _C.host_platform()
+    platform = platform_of(device)
     return platform == "hip" and gpus(platform)[device.index or 0].chip == "gfx942"
 
 
@@ -160,7 +171,7 @@ def _why_not_compiled(x: Any, operands: tuple[Any, ...]) -> str | None:
     return _why_not_operands(x, operands) or why_not_device(x.device, x.dtype)
 
 
-def _why_not_call(x: Any, weight: Any, bias: Any, target: str | None, trains: bool = False) -> str | None:
+def why_not_call(x: Any, weight: Any, bias: Any, target: str | None, trains: bool = False) -> str | None:
     """With `trains`, an eager call may need gradients."""
     if DISABLED:
         return "AMDKERN_DISABLE is set"
@@ -176,14 +187,69 @@ def why_not_linear(x: Any, weight: Any, bias: Any, target: str | None = None) ->
     """Why torch should serve the call, or None if amdkern should. `target` stands in for x's device."""
     if isinstance(weight, WRAPPERS):
         return why_not_quantized(*with_autocast(x, bias), target)
-    reason = _why_not_call(x, weight, bias, target)
+    reason = why_not_call(x, weight, bias, target)
+    if verdicts.are_consulted() and reason in (None, FLOAT32):
+        if torch.compiler.is_compiling():
+            return None
+        return _why_not_ranks(x, weight, bias) or verdicts.judge(
+            _linear_contest(x, Weight(weight), bias), reason or _why_slow(x, weight, target), target
+        )
     if reason or torch.compiler.is_compiling():  # the operator looks at shapes when it runs
         return reason
-    return _why_not_shape(x, weight, bias, target)
+    return _why_not_ranks(x, weight, bias) or _why_slow(x, weight, target)
+
+
+def by_amdkern(x: Any, weight: Weight, bias: Any, **options: Any) -> Any:
+    if weight.scale is None and x.dtype is torch.float32 and platform_of(x.device) != "cpu":
+        return gemm(x, weight.data.T, bias, **options)
+    data, scale = weight.passed()
+    if scale is not None and weight.is_mx:
+        return mxfp8_gemm(x, data, None, scale, bias, out_dtype=x.dtype, **options)
+    return wvsplitk_gemm(x, data, bias, weight_scale=scale, **options)
+
+
+def by_torch(x: Any, weight: Weight, bias: Any) -> Any:
+    if weight.scale is None:
+        return torch.nn.functional.linear(x, weight.data, bias)
+    return torch.nn.functional.linear(
+        x, dequantized(weight, x.dtype), None if bias is None else bias.to(x.dtype)
+    )
+
+
+def _linear_contest(x: Any, weight: Weight, bias: Any) -> verdicts.Contest:
+    layer = f"linear {dtype_name(x.dtype)} {verdicts.weight_text(weight)}{'' if bias is None else ' bias'}"
+    if not (x.is_contiguous() or _is_rows_along_k(x)):
+        layer += " on strided tokens"
+    return verdicts.Contest(
+        layer, x.numel() // max(weight.row_length, 1), (x, weight, bias), by_amdkern, by_torch
+    )
+
+
+def why_dequantize(x: Any, weight: Weight, bias: Any) -> str | None:
+    """Why a layer should hand torch a call that amdkern could serve on the codes."""
+    if not verdicts.are_consulted() or torch.compiler.is_compiling():
+        return None
+    return verdicts.judge(_linear_contest(x, weight, bias), None)
+
+
+def dequantized(weight: Weight, dtype: torch.dtype) -> Any:
+    """By amdkern's kernel, wherever torch need not see the work."""
+    data = weight.data
+    is_watched = (
+        DISABLED or torch.compiler.is_compiling() or is_transformed() or type(data) not in _PLAIN_TYPES
+    )
+    has_kernel = weight.format and dtype in (*_GPU_DTYPES, torch.float32)
+    if has_kernel and not is_watched and not why_not_device(data.device, torch.bfloat16):
+        return dequantize(weight.passed()[0], out_dtype=dtype)
+    if data.dim() == 2:
+        return weights.values_of(weight).to(dtype)
+    return torch.stack([weights.values_of(weight.expert(index)).to(dtype) for index in range(len(data))])
 
 
 def with_autocast(x: Any, bias: Any) -> tuple[Any, Any]:
     """For a quantised weight, which autocast leaves as it is."""
+    if not torch._C._is_any_autocast_enabled():
+        return x, bias
     kind = x.device.type
     if kind not in ("cpu", "cuda") or not torch.is_autocast_enabled(kind):
         return x, bias
@@ -193,59 +259,12 @@ def with_autocast(x: Any, bias: Any) -> tuple[Any, Any]:
 
 def why_not_quantized(x: Any, bias: Any, target: str | None = None) -> str | None:
     """Any strides and any number of tokens beat a weight that torch must first dequantise."""
-    return _why_not_call(x, x, bias, target)
+    return why_not_call(x, x, bias, target)
 
 
 def why_not_experts(x: Any, *operands: Any) -> str | None:
     present = tuple(operand for operand in operands if operand is not None)
-    return _why_not_call(x, x, None, None) or _why_not_operands(x, present)
-
-
-def _why_not_filters(weight: torch.Tensor, groups: int) -> str | None:
-    if not weight.numel():
-        return "the weight is empty"
-    if (
-        groups > 1
-        and weight.shape[1] > 1
-        and not is_batch_invariant()
-        and weight.shape[0] < MIN_GROUP_FILTERS * groups
-    ):
-        return f"a group has several channels and fewer than {MIN_GROUP_FILTERS} filters"
-    return None
-
-
-def _why_not_stride(weight: torch.Tensor, stride: Sequence[int]) -> str | None:
-    phases = math.prod([min(taps, step) for taps, step in zip(weight.shape[2:], stride, strict=False)])
-    return (
-        f"the stride has more than {MAX_PHASES} phases"
-        if phases > MAX_PHASES and not is_batch_invariant()
-        else None
-    )
-
-
-def why_not_conv(x: Any, weight: Any, bias: Any, groups: int, stride: Sequence[int]) -> str | None:
-    """The input's gradient is a transposed convolution."""
-    reason = _why_not_call(x, weight, bias, None, trains=True) or _why_not_filters(weight, groups)
-    return reason or (
-        _why_not_stride(weight, stride) if x.requires_grad and torch.is_grad_enabled() else None
-    )
-
-
-def _why_not_phases(weight: torch.Tensor, groups: int, stride: Sequence[int]) -> str | None:
-    if not weight.numel():
-        return "the weight is empty"
-    if (
-        groups > 1
-        and weight.shape[0] > groups
-        and weight.shape[1] < MIN_GROUP_FILTERS
-        and not is_batch_invariant()
-    ):
-        return f"a group has several channels and fewer than {MIN_GROUP_FILTERS} filters"
-    return _why_not_stride(weight, stride)
-
-
-def why_not_transposed(x: Any, weight: Any, bias: Any, groups: int, stride: Sequence[int]) -> str | None:
-    return _why_not_call(x, weight, bias, None, trains=True) or _why_not_phases(weight, groups, stride)
+    return why_not_call(x, x, None, None) or _why_not_operands(x, present)
 
 
 def log_fallback(operation: str, reason: str) -> None:
@@ -256,10 +275,12 @@ def log_fallback(operation: str, reason: str) -> None:
 def serve_linear(x: Any, weight: Any, bias: Any) -> Any:
     if torch.compiler.is_compiling():
         return torch.ops.amdkern.linear(x, weight, bias)
+    if x.dtype is torch.float32:
+        return by_amdkern(x, Weight(weight), bias)
     return _C.wvsplitk_gemm(x, weight, bias, None, None, None, None, None, None, None)
 
 
-def as_weight(given: Unpacked) -> weights.Weight:
+def as_weight(given: Unpacked) -> Weight:
     is_shuffled = given.layout is not None and given.layout[0] is not None
     return weights.unpacked(*given, has_fnuz=is_shuffled and has_fnuz(given.data.device))
 
@@ -290,17 +311,20 @@ def linear(x: Any, weight: Any, bias: Any) -> Any:
 
 
 def serve_experts(
-    x: Any, w1: Any, *operands: Any, activation: Activation, w1_parts: list[int] | None = None, **options: Any
+    x: Any, w1: Weight, w2: Weight, *routes: Any, activation: Activation, **options: Any
 ) -> Any:
     if not torch.compiler.is_compiling():
-        if w1_parts:
-            w1 = Quantized(w1, options.pop("w1_scale"), "fp8", parts=w1_parts)
-        return moe_gemm(x, w1, *operands, activation=activation, **options)
+        (first, w1_scale), (second, w2_scale) = w1.passed(), w2.passed()
+        return moe_gemm(
+            x, first, second, *routes, w1_scale=w1_scale, w2_scale=w2_scale, activation=activation, **options
+        )
+    for name, weight in (("w1", w1), ("w2", w2)):
+        options |= {f"{name}_{field}": weight[i] for i, field in enumerate(Weight._fields) if i}
     return torch.ops.amdkern.moe_gemm(
         x,
-        w1,
-        *operands,
-        w1_parts=w1_parts,
+        w1.data,
+        w2.data,
+        *routes,
         activation=activation.kind if activation.gated else f"{activation.kind}_no_mul",
         interleaved=activation.interleaved,
         alpha=activation.alpha,

@@ -17,6 +17,8 @@ Config = Mapping[str, Any]
 # Where columns 0 to 7 lie among the nibbles of one of AWQ's words.
 _AWQ_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]
 
+SCALE_NAMES = ("weight_scale", "weight_scale_inv", "scale")
+
 # These say how a KV cache or fp4 activations are quantised, and change nothing that the layer computes.
 _UNUSED = ("k_scale", "v_scale", "output_scale", "input_global_scale", "input_scale_2")
 
@@ -96,6 +98,7 @@ def _check_setting(config: Config, name: str, *allowed: Any) -> Any:
 def _awq(tensors: _Tensors, config: Config) -> Quantized:
     _check_setting(config, "bits", 4)
     _check_setting(config, "version", "gemm")
+    _check_setting(config, "format", "gemm")
     words = tensors.take("qweight", torch.int32, None, None)
     scale = tensors.take("scales", None, None, 8 * words.shape[1])
     zero = tensors.take("qzeros", torch.int32, len(scale), words.shape[1])
@@ -103,12 +106,18 @@ def _awq(tensors: _Tensors, config: Config) -> Quantized:
     return _int4(codes, scale.T, zero, config.get("group_size"))
 
 
-def _gptq_zeros(words: Tensor, bits: int, config: Config) -> Tensor:
-    """The first format stores one less. GPTQModel takes that off whole words, and so borrows across them."""
+def gptq_writer(config: Config) -> str:
     name = "checkpoint_format" if config.get("checkpoint_format") else "format"
     if _check_setting(config, name, "gptq", "gptq_v2") == "gptq_v2":
+        return "gptq_v2"
+    return "gptqmodel" if "gptqmodel" in str((config.get("meta") or {}).get("quantizer")) else "gptq"
+
+
+def _gptq_zeros(words: Tensor, bits: int, config: Config) -> Tensor:
+    """The first format stores one less. GPTQModel takes that off whole words, and so borrows across them."""
+    if gptq_writer(config) == "gptq_v2":
         return _codes_in(words, bits)
-    if "gptqmodel" in str((config.get("meta") or {}).get("quantizer")):
+    if gptq_writer(config) == "gptqmodel":
         return _codes_in(words + (0x11111111 if bits == 4 else 0x01010101), bits)
     return (_codes_in(words, bits) + 1) & ((1 << bits) - 1)
 
@@ -236,11 +245,11 @@ def _compressed_tensors(tensors: _Tensors, config: Config) -> Quantized:
 
 
 def _plain(tensors: _Tensors, config: Config) -> Quantized:
-    name = "weight_scale_inv" if "weight_scale_inv" in tensors.left else "weight_scale"
+    name = next((each for each in SCALE_NAMES if each in tensors.left), SCALE_NAMES[0])
     return _as_stored(tensors.take("weight"), tensors.take(name), tensors, config.get("weight_block_size"))
 
 
-def _quarks_scheme(config: Config, layer: str) -> Config:
+def quarks_scheme(config: Config, layer: str) -> Config:
     """Of the weight. A pattern of names wins over the layer's type, and that over the rest."""
     named = [
         each for pattern, each in (config.get("layer_quant_config") or {}).items() if fnmatch(layer, pattern)
@@ -253,7 +262,7 @@ def _quarks_scheme(config: Config, layer: str) -> Config:
 def _quark(tensors: _Tensors, config: Config) -> Quantized:
     """Integers in groups are stored transposed, and signed nibbles in two's complement."""
     data, scale = tensors.take("weight"), tensors.take("weight_scale")
-    scheme = _quarks_scheme(config, tensors.prefix.removesuffix("."))
+    scheme = quarks_scheme(config, tensors.prefix.removesuffix("."))
     kind, has_groups = scheme.get("dtype"), scheme.get("qscheme") == "per_group"
     if data.dtype in (torch.int32, torch.int8) and kind not in ("int4", "uint4", "int8"):
         raise ValueError(
@@ -280,13 +289,14 @@ def _quark(tensors: _Tensors, config: Config) -> Quantized:
     )
 
 
-_LOADERS: dict[str, Callable[[_Tensors, Config], Quantized]] = {
+LOADERS: dict[str, Callable[[_Tensors, Config], Quantized]] = {
     "awq": _awq,
     "gptq": _gptq,
     "compressed-tensors": _compressed_tensors,
     "modelopt": _plain,
     "quark": _quark,
     "fp8": _plain,
+    "mxfp8": _plain,
 }
 
 
@@ -333,10 +343,10 @@ def load(given: Mapping[str, Tensor], config: Config, prefix: str, quantizes_inp
         )
     method = config.get("quant_method")
     method = getattr(method, "value", method)
-    if method not in _LOADERS:
-        raise ValueError(f"config has quant_method={method!r}, but must have one of {', '.join(_LOADERS)}")
+    if method not in LOADERS:
+        raise ValueError(f"config has quant_method={method!r}, but must have one of {', '.join(LOADERS)}")
     tensors = _Tensors(given, prefix if not prefix or prefix.endswith(".") else f"{prefix}.")
-    weight = _LOADERS[method](tensors, config)
+    weight = LOADERS[method](tensors, config)
     bias, input_scale, input_zero = (
         tensors.get(name) for name in ("bias", "input_scale", "input_zero_point")
     )

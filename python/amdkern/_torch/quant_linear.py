@@ -1,20 +1,48 @@
 """amdkern.nn.QuantLinear."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
 import amdkern
+from amdkern import _C
 from amdkern._api.explain import explain
+from amdkern._api.libraries import dtype_name
+from amdkern._api.scaled import BLOCKSCALE_GEMM, MXFP8_GEMM
 from amdkern._api.weights import Quantized
 from amdkern._torch import checkpoints, gate, loaders
-from amdkern._torch.layer import SERVED, Layer, why_not_forward
+from amdkern._torch.codes import KeepsCodes
+from amdkern._torch.layer import Layer, count, why_not_forward
 from amdkern._torch.references import activations_format
 from amdkern._torch.weights import Weight, values_of
 
 
-class QuantLinear(Layer, torch.nn.Module):
+class _Frozen(torch.autograd.Function):
+    """torch would keep every layer's dequantised weight for the backward pass. This makes it again."""
+
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, bias: torch.Tensor | None, weight: Weight) -> Any:
+        context.weight, context.bias_shape = weight, None if bias is None else bias.shape
+        return gate.by_torch(x, weight, bias).detach()  # torch lets nobody write to a view from here
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        of_x, of_bias, _ = context.needs_input_grad
+        return (
+            gradient @ gate.dequantized(context.weight, gradient.dtype) if of_x else None,
+            gradient.sum_to_size(context.bias_shape) if of_bias else None,
+            None,
+        )
+
+
+def by_torch(x: torch.Tensor, weight: Weight, bias: torch.Tensor | None, reason: str) -> torch.Tensor:
+    if reason != gate.NEEDS_GRADIENTS or torch.compiler.is_compiling():
+        return gate.by_torch(x, weight, bias)  # type: ignore[no-any-return]
+    return _Frozen.apply(x, None if bias is None else bias.to(x.dtype), weight)  # type: ignore[no-untyped-call,no-any-return]
+
+
+class QuantLinear(Layer, KeepsCodes):
     """A linear layer on a quantised weight, which it holds and reads as it is given.
 
     Args:
@@ -105,8 +133,10 @@ class QuantLinear(Layer, torch.nn.Module):
         """A layer with `linear`'s weight in a format of amdkern.quantize, "mxfp8_e5m2" or "fp8_block"."""
         if not isinstance(linear, torch.nn.Linear):
             raise TypeError(f"linear is a {type(linear).__name__}, but must be a torch.nn.Linear")
-        plain = [vars(kind).get("forward") for kind in (torch.nn.Linear, *Layer.__subclasses__())]
-        if type(linear).forward not in plain or why_not_forward(linear):
+        forward = type(linear).forward
+        if (forward is not torch.nn.Linear.forward and forward.__module__ != "amdkern.nn") or why_not_forward(
+            linear
+        ):
             raise TypeError(
                 f"linear is a {type(linear).__name__} with a forward of its own, which would be lost"
             )
@@ -181,14 +211,16 @@ class QuantLinear(Layer, torch.nn.Module):
 
     def why_not(self, input: torch.Tensor) -> str | None:
         """Why torch would serve this input, or None if amdkern would."""
-        return gate.why_not_quantized(*self._operands(input))
+        return self._why_not_call(*self._operands(input), self._held())
 
-    def _by_torch(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-        weight = values_of(self._held())
+    def _why_not_call(self, x: torch.Tensor, bias: torch.Tensor | None, held: Weight) -> str | None:
+        reason = gate.why_not_quantized(x, bias)
+        return reason if reason or self.quantize_activations else gate.why_dequantize(x, held, bias)
+
+    def _by_torch(self, x: torch.Tensor, bias: torch.Tensor | None, reason: str) -> torch.Tensor:
         if not self.quantize_activations:
-            return torch.nn.functional.linear(
-                x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
-            )
+            return by_torch(x, self._held(), bias, reason)
+        weight = values_of(self._held())
         # x's own type would round a code times its scale, which the kernels do not.
         rounded = checkpoints.round_activations(x, activations_format(self._held(), "fp8"), self.input_scale)
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
@@ -208,24 +240,36 @@ class QuantLinear(Layer, torch.nn.Module):
             return ops.quantize_tokens(x, self.input_scale, out_dtype=dtype)
         return ops.quantize_block(x, out_dtype=dtype)
 
+    def _multiply(self, a: Any, a_scale: Any, held: Weight, bias: Any, dtype: torch.dtype) -> torch.Tensor:
+        """The weight was checked as it came. Building a Quantized again would slow each decoded token."""
+        data, scale, parts, format, block, zero, global_scale = held
+        weight = data, scale, zero, global_scale, (None, format, block, parts and tuple(parts))
+        kind = MXFP8_GEMM if self.is_mx else BLOCKSCALE_GEMM
+        result: torch.Tensor = _C.scaled_gemm(
+            kind, a, a_scale, *weight, bias, None, dtype_name(dtype), None, None, None, None, None, None
+        )
+        return result
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         x, bias = self._operands(input)
         if self._buffers["input_order"] is not None:
             x = self._in_order(x)
-        reason = gate.why_not_quantized(x, bias)
-        if not torch.compiler.is_compiling():
-            self.calls[reason or SERVED] += 1
+        is_compiling, held = torch.compiler.is_compiling(), self._held()
+        reason = self._why_not_call(x, bias, held)
+        if not is_compiling:
+            count(self, reason, x, self.out_features)
         if reason:
             gate.log_fallback("QuantLinear", reason)
-            return self._by_torch(x, bias)
+            return self._by_torch(x, bias, reason)
         # The functions cost less than the operators, which only a graph needs.
-        is_compiling, held = torch.compiler.is_compiling(), self._held()
         ops = torch.ops.amdkern if is_compiling else amdkern
         a, a_scale = self._quantized(x, ops) if self.quantize_activations else (x, None)
         if is_compiling and held.format:
             call = a, held.data, bias, a_scale, held.scale, x.dtype, *held[2:]
             traced: torch.Tensor = torch.ops.amdkern.wvsplitk_gemm(*call)
             return traced
+        if held.format:
+            return self._multiply(a, a_scale, held, bias, x.dtype)
         weight, scale = held.passed()
         gemm = ops.mxfp8_gemm if self.is_mx else ops.blockscale_gemm
         result: torch.Tensor = gemm(a, weight, a_scale, scale, bias, out_dtype=x.dtype)
@@ -236,33 +280,6 @@ class QuantLinear(Layer, torch.nn.Module):
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         for name in self._STORED:
             self._buffers.setdefault(name, None)
-
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "QuantLinear":
-        """The stored tensors move and are shared as others are, but are never converted."""
-        stored = [getattr(self, name) for name in self._STORED]
-
-        def keeping_codes(tensor: torch.Tensor) -> torch.Tensor:
-            if not any(tensor is each for each in stored):
-                return fn(tensor)
-            bits = tensor.view(getattr(torch, f"int{8 * tensor.dtype.itemsize}"))  # half() leaves these
-            probe = fn(bits.new_empty(0))  # type() does not
-            return (fn(bits) if probe.dtype is bits.dtype else bits.to(probe.device)).view(tensor.dtype)
-
-        super()._apply(keeping_codes, recurse)  # type: ignore[no-untyped-call]
-        return self
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """torch would convert a tensor of another type by value, which makes nonsense of codes."""
-        if f"{prefix}weight_scale_inv" in state_dict:
-            state_dict[f"{prefix}weight_scale"] = state_dict.pop(f"{prefix}weight_scale_inv")
-        for name in self._STORED:
-            given, own = state_dict.get(prefix + name), getattr(self, name)
-            # torch may pass it over in silence.
-            if given is not None and own is None and name != "input_scale":
-                raise ValueError(f"{prefix}{name} was given, but this layer was made without one")
-            if given is not None and own is not None and given.dtype is not own.dtype:
-                raise TypeError(f"{prefix}{name} is {given.dtype}, but this layer holds {own.dtype}")
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def extra_repr(self) -> str:
         return (

@@ -1,4 +1,4 @@
-"""amdkern inside vLLM's unquantised expert layers. vLLM still loads, shards and routes."""
+"""amdkern inside vLLM's expert layers. vLLM still loads, shards and routes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,10 +15,11 @@ from vllm.model_executor.layers.fused_moe.oracle.unquantized import (
 from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import TopKWeightAndReduceNoOP
 from vllm.platforms import current_platform
 
-from amdkern._api.moe import MAX_EXPERTS, MAX_TOP_K, moe_gemm
+from amdkern._api.moe import MAX_EXPERTS, MAX_TOP_K
 from amdkern._torch import gate
+from amdkern._torch.weights import Weight
 from amdkern._vllm import choices
-from amdkern._vllm.patch import Patch
+from amdkern._vllm.patch import Patch, expect_complete, expect_parameters
 from amdkern.vllm import activation_for
 
 logger = init_logger("vllm.amdkern")
@@ -35,6 +36,16 @@ _ALL2ALL_BACKENDS = (
 
 
 class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[misc]
+    quantized: tuple[Weight, Weight] | None = None  # in the place of the weights that vLLM passes
+
+    @staticmethod
+    def _supports_expert_bias() -> bool:
+        return True
+
+    @staticmethod
+    def _supports_batch_invariance() -> bool:
+        return True
+
     @staticmethod
     def activation_format() -> Any:
         return modular_kernel.FusedMoEActivationFormat.PaddedStandard  # as ids of -1 are skipped
@@ -91,47 +102,68 @@ class AmdkernExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[mis
             raise NotImplementedError(
                 "amdkern cannot run this model's hook on each route's result: pass --moe-backend triton"
             )
-        config = self.activation_config
-        caps = config.activation_situ_beta, config.activation_situ_linear_beta
         # With apply_router_weight_on_input, vLLM has applied them.
         weights = torch.ones_like(topk_weights) if apply_router_weight_on_input else topk_weights
-        operands = hidden_states, w1, w2, weights, topk_ids
-        options: dict[str, Any] = {
-            "w1_bias": self.w1_bias,
-            "w2_bias": self.w2_bias,
-            "activation": activation_for(
-                activation, config.clamp_limit, config.alpha, config.beta, situ_caps=caps
-            ),
-            "expert_map": expert_map,
-        }
+        operands = hidden_states, *(self.quantized or (Weight(w1), Weight(w2))), weights, topk_ids
         if torch.compiler.is_compiling():  # the operator has no `out`
-            output.copy_(gate.serve_experts(*operands, **options))
+            output.copy_(self.compute(activation, expert_map, *operands))
         else:
-            moe_gemm(*operands, **options, out=output)
+            self.compute(activation, expert_map, *operands, out=output)
+
+    def compute(self, activation: Any, expert_map: Tensor | None, *operands: Any, **options: Any) -> Any:
+        config = self.activation_config
+        caps = config.activation_situ_beta, config.activation_situ_linear_beta
+        ours = activation_for(activation, config.clamp_limit, config.alpha, config.beta, situ_caps=caps)
+        return gate.serve_experts(
+            *operands,
+            activation=ours,
+            expert_map=expert_map,
+            w1_bias=self.w1_bias,
+            w2_bias=self.w2_bias,
+            **options,
+        )
 
 
-def _why_not_experts(config: Any) -> str | None:
-    if choice := choices.for_experts(config.moe_backend):
-        return choice
+class QuantizedExperts(AmdkernExperts):
+    @staticmethod
+    def _supports_current_device() -> bool:
+        """On the CPU too, since vLLM then has nothing better."""
+        return not (current_platform.is_tpu() or current_platform.is_out_of_tree())
+
+
+def why_not_experts(kind: type[AmdkernExperts], config: Any) -> str | None:
     if UnquantizedMoEKernelOracle.maybe_skip_for_requantization_source() is not None:
         return "the weights will be quantised"
     if config.num_local_experts > MAX_EXPERTS or config.experts_per_token > MAX_TOP_K:
         return "the layer has too many experts or routes"
     reason: str | None
-    _, reason = AmdkernExperts.is_supported_config(
-        AmdkernExperts, config, None, None, config.activation_format
-    )
+    _, reason = kind.is_supported_config(kind, config, None, None, config.activation_format)
     return reason or gate.why_not_device(torch.device(config.device), config.in_dtype)
 
 
 def _select_experts(theirs: Callable[..., tuple[Any, Any]], moe_config: Any) -> tuple[Any, Any]:
-    if reason := _why_not_experts(moe_config):
+    if reason := choices.for_experts(moe_config.moe_backend) or why_not_experts(AmdkernExperts, moe_config):
         logger.info_once("amdkern leaves expert layers to vLLM: %s", reason)
         return theirs(moe_config=moe_config)
     logger.info_once("amdkern serves unquantised expert layers")
     return UnquantizedMoeBackend.TRITON, AmdkernExperts  # which leaves weights as they are stored
 
 
+def check_interface() -> None:
+    expect_complete(AmdkernExperts)
+    expect_parameters(
+        modular_kernel.FusedMoEExpertsModular.apply,
+        "output hidden_states w1 w2 topk_weights topk_ids activation global_num_experts expert_map a1q_scale "
+        "a2_scale workspace13 workspace2 expert_tokens_meta apply_router_weight_on_input",
+    )
+    expect_parameters(
+        AmdkernExperts.is_supported_config, "moe_config weight_key activation_key activation_format"
+    )
+    expect_parameters(UnquantizedMoEKernelOracle.maybe_skip_for_requantization_source, "")
+
+
 def patches() -> list[Patch]:
-    selector = partial(_select_experts, unquantized_fused_moe_method.select_unquantized_moe_backend)
-    return [(unquantized_fused_moe_method, "select_unquantized_moe_backend", selector)]
+    check_interface()
+    theirs = unquantized_fused_moe_method.select_unquantized_moe_backend
+    expect_parameters(theirs, "moe_config")
+    return [partial(setattr, unquantized_fused_moe_method, theirs.__name__, partial(_select_experts, theirs))]

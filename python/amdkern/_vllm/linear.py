@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from vllm import envs
 from vllm.logger import init_logger
 from vllm.model_executor.layers import linear, utils, vocab_parallel_embedding
 from vllm.model_executor.parameter import ModelWeightParameter
@@ -14,7 +15,7 @@ from vllm.platforms import current_platform
 from amdkern._torch import gate
 from amdkern._torch.registry import define
 from amdkern._vllm import choices
-from amdkern._vllm.patch import Patch
+from amdkern._vllm.patch import Patch, expect_parameters
 
 Gemm = Callable[[Any, Tensor, Tensor, Tensor | None], Tensor]
 
@@ -77,16 +78,33 @@ def _dispatch_for_head() -> Gemm:
     return _head_gemm
 
 
+def _invariant_gemm(theirs: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """With VLLM_BATCH_INVARIANT, a layer on a GPU calls this, and dispatches nothing."""
+    return _gemm(lambda _, *operands: theirs(*operands), None, x, weight, bias)
+
+
 def patches() -> list[Patch]:
+    choices.for_linear()  # whose settings must exist
+    expect_parameters(utils.dispatch_unquantized_gemm, "linear_backend")
+    for theirs in (utils.rocm_unquantized_gemm, utils.default_unquantized_gemm):
+        expect_parameters(theirs, "layer x weight bias")
+    expect_parameters(linear.linear_batch_invariant, "input weight bias")
     for module in (linear, vocab_parallel_embedding):
         if module.dispatch_unquantized_gemm is not utils.dispatch_unquantized_gemm:
             raise AttributeError("something else has replaced dispatch_unquantized_gemm")
     head = vocab_parallel_embedding.UnquantizedEmbeddingMethod
-    return [
+    changes = [
         (linear, "dispatch_unquantized_gemm", _dispatch_for_layer),
         (vocab_parallel_embedding, "dispatch_unquantized_gemm", _dispatch_for_head),
         (head, "create_weights", partialmethod(_create_head, head.create_weights)),
     ]
+    for module in (
+        (linear, vocab_parallel_embedding) if envs.VLLM_BATCH_INVARIANT and not choices.for_linear() else ()
+    ):
+        changes.append(
+            (module, "linear_batch_invariant", partial(_invariant_gemm, module.linear_batch_invariant))
+        )
+    return [partial(setattr, *change) for change in changes]
 
 
 define(

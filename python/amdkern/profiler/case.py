@@ -66,7 +66,7 @@ def bytes_of(value: Any) -> int:
     return sum(map(bytes_of, value)) if isinstance(value, tuple | list) else 0
 
 
-def _copy(value: Any) -> Any:
+def copy_of(value: Any) -> Any:
     """Of the whole storage, as the strides may have gaps or overlap."""
     if not isinstance(value, Tensor):
         return value
@@ -114,7 +114,7 @@ class Case(ABC):
 
     def next_turn(self, operands: Operands, data: Data) -> Operands:
         """The same problem at other addresses."""
-        return {name: _copy(value) for name, value in operands.items()}
+        return {name: copy_of(value) for name, value in operands.items()}
 
     def bytes_read(self, operands: Operands) -> int:
         return bytes_of(list(operands.values()))

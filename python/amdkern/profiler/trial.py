@@ -12,14 +12,13 @@ from torch import Tensor
 
 import amdkern
 from amdkern._api.explain import tuning_key
+from amdkern.profiler.candidates import candidates
 from amdkern.profiler.case import Case, Data, bytes_of
 from amdkern.profiler.timing import Timer
 
 MAX_TURNS = 512
 MAX_CPU_FLOPS = 10**10  # in a run; a case that reaches it is bound by arithmetic, and not by caches
 MAX_NORM_SLACK = 2**-6
-SPLITS = (1, 2, 4, 8)
-SPLIT_WORKSPACE = 64 << 20  # a split with more partial sums than this has work enough for any chip
 
 
 @dataclass(frozen=True)
@@ -82,28 +81,11 @@ class Trial:
             )
         return name + suffix
 
-    def _names(self) -> list[str]:
-        try:
-            self._plan("?")
-        except ValueError as refusal:
-            return str(refusal).partition("must be one of ")[2].partition(";")[0].split(", ")
-        return []
-
     def candidates(self) -> list[str]:
-        """Every variant that can take the case, with a few splits of K, and no two with one plan."""
         if not self.has_plan:
             return []
-        size = partial(amdkern.workspace_size, self._function, **self._arguments[0])
-        splits = [] if getattr(self.case, "split_k", 0) else [f"_split{count}" for count in SPLITS]
-        by_plan: dict[str, str] = {}
-        for name in self._names():
-            for suffix in (self._split_suffix(), *splits):
-                try:
-                    if suffix not in splits or size(variant=name + suffix) <= size() + SPLIT_WORKSPACE:
-                        by_plan.setdefault(self._plan(name + suffix), name + suffix)
-                except ValueError:
-                    continue
-        return list(by_plan.values())
+        has_split = bool(getattr(self.case, "split_k", 0))
+        return candidates(partial(self._function, **self._arguments[0]), self._split_suffix(), not has_split)
 
     def timer(self, variant: str | None = None) -> Timer:
         options = {"variant": variant} if variant else {}
