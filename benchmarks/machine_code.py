@@ -86,11 +86,19 @@ def streamed_loads(instructions: list[str]) -> list[str]:
     return [line for line in instructions if re.match(r"buffer_load.* (nt|slc|th:TH_LOAD_NT)\b", line)]
 
 
+def _multiplies_on_valu(loop: list[str]) -> bool:
+    return bool(wide_loads(loop)) and any(re.match(r"v_(dual_|pk_)?(fma|dot2)", line) for line in loop)
+
+
 def find_main_loop(lines: list[str]) -> list[str]:
     """The busiest innermost loop that multiplies or reads LDS: by 16-byte loads, then by arithmetic."""
     has_dot2 = any(line.startswith("v_dot2") for line in lines)
     work = "matrix" if count_classes(lines)["matrix"] and not has_dot2 else "LDS reads"
-    loops = {blocks: loop for blocks, loop in loops_of(lines).items() if count_classes(loop)[work]}
+    loops = {
+        blocks: loop
+        for blocks, loop in loops_of(lines).items()
+        if count_classes(loop)[work] or (work != "matrix" and _multiplies_on_valu(loop))
+    }
     return max(
         (loop for blocks, loop in loops.items() if not any(inner < blocks for inner in loops)),
         key=lambda loop: (

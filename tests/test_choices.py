@@ -159,6 +159,7 @@ def untiled_calls():
     for tokens, rows in product((1, 2, 4, 8, 16), (256, 151936)):
         yield (wvsplitk_gemm, described(tokens, 4096), described(rows, 4096)), {}
     yield (wvsplitk_gemm, described(1, 4096), torch.empty(4096, 64, dtype=BF16).T), {}
+    yield (wvsplitk_gemm, described(1, 4096), torch.empty(64, 8192, dtype=BF16)[:, ::2]), {}
     for layout, taps, groups in product((torch.contiguous_format, torch.channels_last), (3, 9), (32, 64)):
         operands = described(8, 64, 56, 56, layout=layout), described(64, 64 // groups, taps, taps)
         yield (conv2d, *operands), {"groups": groups, "padding": taps // 2}

@@ -6,6 +6,7 @@
 #include "ops/scaled/scaled.h"
 #include "ops/scaled/shuffle.h"
 #include "ops/workspace.h"
+#include "scaled/small_args.h"
 #include "selftest/trial.h"
 
 // A problem whose data are offsets into one block of memory, which has the same layout on host and device.
@@ -31,12 +32,12 @@ static void lay_out_operand(Layout *layout, Operand *operand, int64_t rows, bool
                             size_t *scales) {
     const int64_t k = round_up(layout->gemm.k, SCALE_BLOCK);
     const bool is_mx = operand->scaling == MX_SCALED, is_nv = operand->scaling == NV_SCALED;
-    operand->scale_format = is_mx ? E8M0 : is_nv ? E4M3 : AS_FP32;
+    operand->scale_format = is_mx ? E8M0 : is_nv ? E4M3 : operand->format == INT4 ? AS_FP16 : AS_FP32;
     *codes =
         lay_out_items(layout, &operand->codes, rows, k >> is_packed(operand->format),
                       is_quantized(operand->format) ? 1 : 2, code_run_log2(operand->format), is_shuffled);
     *scales = lay_out_items(layout, &operand->scales, rows, k / (is_nv ? NV_BLOCK : MX_BLOCK),
-                            is_mx || is_nv ? 1 : 4, SCALE_RUN_LOG2, is_shuffled && is_mx);
+                            format_bits(operand->scale_format) / 8, SCALE_RUN_LOG2, is_shuffled && is_mx);
     if (operand->format == INT8 && operand->scaling == BLOCK_SCALED)
         operand->scales.run_stride = operand->scales.item_stride = 0;
 }
@@ -92,7 +93,7 @@ static void put_scale(const Operand *operand, const ScaleMap *map, int64_t row, 
     else if (operand->scaling == NV_SCALED)
         *scale = (char)encode(E4M3, scale_value(exponent));
     else
-        write_element(FP32, scale, scale_value(exponent));
+        write_element((ElementType)operand->scale_format, scale, scale_value(exponent));
     if (operand->format == INT4)
         *(char *)item_at(&map->zeros, row, k >> map->group_log2) =
             (char)(UNSTORED_ZERO - 1 + next_random(seed) % 3);
@@ -190,6 +191,15 @@ bool selftest_scaled(const Tester *tester) {
            try_case(tester, gemm, tokens + 1, 3, cut_k, FP32) &&
            (gemm.is_shuffled || !is_quantized(variant->a_format) ||
             try_case(tester, shuffled, 2, rows - 3, cut_k, FP32));
+}
+
+bool selftest_small(const Tester *tester) {
+    const ScaledGemm gemm = {.a.format = (Format)tester->type,
+                             .b = {.format = INT4, .scaling = GROUP_SCALED},
+                             .scale_map.group_log2 = __builtin_ctz(LANE_K)};
+    const int most_waves = SMALL_MOST_THREADS / gpu_device(tester->gpu)->target->wave_size;
+    return try_case(tester, gemm, 1, LANES_ALONG_K * grid_size(tester), 2L * SMALL_STEP_K, BF16) &&
+           try_case(tester, gemm, 1, 3, (int64_t)most_waves * SMALL_STEP_K + LANE_K, FP32);
 }
 
 enum { SHUFFLED_K = 150, SHUFFLED_PITCH = 2 * SCALE_BLOCK };

@@ -33,6 +33,7 @@ INLINE void multiply_step(const WvsplitkArgs *args, int token, int column, int k
     keep_order();
     UNROLL
     for (int j = 0; j < PIECE_ELEMENTS; j++) {
+        HOLD(weights[j]);
         const Octet weight = widened(TYPE, weights[j]);
         UNROLL
         for (int i = 0; i < COLUMNS_TOKENS; i++) {
@@ -41,6 +42,8 @@ INLINE void multiply_step(const WvsplitkArgs *args, int token, int column, int k
             for (int each = 0; each < PIECE_ELEMENTS; each++)
                 sums[i * PIECE_ELEMENTS + each] += factor * weight.value[each];
         }
+        UNROLL
+        for (int i = 0; i < LANE_SUMS; i++) HOLD(sums[i]); // or every piece is widened at once, and spills
     }
 }
 

@@ -10,6 +10,27 @@ INLINE float scale_of_element(const Operand *weight, const ScaleMap *map, int ro
                                                 : scale_at(weight, row, k));
 }
 
+INLINE Octet values_in_words(Format format, const uint32_t *words) {
+    const bool has_nibbles = is_packed(format);
+    const uint32_t low = words[0], high = words[!has_nibbles];
+    Octet values;
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i++)
+        values.value[i] =
+            exact_value(format, has_nibbles ? low >> 4 * i & 15 : (i < 4 ? low : high) >> i % 4 * 8 & 255);
+    return values;
+}
+
+// Most weights' codes lie side by side, and then need no load for each.
+INLINE Octet values_at(const Operand *weight, int row, int k, int end_k) {
+    const char *codes = code_at(weight, row, k);
+    if (!is_quantized(weight->format) || weight->codes.item_stride != 1 || k + PIECE_ELEMENTS > end_k ||
+        1 << weight->codes.run_log2 < PIECE_ELEMENTS || (uintptr_t)codes % sizeof(uint32_t))
+        return gather_values(weight, row, k, end_k);
+    return weight->format == INT4 ? values_in_words(INT4, (const uint32_t *)codes)
+                                  : values_in_words(weight->format, (const uint32_t *)codes);
+}
+
 KERNEL(KERNEL_NAME, PASS_THREADS, ExpandArgs) {
     const int matrix = args.first_matrix + group_y();
     await_previous_kernel();
@@ -21,7 +42,7 @@ KERNEL(KERNEL_NAME, PASS_THREADS, ExpandArgs) {
         const int row = (int)divide((uint32_t)piece, fresh->row_pieces),
                   k = (piece - row * (int)fresh->row_pieces.value) * PIECE_ELEMENTS;
         const float zero = weight.format == INT4 ? zero_point(&fresh->scale_map, matrix, row, k) : 0;
-        Octet values = times(less(gather_values(&weight, row, k, fresh->k), zero),
+        Octet values = times(less(values_at(&weight, row, k, fresh->k), zero),
                              scale_of_element(&weight, &fresh->scale_map, row, k));
         Output out = fresh->out;
         out.parts = &fresh->scale_map.parts;

@@ -1,7 +1,7 @@
 // Which of the kernels that can take a scaled product is best.
 #include <string.h>
 
-#include "ops/scaled/scaled.h"
+#include "ops/scaled/small.h"
 
 // Among the kernels of one kind, the higher does the same work in fewer instructions. Zero is for the
 // experiments, which hardware has yet to judge.
@@ -92,6 +92,7 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TilePro
         if (is_named(all.of[i], name, device, tiles)) return all.of[i];
     }
     Text names = {""};
+    if (problem->splits <= 1 && can_take_as_small(problem, device)) append(&names, SMALL_VARIANT);
     for (int i = 0; i < all.count - 1; i++) list_tile_variants(&names, &all.of[i]->tile, device);
     set_error(error, VALUE_ERROR,
               "variant is '%.64s', but for these operands on %s must be one of %s%sgather", name,

@@ -1,7 +1,8 @@
 // Chooses among the scaled GEMM's variants, and the passes that go before one.
 #include <inttypes.h>
+#include <string.h>
 
-#include "ops/scaled/scaled.h"
+#include "ops/scaled/small.h"
 #include "ops/sm90/cost.h"
 #include "ops/workspace.h"
 
@@ -80,6 +81,12 @@ static bool finishes_itself(const ScaledGemm *gemm, const ScaledPlan *plan) {
 bool scaled_plan(const ScaledProblem *problem, const Device *device, const char *variant, int splits,
                  ScaledPlan *plan, Error *error) {
     const ScaledGemm *gemm = &problem->gemm;
+    if (splits <= 1 && can_take_as_small(problem, device) &&
+        (variant ? strcmp(variant, SMALL_VARIANT) == 0
+                 : !device->is_batch_invariant && is_small(gemm, device))) {
+        *plan = (ScaledPlan){.is_small = true};
+        return true;
+    }
     if (!has_finish(&gemm->finish)) return plan_gemm(problem, device, variant, splits, plan, error);
     ScaledProblem tried = *problem;
     tried.must_stream = gemm->tokens <= DECODE_TOKENS && !variant;
@@ -102,6 +109,8 @@ Text scaled_plan_text(const ScaledProblem *problem, const Device *device, const 
            gemm->rows, gemm->k, device->target->name);
     if (plan->cpu.kernels)
         describe_cpu(&text, plan->cpu);
+    else if (plan->is_small)
+        describe_small(&text, gemm, device);
     else
         describe_tiles(&text, one_launch(gemm, plan), plan->tiles);
     if (plan->dequantizes)

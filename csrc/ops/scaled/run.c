@@ -1,4 +1,5 @@
 #include "core/log.h"
+#include "ops/scaled/small.h"
 #include "ops/sm90/scaled.h"
 
 // Offsets count elements.
@@ -114,6 +115,7 @@ static bool multiply_and_redo(const ScaledGemm *gemm, const ScaledPlan *plan, ch
 
 static bool run_on_gpu(const ScaledGemm *gemm, bool is_aligned, const ScaledPlan *plan, char *workspace,
                        const Queue *queue, Error *error) {
+    if (plan->is_small) return launch_small(gemm, queue, error);
     for (int64_t token = 0; token < gemm->tokens; token += plan->launch_tokens) {
         const ScaledGemm tokens = scaled_tokens_from(*gemm, token, plan->launch_tokens);
         TileArgs args = {.a = tokens.a, .given_a = tokens.a};

@@ -72,6 +72,7 @@ const ScaledVariant *choose_scaled_variant(const ScaledProblem *problem, TilePro
 
 // Whether rows have unit stride, start at whole pieces and lie within a buffer's reach.
 bool has_loadable_codes(const ScaledProblem *problem, const Operand *operand);
+bool has_loadable_items(const ItemView *items);
 
 // Whether a gated tile's offsets reach the weight's ups and their scales.
 bool reaches_gates(const ScaledGemm *gemm, Activation activation);
@@ -100,6 +101,7 @@ enum { MAX_SPLIT_K = 8, MAX_SCALED_WORKSPACE = 255 << 20 };
 
 typedef struct {
     CpuPlan cpu;
+    bool is_small; // and so nothing below is set: see small.h
     const ScaledVariant *variant;
     TilePlan tiles;
     bool dequantizes;                   // a pass first makes 16-bit rows of `a`

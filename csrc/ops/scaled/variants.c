@@ -90,7 +90,7 @@ bool has_loadable_codes(const ScaledProblem *problem, const Operand *operand) {
            (operand == &problem->gemm.b || repeats_keep_alignment(problem));
 }
 
-static bool has_loadable_items(const ItemView *items) {
+bool has_loadable_items(const ItemView *items) {
     return is_in_reach(items->row_stride) && is_in_reach(items->item_stride);
 }
 
