@@ -240,3 +240,23 @@ def test_the_command_says_why_a_model_does_not_load_and_writes_nothing(tmp_path,
 
 def test_the_version():
     assert succeeds("-m", "amdkern", "--version") == f"amdkern {amdkern.__version__}\n"
+
+
+def one_layer_of_each_kind():
+    torch.manual_seed(0)
+    x, image = torch.ones(2, 128).bfloat16(), torch.ones(1, 4, 6, 6).bfloat16()
+    layers = [
+        (replace(torch.nn.Linear(128, 8).bfloat16()), x),
+        (replace(torch.nn.Sequential(torch.nn.Linear(128, 8).bfloat16()), quantize="int4"), x),
+        (replace(torch.nn.Conv2d(4, 4, 3, padding="same").bfloat16()), image),
+        (replace(torch.nn.ConvTranspose2d(4, 4, 2, stride=2, bias=False).bfloat16()), image),
+    ]
+    for layer, input in layers:
+        layer(input)
+    return [calls(layer) for layer, _ in layers]
+
+
+def test_a_stored_file_of_version_2_still_names_its_layers():
+    assert one_layer_of_each_kind() == [{SERVED: 1}] * 4
+    tuning.follow(str(ROOT / "tests" / "data" / "tuning_v2.json"))
+    assert one_layer_of_each_kind() == [{LOSES: 1}] * 4
