@@ -218,6 +218,8 @@ def test_no_loop_drains_the_queue_that_its_copies_are_in(target):
             continue
         if "transposed_both" in kernel.name:  # it has no copies, and one wait serves a step's fetches
             continue
+        if kernel.source.stem in ("columns", "down", "small"):  # likewise, and other waves cover the wait
+            continue
         loop = "\n".join(loop_of(target, kernel.name))
         assert not re.search(r"vmcnt\(0\)|s_wait_(tensor|async)cnt 0x0", loop), kernel.name
 

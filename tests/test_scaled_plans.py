@@ -210,7 +210,7 @@ def test_an_expert_layers_workspace_grows_with_the_tokens_and_then_stops():
 @each_target
 def test_a_few_tokens_stream_their_experts_with_no_sort(target):
     assert re.search(
-        r": not sorted, .*stream.* and then .*stream",
+        r": not sorted, .*stream.* and then one launch for the rest",
         explain(*layer(1, 128, 8, 2048, 768), target=target.name),
     )
     assert ": sorted, variant unscaled_" in explain(*layer(16384, 128, 8, 2048, 768), target=target.name)

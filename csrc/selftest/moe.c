@@ -113,7 +113,8 @@ static bool run_grouped(const Trial *trial, char *block, const char *variant, co
 static Layout layout_for(const Tester *tester) {
     const char *variant = tester->variant.chars;
     // So few tokens among so many experts are not sorted.
-    if (strcmp(variant, "down") == 0) return lay_out(4, 16 * TOP_K, (Format)tester->type);
+    if (strcmp(variant, "down") == 0)
+        return lay_out((int)smaller(grid_size(tester), 4), 16 * TOP_K, (Format)tester->type);
     // The sort has a workgroup for each expert, and the other passes one for each token or route.
     const int groups = (int)grid_size(tester);
     return lay_out(20 + groups, (int)smaller(2 + groups, MAX_EXPERTS),
