@@ -11,7 +11,7 @@ from support.processes import library, succeeds
 
 def assert_examples_run(folder, **options):
     """`options` are run_python's."""
-    tokenizers, words = library("tokenizers"), ["?", "The", "capital", *(f"w{each}" for each in range(93))]
+    tokenizers, words = library("tokenizers"), ["?", "Once", "upon", *(f"w{each}" for each in range(93))]
     tokenizer = tokenizers.Tokenizer(
         tokenizers.models.WordLevel(dict(zip(words, range(96), strict=True)), "?")
     )
@@ -27,7 +27,7 @@ def assert_examples_run(folder, **options):
         + "print(y.shape, amdkern.__file__)"
     )
     output = succeeds("-c", script, **options)
-    assert re.search(r"The capital \? \? \?( \S+){20}\namdkern served 100.0% of", output), output
+    assert re.search(r"Once upon \? \?( \S+){20}\namdkern served 100.0% of", output), output
     assert (
         f"Counter({{'amdkern': 1}})\ntorch.Size([1, 11008]) {options.get('package', ROOT / 'python')}/"
         in output
