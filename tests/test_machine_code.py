@@ -245,10 +245,8 @@ def test_decode_kernels_stream_whole_pieces(target):
 
 
 @amd.each_target
-def test_decode_kernels_keep_32_kib_in_flight(target, request):
+def test_decode_kernels_keep_32_kib_in_flight(target):
     amd.need_built(target)
-    if target == "gfx11-generic":
-        request.applymarker(pytest.mark.xfail(reason="a known miss: see docs/hardware.md", strict=True))
     for kernel in filter(hot_loops.streams, tables.kernels(amd.TARGETS[target])):
         code = hot_loops.machine_code(target, kernel)
         assert hot_loops.kib_in_flight(target, code) >= 32, kernel.name
