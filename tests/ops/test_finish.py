@@ -44,6 +44,17 @@ def test_every_format_is_finished_exactly(backend, format, tokens):
         assert_nothing_else_written(out)
 
 
+@pytest.mark.parametrize("tokens", [1, 13])
+def test_a_transposed_weight_is_finished_exactly(backend, tokens):
+    x, stored, residual = (
+        backend.place(integers(*shape, dtype=BF16)) for shape in ((tokens, 72), (72, 48), (tokens, 48))
+    )
+    sums = x.cpu().double() @ stored.cpu().double() + residual.cpu()
+    for activation in EXACT:
+        result = wvsplitk_gemm(x, stored.T, activation=activation, residual=residual)
+        assert_equal(result, finished(sums, activation))
+
+
 def test_every_kernel_for_plain_weights_gates_and_adds(backend, variant):
     tokens = int(found[1]) if (found := re.search(r"_t(\d+)", variant)) else 2
     x, weight, residual = (

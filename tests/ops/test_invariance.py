@@ -86,6 +86,11 @@ def test_experts_stream_and_keep_the_tiles_order(backend, invariant, dtype, is_s
         assert torch.equal(moe_gemm(x[:tokens], w1, w2, weights[:tokens], ids[:tokens]), whole[:tokens])
 
 
+def test_a_transposed_weight(backend, invariant):
+    x, stored = backend.normal(TOKENS, 136), backend.normal(136, 16)
+    assert not batches_that_differ(backend, lambda rows: wvsplitk_gemm(x[rows], stored.T, out_dtype=FP32))
+
+
 def test_a_gated_layer(backend, invariant):
     assert not batches_that_differ(backend, linear_of(backend, "bf16", 128, activation=Activation("silu")))
 
