@@ -56,6 +56,8 @@ class Compiler:
             "--genco" if self.kind == "hipcc" else "--offload-device-only",
             *("-x", "hip", f"--offload-arch={target.name}", "--no-gpu-bundle-output"),
             *("-nogpulib", "-nogpuinc", "-nostdlibinc", "-O3"),
+            # HIP's default lets each kernel's optimiser choose what to fuse, and so the last bits.
+            "-ffp-contract=on",
             "-Wno-constant-logical-operand",  # variants switch code off by constants
             _object_version(target),
             *errata.flags(target),

@@ -128,7 +128,7 @@ INLINE void store_fused_runs(const Output *out, Tile block, Runs acc) {
             const float bias = for_broadcast(bias_of_run(out, true, column).value[0]);
             store_fused_run(
                 out, row, column,
-                add_octets(times(run_of(&acc, 0), for_broadcast(whole_scale(out, column))), repeated(bias)),
+                times_plus(run_of(&acc, 0), for_broadcast(whole_scale(out, column)), repeated(bias)),
                 residual);
         }
         UNROLL

@@ -53,6 +53,13 @@ INLINE Octet times(Octet values, float factor) {
     return values;
 }
 
+// Rounded once, which add_octets() of times() is not.
+INLINE Octet times_plus(Octet values, float factor, Octet terms) {
+    UNROLL
+    for (int i = 0; i < PIECE_ELEMENTS; i++) terms.value[i] += values.value[i] * factor;
+    return terms;
+}
+
 INLINE Octet less(Octet values, float subtrahend) {
     UNROLL
     for (int i = 0; i < PIECE_ELEMENTS; i++) values.value[i] -= subtrahend;

@@ -30,9 +30,10 @@ INLINE float load_residual(const Output *out, int row, int column) {
     return out->residual.data ? load_at(out->residual_type, &out->residual, row, column) : 0;
 }
 
+// Products and sums share an expression just where a run's do, since only those are fused.
 INLINE void store_fused_element(const Output *out, int row, int column, float sum, float residual) {
-    sum *= whole_scale(out, column);
-    if (out->bias.data) sum += load_element(out->bias_type, out->bias, row, column);
+    const float bias = out->bias.data ? load_element(out->bias_type, out->bias, row, column) : 0;
+    sum = sum * whole_scale(out, column) + bias;
     if (out->residual.data) sum += residual * residual_factor(out);
     apply_activation(out->activation.kind, 1, &sum, 1);
     if (out->multiplier.data) sum *= load_at(out->multiplier_type, &out->multiplier, row, column);
@@ -74,8 +75,8 @@ INLINE Octet widened_as(ElementType type, Piece piece) {
 // `sums` have their scale and bias.
 INLINE void store_fused_run(const Output *out, int row, int column, Octet sums, Piece residual) {
     if (out->residual.data)
-        sums = add_octets(
-            sums, times(widened_as(out->residual_type, residual), for_broadcast(residual_factor(out))));
+        sums =
+            times_plus(widened_as(out->residual_type, residual), for_broadcast(residual_factor(out)), sums);
     apply_activation(out->activation.kind, 1, sums.value, PIECE_ELEMENTS);
     if (out->multiplier.data) {
         const Octet factors = widened_as(out->multiplier_type, run_at_place(&out->multiplier, row, column));

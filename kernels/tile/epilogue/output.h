@@ -41,10 +41,3 @@ INLINE float nth_scale(const Output *out, int index) {
 INLINE float column_scale(const Output *out, int column) {
     return (HAS_FNUZ && out->doubles ? 2.0F : 1.0F) * nth_scale(out, row_scale_index(out->parts, column));
 }
-
-// `offset` is the row's.
-INLINE void store_sum(const Output *out, int64_t offset, int row, int column, float sum) {
-    if (out->bias.data) sum += load_element(out->bias_type, out->bias, row, column);
-    const MatrixView by_offset = {out->view.data, 1, out->view.column_stride};
-    store_element(out->type, by_offset, offset, column, sum);
-}

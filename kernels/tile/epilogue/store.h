@@ -82,6 +82,14 @@ INLINE void store_pieces_along_rows(const Output *out, Tile subtile, const Colum
     }
 }
 
+// `offset` is the row's. It rounds once, as scaled_and_biased() does.
+INLINE void store_sum(const Output *out, int64_t offset, int row, int column, float sum) {
+    const float scale = SCALES_COLUMNS ? column_scale(out, column) : 1,
+                bias = out->bias.data ? load_element(out->bias_type, out->bias, row, column) : 0;
+    const MatrixView by_offset = {out->view.data, 1, out->view.column_stride};
+    store_element(out->type, by_offset, offset, column, sum * scale + bias);
+}
+
 // Any strides and any bias. Lanes still follow memory.
 INLINE void store_elements(const Output *out, Tile subtile, const uint32_t *lds) {
     enum { RUN = 64, RUNS = STORE_THREADS / RUN };
@@ -93,8 +101,7 @@ INLINE void store_elements(const Output *out, Tile subtile, const uint32_t *lds)
         for (int column = out->along_rows ? run : in_run; column < subtile.columns;
              column += out->along_rows ? RUNS : RUN)
             store_sum(out, offset, subtile.first_row + row, subtile.first_column + column,
-                      float_from_bits(lds[sum_slot(row, column)]) *
-                          (SCALES_COLUMNS ? column_scale(out, subtile.first_column + column) : 1));
+                      float_from_bits(lds[sum_slot(row, column)]));
     }
 }
 
