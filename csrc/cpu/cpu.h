@@ -10,6 +10,7 @@
 #include "cpu/kernels.h"
 #include "quantize/args.h"
 #include "scaled/args.h"
+#include "scaled/expand_args.h"
 
 typedef struct {
     const CpuKernels *kernels;

@@ -14,17 +14,6 @@ typedef struct {
 
 enum { DEQUANTIZE_WAVES = sizeof(uint32_t) }; // each has a byte of a row's flag
 
-// Writes the values of a batch of weights into dense rows.
-typedef struct {
-    ScaleMap scale_map;
-    Operand from;
-    Output out; // only its data, its type and its scale
-    int32_t rows, k;
-    Divisor row_pieces;
-    int32_t pieces, workgroups; // of one matrix
-    int32_t first_matrix;
-} ExpandArgs;
-
 // Puts a matrix of items into preshuffle groups, padded by zeros.
 typedef struct {
     ItemView from;

@@ -241,6 +241,31 @@ def test_any_strides_and_any_parts(backend, seed):
         torch.testing.assert_close(dequantize(each, out_dtype=F32).cpu(), values.float(), rtol=2**-23, atol=0)
 
 
+@each_kind
+@pytest.mark.parametrize("k", [1024 + 160, 2048])
+def test_long_rows_are_dequantised_in_any_layout(backend, kind, k):
+    """A thread steps along a row by strides that the host works out."""
+    weight, values = made(backend, kind, 2, 19, k)
+    across = {
+        name: tensor.mT.contiguous().mT
+        for name in ("scale", "zero")
+        if (tensor := getattr(weight, name)) is not None
+    }
+    off_words = put(backend, weight.data.cpu(), weight.data.contiguous().stride(), 1)
+    layouts = weight, preshuffle(weight), replace(weight, **across), replace(weight, data=off_words)
+    for each, dtype in zip(layouts, (BF16, F32, FP16, F32), strict=True):
+        assert torch.equal(dequantize(each, out_dtype=dtype).cpu(), values.to(dtype))
+
+
+@pytest.mark.parametrize("format", ["mxfp8", "mxfp4"])
+def test_long_rows_of_mx_are_dequantised_in_any_layout(backend, format):
+    sizes = 2.0 ** torch.randint(-9, 9, (19, 37)).repeat_interleave(32, 1)
+    weight = amdkern.quantize(backend.place((torch.randn(sizes.shape) * sizes).bfloat16()), format)
+    wanted = amdkern.dequantize_mx(weight.data, weight.scale, out_dtype=F32)
+    for each in (weight, preshuffle(weight)):
+        assert torch.equal(dequantize(each, out_dtype=F32), wanted)
+
+
 @pytest.mark.parametrize("tokens", [1, 70])
 @pytest.mark.parametrize("x_type", [BF16, E4M3], ids=str)
 @pytest.mark.parametrize("block", [(None, None), (128, 128), (32, 64), (1, 128)], ids=str)
