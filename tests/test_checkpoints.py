@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 from amdkern import Quantized, dequantize, quantize
+from amdkern._torch import packed
 from amdkern.nn import SERVED, QuantLinear
 from support.checkpoints import AWQ_ORDER, words_of
 from support.formats import E4M3
@@ -248,6 +249,14 @@ def test_a_layer_has_its_checkpoints_values_in_no_more_memory(name):
     x = torch.ones(2, K, requires_grad=True)
     layer(x).sum().backward()
     torch.testing.assert_close(x.grad[0], wanted.sum(0), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_repacking_in_slices_gives_the_same_values(name, monkeypatch):
+    monkeypatch.setattr(packed, "_LEAST_SLICE_CODES", 16 * K)  # a whole slice, and half of one
+    tensors, config, wanted = CHECKPOINTS[name]()
+    layer = QuantLinear.from_checkpoint(named(tensors), config, "model.up")
+    torch.testing.assert_close(values_in(layer), wanted, rtol=2**-23, atol=0)
 
 
 @pytest.mark.parametrize(

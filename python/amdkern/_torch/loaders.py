@@ -9,13 +9,11 @@ import torch
 from torch import Tensor
 
 from amdkern._api.weights import Quantized
-from amdkern._torch.checkpoints import MX_BLOCK, block_count, is_e8m0, is_fp4, nibbles
+from amdkern._torch.checkpoints import MX_BLOCK, block_count, is_e8m0, is_fp4
+from amdkern._torch.packed import Packed, codes_in
 from amdkern._torch.weights import Weight, described
 
 Config = Mapping[str, Any]
-
-# Where columns 0 to 7 lie among the nibbles of one of AWQ's words.
-_AWQ_PLACES = [0, 4, 1, 5, 2, 6, 3, 7]
 
 SCALE_NAMES = ("weight_scale", "weight_scale_inv", "scale")
 
@@ -62,25 +60,15 @@ class _Tensors:
             raise ValueError(f"{self.prefix}{name} is not zero, but only 4-bit weights may have zero points")
 
 
-def _codes_in(words: Tensor, bits: int = 4, is_awq_order: bool = False) -> Tensor:
-    """As uint8, along the last axis."""
-    codes = words.contiguous().view(torch.uint8)
-    codes = nibbles(codes) if bits == 4 else codes
-    return torch.unflatten(codes, -1, (-1, 8))[..., _AWQ_PLACES].flatten(-2) if is_awq_order else codes
-
-
 def _block(k: int, group: Any) -> tuple[int, int] | None:
     """None leaves it to the shapes."""
     return (1, group) if isinstance(group, int) and 0 < group < k else None
 
 
-def _int4(codes: Tensor, scale: Tensor, zero: Tensor | None, group: Any = None) -> Quantized:
-    """From one code in each byte of [N, K]."""
-    if codes.shape[1] % 2:
-        raise ValueError(f"the weight has {codes.shape[1]} columns, but int4 must have an even number")
-    data = (codes[:, 0::2] | codes[:, 1::2] << 4).contiguous()
+def _int4(codes: Packed, scale: Tensor, zero: Tensor | None, group: Any = None) -> Quantized:
+    data = codes.repacked()
     zero = None if zero is None or (zero == 8).all() else zero.contiguous()
-    return Quantized(data, scale.contiguous(), "int4", block=_block(codes.shape[1], group), zero=zero)
+    return Quantized(data, scale.contiguous(), "int4", block=_block(2 * data.shape[1], group), zero=zero)
 
 
 def _check_setting(config: Config, name: str, *allowed: Any) -> Any:
@@ -102,8 +90,8 @@ def _awq(tensors: _Tensors, config: Config) -> Quantized:
     words = tensors.take("qweight", torch.int32, None, None)
     scale = tensors.take("scales", None, None, 8 * words.shape[1])
     zero = tensors.take("qzeros", torch.int32, len(scale), words.shape[1])
-    codes, zero = (_codes_in(each, is_awq_order=True).T for each in (words, zero))
-    return _int4(codes, scale.T, zero, config.get("group_size"))
+    codes = Packed(words, scale.shape[1], len(words), packs_rows=True, is_awq_order=True)
+    return _int4(codes, scale.T, codes_in(zero, is_awq_order=True).T, config.get("group_size"))
 
 
 def gptq_writer(config: Config) -> str:
@@ -116,10 +104,10 @@ def gptq_writer(config: Config) -> str:
 def _gptq_zeros(words: Tensor, bits: int, config: Config) -> Tensor:
     """The first format stores one less. GPTQModel takes that off whole words, and so borrows across them."""
     if gptq_writer(config) == "gptq_v2":
-        return _codes_in(words, bits)
+        return codes_in(words, bits)
     if gptq_writer(config) == "gptqmodel":
-        return _codes_in(words + (0x11111111 if bits == 4 else 0x01010101), bits)
-    return (_codes_in(words, bits) + 1) & ((1 << bits) - 1)
+        return codes_in(words + (0x11111111 if bits == 4 else 0x01010101), bits)
+    return (codes_in(words, bits) + 1) & ((1 << bits) - 1)
 
 
 def _order_of(groups: Tensor | None, k: int, count: int, name: str) -> Tensor | None:
@@ -150,7 +138,8 @@ def _gptq(tensors: _Tensors, config: Config) -> Quantized:
     zero = _gptq_zeros(
         tensors.take("qzeros", torch.int32, len(scale), block_count(rows * bits, 32)), bits, config
     )
-    codes, zero, group = _codes_in(words.T, bits), zero[:, :rows].T, config.get("group_size")
+    codes = Packed(words.T, rows, len(words) * 32 // bits, bits)
+    zero, group = zero[:, :rows].T, config.get("group_size")
     if config.get("desc_act") and "g_idx" not in tensors.left:
         raise ValueError(f"config has desc_act, but the checkpoint has no tensor {tensors.prefix}g_idx")
     codes = _in_group_order(codes, tensors, "g_idx", len(scale))
@@ -163,15 +152,15 @@ def _gptq(tensors: _Tensors, config: Config) -> Quantized:
     return _offset_int8(codes, scale.T, group)
 
 
-def _in_group_order(codes: Tensor, tensors: _Tensors, name: str, groups: int) -> Tensor:
-    tensors.order = _order_of(tensors.get(name), codes.shape[1], groups, tensors.prefix + name)
-    return codes if tensors.order is None else codes[:, tensors.order]
+def _in_group_order(codes: Packed, tensors: _Tensors, name: str, groups: int) -> Packed:
+    tensors.order = _order_of(tensors.get(name), codes.columns, groups, tensors.prefix + name)
+    return codes._replace(order=tensors.order)
 
 
-def _offset_int8(codes: Tensor, scale: Tensor, group: Any = None) -> Quantized:
+def _offset_int8(codes: Packed, scale: Tensor, group: Any = None) -> Quantized:
     """From bytes that hold 128 more."""
-    data = (codes ^ 128).contiguous().view(torch.int8)
-    return Quantized(data, scale.contiguous(), "int8", block=_block(data.shape[1], group))
+    data = codes._replace(flipped_bit=128).repacked().view(torch.int8)
+    return Quantized(data, scale.contiguous(), "int8", block=_block(codes.columns, group))
 
 
 def _as_stored(data: Tensor, scale: Tensor, tensors: _Tensors, block: Any = None) -> Quantized:
@@ -203,11 +192,11 @@ def _packed_integers(tensors: _Tensors, words: Tensor, scale: Tensor) -> Quantiz
             "codes of 4 or 8 bits"
         )
     groups = scale.shape[-1] if scale.dim() == 2 else 1
-    codes = _in_group_order(_codes_in(words, bits)[:, :k], tensors, "weight_g_idx", groups)
+    codes = _in_group_order(Packed(words, rows, k, bits), tensors, "weight_g_idx", groups)
     zero = None
     if "weight_zero_point" in tensors.left:
         packed = tensors.take("weight_zero_point", torch.int32, block_count(rows * bits, 32), groups)
-        zero = _codes_in(packed.T, bits).T[:rows]
+        zero = codes_in(packed.T, bits).T[:rows]
     if bits == 4:
         return _int4(codes, scale.expand(rows, groups), zero)
     if zero is not None and (zero != 128).any():
@@ -275,18 +264,19 @@ def _quark(tensors: _Tensors, config: Config) -> Quantized:
         )
     if data.dtype is not torch.int32:
         return _as_stored(data, scale, tensors)
+    if data.dim() != 2:
+        raise ValueError(f"{tensors.prefix}weight has shape {list(data.shape)}, but must be a matrix")
     is_reordered = _check_setting(config.get("export") or {}, "pack_method", "reorder", "order") == "reorder"
     sign = 8 if kind == "int4" else 0
-    codes = _codes_in(data, is_awq_order=is_reordered) ^ sign
+    codes = Packed(data, len(data), 8 * data.shape[-1], is_awq_order=is_reordered, flipped_bit=sign)
     zero = None
     if not sign or "weight_zero_point" in tensors.left:
-        zero = _codes_in(tensors.take("weight_zero_point", torch.int32), is_awq_order=is_reordered) ^ sign
+        zero = codes_in(tensors.take("weight_zero_point", torch.int32), is_awq_order=is_reordered) ^ sign
     if not has_groups:
-        return _int4(codes, scale, None if zero is None else zero[: len(codes)])
-    rows = scale.shape[-1]
-    return _int4(
-        codes[:, :rows].T, scale.T, None if zero is None else zero[:, :rows].T, scheme.get("group_size")
-    )
+        return _int4(codes, scale, None if zero is None else zero[: len(data)])
+    rows = min(scale.shape[-1], codes.columns)
+    codes = codes._replace(rows=rows, columns=len(data), packs_rows=True)
+    return _int4(codes, scale.T, None if zero is None else zero[:, :rows].T, scheme.get("group_size"))
 
 
 LOADERS: dict[str, Callable[[_Tensors, Config], Quantized]] = {
