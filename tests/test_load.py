@@ -187,7 +187,7 @@ def test_a_loaded_model_copies_pickles_compiles_and_dequantises(tmp_path):
             mlp, backend=lambda graph, _: graphs.append(graph.code) or graph, fullgraph=True
         )
         assert torch.equal(compiled(x), mlp(x))
-    assert "amdkern.wvsplitk_gemm" in graphs[0] and "amdkern.moe_gemm" in graphs[1]
+    assert "amdkern.quant_linear" in graphs[0] and "amdkern.moe_gemm" in graphs[1]
     assert isinstance(mlps[0].up_proj, QuantLinear)
     assert re.search(r"model.layers.1.mlp.experts +Qwen3MoeExperts, int4 +amdkern", report(model))
     model.dequantize().save_pretrained(tmp_path / "plain")
@@ -225,7 +225,7 @@ def test_memory_peaks_near_the_checkpoints_size(tmp_path):
     peak, held = map(int, run_script(MEMORY.format(small=str(small), large=str(large))).split()[-2:])
     size = (large / "model.safetensors").stat().st_size
     assert held < 1.1 * size
-    assert peak < 1.2 * size  # with one layer's repacking, and the pages of the file that transformers maps
+    assert peak < 1.1 * size  # with one layer's repacking, and the pages of the file that transformers maps
 
 
 def test_a_16_bit_model_is_replaced_and_options_reach_transformers(tmp_path):

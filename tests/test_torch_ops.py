@@ -30,11 +30,15 @@ def calls_on(device, dtype):
     ids = torch.tensor([[0, 2], [1, -1], [2, 0]], device=device)
     layer = new(3, 32), new(3, 64, 32) / 4, new(3, 32, 32) / 4, new(3, 2).float(), ids
     (w1, w1_scale), (w2, w2_scale) = (amdkern.quantize_mx(each) for each in layer[1:3])
-    one = torch.ones(1, device=device)
+    one, int4 = torch.ones(1, device=device), amdkern.quantize(new(5, 64), "int4", block=(1, 32))
     return {
         "linear": [
             ((new(2, 3, 16), new(8, 16), new(8)), {}),
             ((new(20, 2, 16).transpose(0, 1), new(8, 16)), {}),
+        ],
+        "quant_linear": [
+            ((new(2, 3, 64), int4.data, new(5), int4.scale), {"format": "int4", "zero": int4.zero}),
+            ((new(512, 64), int4.data, None, int4.scale), {"format": "int4", "block": (1, 32)}),
         ],
         "wvsplitk_gemm": [
             ((new(16), new(8, 16), new(8)), {"out_dtype": torch.float32}),
@@ -112,6 +116,7 @@ def calls_on(device, dtype):
 
 
 NAMES = list(calls_on("cpu", torch.bfloat16))
+OF_FUNCTIONS = [name for name in NAMES if name != "quant_linear"]  # which is a layer's call
 DIFFERENTIABLE = [name for name in NAMES if "quantize" not in name and name != "route"]
 
 
@@ -123,10 +128,10 @@ def test_every_operation_has_an_operator():
     others = {"device_info", "explain", "launches", "preshuffle", "workspace_size"}
     others |= {"set_batch_invariant", "is_batch_invariant"}
     functions = {name for name in amdkern.__all__ if name.islower() and not name.startswith("on_")}
-    assert functions - others == {*NAMES, "quantize", "dequantize"}
+    assert functions - others == {*OF_FUNCTIONS, "quantize", "dequantize"}
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", OF_FUNCTIONS)
 def test_an_operator_gives_its_functions_result(backend, name):
     for arguments, options in calls_on(backend.device, torch.bfloat16)[name]:
         result, wanted = (getattr(each, name)(*arguments, **options) for each in (ops, amdkern))

@@ -79,6 +79,13 @@ def _define_linear() -> None:
         casts=True,
     )
     define(
+        f"quant_linear(Tensor x, Tensor weight, Tensor? bias, Tensor scale, {_description()}) -> Tensor",
+        lambda x, data, bias, *rest: gate.quant_linear(x, Weight(data, *rest), bias).contiguous(),
+        lambda x, data, *_: _product(x, data, x.dtype),
+        lambda x, data, bias, *rest: references.gemm(x, Weight(data, *rest), None, bias).to(x.dtype),
+        casts=True,
+    )
+    define(
         "wvsplitk_gemm(Tensor x, Tensor weight, Tensor? bias=None, Tensor? x_scale=None, "
         f"Tensor? weight_scale=None, ScalarType? out_dtype=None, {_description()}, Tensor? residual=None, "
         f"str? activation=None, bool gated=False, {_CHANGES}) -> Tensor",

@@ -257,3 +257,25 @@ def test_what_a_quantized_cannot_go_with_is_refused(backend):
             QuantLinear(int4, **options)
     with pytest.raises(ValueError, match=r"must be \[\.\.\., 64\]"):
         QuantLinear(int4, input_order=order)(backend.normal(1, 96))
+
+
+@pytest.mark.parametrize("format", ["int4", "int8", "nvfp4", "mxfp4"])
+def test_a_gpu_dequantises_a_slow_format_once_for_a_long_prefill(backend, format):
+    weight, bias = amdkern.quantize(backend.normal(16, 128), format), backend.normal(16)
+    layer, x = QuantLinear(weight, None, bias), backend.normal(2, 256, 128)
+    is_handed_over = backend.is_gpu and format != "mxfp4"
+    on_codes = amdkern.wvsplitk_gemm(x, weight, bias)
+    wanted = torch.nn.functional.linear(x, amdkern.dequantize(weight), bias) if is_handed_over else on_codes
+    assert layer.why_not(x[:, 1:]) is None
+    assert ("512 tokens or more" in str(layer.why_not(x))) == is_handed_over
+    assert torch.equal(layer(x), wanted)
+    assert (SERVED in layer.calls) != is_handed_over
+    fields = None, format, weight.block, weight.zero, weight.global_scale
+    assert torch.equal(torch.ops.amdkern.quant_linear(x, weight.data, bias, weight.scale, *fields), wanted)
+    with pytest.raises(ValueError, match="128"):
+        layer(backend.normal(512, 256))
+    amdkern.set_batch_invariant(True)
+    try:
+        assert layer.why_not(x) is None
+    finally:
+        amdkern.set_batch_invariant(False)

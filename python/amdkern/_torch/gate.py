@@ -26,6 +26,10 @@ from amdkern._torch.weights import Weight
 MAX_TOKENS = 16
 MAX_TRANSPOSED_TOKENS = 4  # more would read such a weight again. On a GPU even one loses to torch
 
+# No chip multiplies these formats by 16-bit tokens, so every tile dequantises the weight again, in twice the
+# instructions of a plain one or more. With so many tokens, doing that once for torch costs less.
+DEQUANTIZED_FORMATS, MIN_DEQUANTIZED_TOKENS = ("int4", "int8", "nvfp4"), 512
+
 DISABLED = os.environ.get("AMDKERN_DISABLE", "").lower() not in ("", "0", "false")
 _TRANSFORMED = "torch is tracing or transforming the call"
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -225,11 +229,25 @@ def _linear_contest(x: Any, weight: Weight, bias: Any) -> verdicts.Contest:
     )
 
 
+def _why_codes_are_slow(x: Any, weight: Weight) -> str | None:
+    is_slow = (
+        weight.format in DEQUANTIZED_FORMATS
+        and x.numel() >= MIN_DEQUANTIZED_TOKENS * max(weight.row_length, 1)
+        and x.shape[-1] == weight.row_length  # or amdkern names the fault
+        and platform_of(x.device) != "cpu"
+        and not _C.is_batch_invariant()
+    )
+    return (
+        f"{MIN_DEQUANTIZED_TOKENS} tokens or more, for which the weight is dequantised" if is_slow else None
+    )
+
+
 def why_dequantize(x: Any, weight: Weight, bias: Any) -> str | None:
     """Why a layer should hand torch a call that amdkern could serve on the codes."""
-    if not verdicts.are_consulted() or torch.compiler.is_compiling():
+    if torch.compiler.is_compiling():  # the operator asks when it runs
         return None
-    return verdicts.judge(_linear_contest(x, weight, bias), None)
+    usual = _why_codes_are_slow(x, weight)
+    return verdicts.judge(_linear_contest(x, weight, bias), usual) if verdicts.are_consulted() else usual
 
 
 def dequantized(weight: Weight, dtype: torch.dtype) -> Any:
@@ -278,6 +296,20 @@ def serve_linear(x: Any, weight: Any, bias: Any) -> Any:
     if x.dtype is torch.float32:
         return by_amdkern(x, Weight(weight), bias)
     return _C.wvsplitk_gemm(x, weight, bias, None, None, None, None, None, None, None)
+
+
+def serve_quantized(x: Any, weight: Weight, bias: Any) -> Any:
+    if torch.compiler.is_compiling():
+        return torch.ops.amdkern.quant_linear(x, weight.data, bias, *weight[1:])
+    return by_amdkern(x, weight, bias)
+
+
+def quant_linear(x: Any, weight: Weight, bias: Any) -> Any:
+    """As a quantised layer computes it. linear() keeps to the codes, however many tokens there are."""
+    if reason := why_not_quantized(x, bias) or why_dequantize(x, weight, bias):
+        log_fallback("quant_linear", reason)
+        return by_torch(x, weight, bias)
+    return serve_quantized(x, weight, bias)
 
 
 def as_weight(given: Unpacked) -> Weight:

@@ -78,7 +78,7 @@ class Holder(Layer, KeepsCodes):
         return (
             quant_linear.by_torch(x, weight, bias, reason)
             if reason
-            else gate.linear(x, weight.passed()[0], bias)
+            else gate.serve_quantized(x, weight, bias)
         )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:

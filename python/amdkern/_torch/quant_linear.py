@@ -264,6 +264,9 @@ class QuantLinear(Layer, KeepsCodes):
         # The functions cost less than the operators, which only a graph needs.
         ops = torch.ops.amdkern if is_compiling else amdkern
         a, a_scale = self._quantized(x, ops) if self.quantize_activations else (x, None)
+        if is_compiling and held.format and a_scale is None:
+            served: torch.Tensor = gate.serve_quantized(x, held, bias)
+            return served
         if is_compiling and held.format:
             call = a, held.data, bias, a_scale, held.scale, x.dtype, *held[2:]
             traced: torch.Tensor = torch.ops.amdkern.wvsplitk_gemm(*call)

@@ -192,7 +192,7 @@ class LinearMethod(_Method):
 
     def apply(self, layer: Any, x: Tensor, bias: Tensor | None = None) -> Any:
         if not self._is_timed:
-            return gate.linear(x, self._weights[0].passed()[0], None if bias is None else bias.data)
+            return gate.quant_linear(x, self._weights[0], None if bias is None else bias.data)
         theirs = super().apply  # type: ignore[misc]
         if isinstance(x, Tensor):  # and not one that the layer before has quantised
             self._record(
