@@ -373,10 +373,10 @@ SCRATCH = "WaveAccumulators acc = {0}; volatile int a[64]; a[lane_id()] = 1;"
 @pytest.mark.parametrize(("statements", "is_fused"), [("a = a * b + c;", True), ("a *= b; a += c;", False)])
 def test_only_the_source_decides_which_products_are_fused(statements, is_fused):
     """Or one epilogue would round differently in two kernels, which the lane model cannot see."""
-    source = f"__attribute__((device)) float f(float a, float b, float c) {{ {statements} return a; }}"
+    source = f"__attribute__((device, used)) float f(float a, float b, float c) {{ {statements} return a; }}"
     command = [*amd.clang().program, *amd.clang().flags(amd.TARGETS["gfx942"]), "-S", "-o", "-", "-"]
     listing = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
-    assert ("v_fma" in listing) == is_fused
+    assert ("v_fma" in listing, "v_mul_f32" in listing) == (is_fused, not is_fused)
 
 
 @pytest.mark.parametrize(

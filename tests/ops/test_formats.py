@@ -18,7 +18,7 @@ from amdkern import (
     preshuffle,
     wvsplitk_gemm,
 )
-from support.formats import E4M3, aligned, assert_equal, packed, spread, tokens_of, weight_of
+from support.formats import E4M3, aligned, any_weight, assert_equal, packed, spread, tokens_of, weight_of
 from support.scaled import FP4_VALUES, FP8, put
 from support.tensors import HALF_TYPES, assert_near, assert_nothing_else_written, integers, random_strides
 
@@ -259,11 +259,9 @@ def test_long_rows_are_dequantised_in_any_layout(backend, kind, k):
 
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp4"])
 def test_long_rows_of_mx_are_dequantised_in_any_layout(backend, format):
-    sizes = 2.0 ** torch.randint(-9, 9, (19, 37)).repeat_interleave(32, 1)
-    weight = amdkern.quantize(backend.place((torch.randn(sizes.shape) * sizes).bfloat16()), format)
-    wanted = amdkern.dequantize_mx(weight.data, weight.scale, out_dtype=F32)
+    weight, values = any_weight(backend, format, 19, 37 * 32, exact=False)
     for each in (weight, preshuffle(weight)):
-        assert torch.equal(dequantize(each, out_dtype=F32), wanted)
+        assert torch.equal(dequantize(each, out_dtype=F32).cpu().double(), values)
 
 
 @pytest.mark.parametrize("tokens", [1, 70])
